@@ -8,7 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -121,9 +123,15 @@ def processes(folder: Path) -> None:
             ]
             for count, size in ((1, batch), (2, batch), (2, 2 * batch))
         )
+        alone = partial(
+            train, folder, data, *flags, "--num-negatives", 128, "--batch-size", batch, processes=1
+        )
+        with ThreadPoolExecutor(2) as pool:
+            apart = sum(job.result()[1]["speed"] for job in [pool.submit(alone) for _ in range(2)])
         print(
             f"{preset}: {one:.1f}x real time on 1 process. 2 give {shared / one:.2f} times that at the same "
-            f"global batch, and {doubled / one:.2f} at the same batch each.",
+            f"global batch, and {doubled / one:.2f} at the same batch each. "
+            f"2 separate jobs give {apart / one:.2f}.",
             flush=True,
         )
 

@@ -4,26 +4,28 @@ Samples are stored as 16-bit integers times a power of two per file. That is exa
 keeps quiet and over-range float files intact, and takes half the space of float32.
 """
 
-import json
 import math
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-from filelock import FileLock
 
 from cpc.console import track
 from cpc.data.audio_survey import decoded_samples, file_digest
-from cpc.data.cache_files import cache_folder, cache_name, require_mostly_good, require_space, worker_count
+from cpc.data.cache_files import (
+    built_once,
+    cache_folder,
+    cache_name,
+    require_mostly_good,
+    require_space,
+    worker_count,
+)
 from encoders.audio import BLOCK_SAMPLES, Converter, open_audio
 from encoders.errors import InputError
-from encoders.storage import write_json
 
 LAYOUT_VERSION = 2
 SPOOL_BYTES = 1 << 24
@@ -48,10 +50,9 @@ class AudioCache:
     def __init__(self, paths: Sequence[Path], rate: int, channels: int, folder: Path | None = None) -> None:
         self.paths, self.rate, self.channels = list(paths), rate, channels
         self._folder = cache_folder(folder)
-        stem = self._folder / cache_name([LAYOUT_VERSION, rate, channels], paths)
-        samples, index = stem.with_suffix(".int16"), stem.with_suffix(".json")
-        with FileLock(stem.with_suffix(".lock")):
-            self.entries = self._read_index(samples, index) or self._build(samples, index)
+        samples = self._folder / f"{cache_name([LAYOUT_VERSION, rate, channels], paths)}.int16"
+        index = built_once(samples, self._build, lambda rows: 2 * channels * sum(r["length"] for r in rows))
+        self.entries = [Entry(**row) for row in index]
         self.lengths = [entry.length for entry in self.entries]
         self.digests = [entry.digest for entry in self.entries]
         self._samples = np.asarray(np.memmap(samples, np.int16, "r")).reshape(-1, channels)
@@ -61,41 +62,23 @@ class AudioCache:
         entry = self.entries[source]
         return self._samples[entry.offset + start : entry.offset + start + count] * np.float32(entry.scale)
 
-    def _read_index(self, samples: Path, index: Path) -> list[Entry] | None:
-        with suppress(OSError, ValueError, TypeError):
-            entries = [Entry(**entry) for entry in json.loads(index.read_bytes())]
-            if samples.stat().st_size == 2 * self.channels * sum(entry.length for entry in entries):
-                return entries
-        return None
-
-    def _build(self, samples: Path, index: Path) -> list[Entry]:
-        """The index is written last, so a build that was cut short is never mistaken for a cache."""
-        index.unlink(missing_ok=True)
-        samples.unlink(missing_ok=True)
+    def _build(self, output: IO[bytes]) -> list[dict[str, Any]]:
         total, longest = decoded_samples(self.paths, self.rate)
         # The longest file also waits in a spool, as float32.
         require_space(
             self._folder, (2 * total + 4 * longest) * self.channels, "The cache", ", or give --cache off"
         )
         entries, problems = [], []
-        try:
-            with samples.open("wb") as output:
-                decoded = track(self._decode_all(), "Decoding", len(self.paths))
-                for path, (entry, spool) in zip(self.paths, decoded, strict=True):
-                    with spool:
-                        if entry.problem is None:
-                            entry.offset = output.tell() // (2 * self.channels)
-                            _quantise(spool, entry.scale, output)
-                        else:
-                            problems.append(f"{path}: {entry.problem}")
-                    entries.append(entry)
-                    require_mostly_good(problems, len(self.paths))
-                output.flush()
-                os.fsync(output.fileno())
-        except BaseException:
-            samples.unlink(missing_ok=True)
-            raise
-        write_json(index, [asdict(entry) for entry in entries])
+        decoded = track(self._decode_all(), "Decoding", len(self.paths))
+        for path, (entry, spool) in zip(self.paths, decoded, strict=True):
+            with spool:
+                if entry.problem is None:
+                    entry.offset = output.tell() // (2 * self.channels)
+                    _quantise(spool, entry.scale, output)
+                else:
+                    problems.append(f"{path}: {entry.problem}")
+            entries.append(asdict(entry))
+            require_mostly_good(problems, len(self.paths))
         return entries
 
     def _decode_all(self) -> Iterator[tuple[Entry, IO[bytes]]]:

@@ -1,18 +1,21 @@
-"""What the audio and image caches share: their place, their names, and how much bad data they accept."""
+"""What the caches share: their place, their names, their writing, and how much bad data they accept."""
 
 import hashlib
 import json
 import math
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, Any, TypeVar
 
 import platformdirs
+from filelock import FileLock
 
 from cpc.messages import counted, some
 from encoders.errors import InputError
+from encoders.storage import write_json
 
 T = TypeVar("T")
 
@@ -51,6 +54,30 @@ def cache_name(settings: list[object], paths: Iterable[Path]) -> str:
     for path in paths:
         digest.update(json.dumps(_signature(path)).encode())
     return digest.hexdigest()[:24]
+
+
+def built_once(content: Path, build: Callable[[IO[bytes]], Any], size: Callable[[Any], int]) -> Any:
+    """The index that `build` returned when it filled `content`, of which `size` gives the bytes.
+
+    The index is written last, so a build that was cut short is never mistaken for a cache.
+    """
+    index_file = content.with_suffix(".json")
+    with FileLock(content.with_suffix(".lock")):
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            if size(index := json.loads(index_file.read_bytes())) == content.stat().st_size:
+                return index
+        index_file.unlink(missing_ok=True)
+        content.unlink(missing_ok=True)  # Another run may still have the old file mapped.
+        try:
+            with content.open("wb") as output:
+                index = build(output)
+                output.flush()
+                os.fsync(output.fileno())
+        except BaseException:
+            content.unlink(missing_ok=True)
+            raise
+        write_json(index_file, index)
+        return index
 
 
 def _signature(path: Path) -> list[object]:

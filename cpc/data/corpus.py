@@ -50,14 +50,18 @@ Seen = list[tuple[Item, list[Span]]]
 """What a run trains on. An item's first span is the surest sign of its content."""
 
 
+def dataset_length(dataset: Any) -> int:
+    if not hasattr(dataset, "__len__") or len(dataset) == 0:
+        raise InputError("The dataset must have a length, and at least one item.")
+    return len(dataset)
+
+
 class DatasetSamples:
     """Reads a map-style Dataset of arrays, or of tuples that begin with one."""
 
     def __init__(self, dataset: Any, channels: int) -> None:
-        if not hasattr(dataset, "__len__") or len(dataset) == 0:
-            raise InputError("The dataset must have a length, and at least one item.")
         self._dataset, self.channels = dataset, channels
-        self.lengths = [len(self._item(index)) for index in range(len(dataset))]
+        self.lengths = [len(self._item(index)) for index in range(dataset_length(dataset))]
         # Not the content, which a Dataset may draw at random.
         self.digests = [f"item-{index}" for index in range(len(dataset))]
 
@@ -112,10 +116,12 @@ class Corpus:
         return replace(self, recordings=kept)
 
 
-def audio_corpus(items: Sequence[Item], config: DataConfig, rate: int, channels: int) -> Corpus:
+def audio_corpus(
+    items: Sequence[Item], config: DataConfig, rate: int, channels: int, strict: bool = False
+) -> Corpus:
     group = config.group and require_column(items, config.group, "--group")
-    reader = SeekingReader if config.cache == "off" else AudioCache
-    cache = reader(sorted({item.path for item in items}), rate, channels, config.cache_dir)
+    files = (sorted({item.path for item in items}), rate, channels, config.cache_dir)
+    cache = SeekingReader(*files, strict) if config.cache == "off" else AudioCache(*files)
     sources = {path: index for index, path in enumerate(cache.paths)}
     problems = ((item.path, cache.entries[sources[item.path]].problem) for item in items)
     require_mostly_good([f"{path}: {problem}" for path, problem in problems if problem], len(items), "row")

@@ -15,7 +15,7 @@ import numpy as np
 from cpc.console import FROM_ANY_RANK
 from cpc.data.cache_files import require_mostly_good, spread
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Recording, Span
+from cpc.data.corpus import Recording, Span, dataset_length
 from cpc.data.image_readers import ImageCache, ImageDecoder, ImageOpener, cache_bytes
 from cpc.data.items import Item, Split
 from cpc.data.manifest import list_items, require_column
@@ -75,9 +75,7 @@ def _digest(*facts: object) -> str:
 def open_images(config: DataConfig, dataset: Any = None) -> ImageOpener:
     if dataset is None:
         return ImageOpener(list_items(config, "image"))
-    if not hasattr(dataset, "__len__") or len(dataset) == 0:
-        raise InputError("The dataset must have a length, and at least one item.")
-    return ImageOpener([Item(Path(f"item {index}")) for index in range(len(dataset))], dataset)
+    return ImageOpener([Item(Path(f"item {index}")) for index in range(dataset_length(dataset))], dataset)
 
 
 def suitable_size(opener: ImageOpener) -> int:

@@ -1,26 +1,29 @@
 """Images at a model's size: decoded on demand by threads, or once into a memory-mapped cache."""
 
 import hashlib
-import json
 import math
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-from filelock import FileLock
 from PIL import Image
 
 from cpc.console import track
 from cpc.data.arrays import read_arrays
-from cpc.data.cache_files import cache_folder, cache_name, require_mostly_good, require_space, worker_count
+from cpc.data.cache_files import (
+    built_once,
+    cache_folder,
+    cache_name,
+    require_mostly_good,
+    require_space,
+    worker_count,
+)
 from cpc.data.items import Item
 from encoders.errors import InputError
 from encoders.image import fit_short_side, image_from_array, read_image, white_level
-from encoders.storage import write_json
 
 LAYOUT_VERSION = 1
 BUILD_BATCH = 256
@@ -95,10 +98,10 @@ class ImageCache:
         items = decoder.opener.items
         rows = [[item.array, item.row] for item in items if item.array is not None]
         name = cache_name(["images", LAYOUT_VERSION, decoder.side, rows], (item.path for item in items))
-        stem = cache_folder(folder) / name
-        pixels, index = stem.with_suffix(".uint8"), stem.with_suffix(".json")
-        with FileLock(stem.with_suffix(".lock")):
-            entries = _read_index(pixels, index) or _build(decoder, pixels, index)
+        pixels = cache_folder(folder) / f"{name}.uint8"
+        entries: list[Entry] = built_once(
+            pixels, partial(_build, decoder, pixels.parent), lambda rows: sum(3 * h * w for h, w, _ in rows)
+        )
         self._shapes = [(height, width, 3) for height, width, _ in entries]
         self._edges = np.cumsum([0, *map(math.prod, self._shapes)])
         self._pixels = np.asarray(np.memmap(pixels, np.uint8, "r"))
@@ -118,37 +121,16 @@ Entry = tuple[int, int, str]
 """Height, width and a digest of the pixels; or 0, 0 and why the image could not be read."""
 
 
-def _read_index(pixels: Path, index: Path) -> list[Entry] | None:
-    with suppress(OSError, ValueError, TypeError):
-        entries = json.loads(index.read_bytes())
-        if pixels.stat().st_size == sum(3 * height * width for height, width, _ in entries):
-            return entries
-    return None
-
-
-def _build(decoder: ImageDecoder, pixels: Path, index: Path) -> list[Entry]:
-    """The index is written last, so a build that was cut short is never mistaken for a cache."""
-    index.unlink(missing_ok=True)
-    pixels.unlink(missing_ok=True)
+def _build(decoder: ImageDecoder, folder: Path, output: IO[bytes]) -> list[Entry]:
     count, entries = len(decoder.opener.items), list[Entry]()
-    require_space(pixels.parent, cache_bytes(count, decoder.side), "The cache", ", or give --cache off")
+    require_space(folder, cache_bytes(count, decoder.side), "The cache", ", or give --cache off")
     starts = range(0, count, BUILD_BATCH)
-    try:
-        with pixels.open("wb") as output:
-            for start in track(starts, "Decoding", len(starts)):
-                for image in decoder.read(range(start, min(start + BUILD_BATCH, count))):
-                    if image is None:
-                        entries.append((0, 0, decoder.problems[len(entries)]))
-                    else:
-                        output.write(content := image.tobytes())
-                        entries.append(
-                            (image.shape[0], image.shape[1], hashlib.sha256(content).hexdigest()[:16])
-                        )
-                require_mostly_good(sorted(decoder.problems.values()), count, "image")
-            output.flush()
-            os.fsync(output.fileno())
-    except BaseException:
-        pixels.unlink(missing_ok=True)
-        raise
-    write_json(index, entries)
+    for start in track(starts, "Decoding", len(starts)):
+        for image in decoder.read(range(start, min(start + BUILD_BATCH, count))):
+            if image is None:
+                entries.append((0, 0, decoder.problems[len(entries)]))
+            else:
+                output.write(content := image.tobytes())
+                entries.append((image.shape[0], image.shape[1], hashlib.sha256(content).hexdigest()[:16]))
+        require_mostly_good(sorted(decoder.problems.values()), count, "image")
     return entries

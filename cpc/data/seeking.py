@@ -33,24 +33,31 @@ EXACT_SUBTYPES = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 
 
 class SeekingReader:
-    """Reads like an AudioCache."""
+    """Reads like an AudioCache. A damaged stretch shows late: it is read as silence, unless `strict`."""
 
-    def __init__(self, paths: Sequence[Path], rate: int, channels: int, folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        rate: int,
+        channels: int,
+        folder: Path | None = None,
+        strict: bool = False,
+    ) -> None:
         self.paths, self.rate, self.channels = list(paths), rate, channels
         stem = cache_folder(folder) / cache_name(["seeking", LAYOUT_VERSION, rate, channels], paths)
         with FileLock(stem.with_suffix(".lock")):
             self.entries = self._index(stem.with_suffix(".json"))
         self.lengths = [entry.length for entry in self.entries]
         self.digests = [entry.digest for entry in self.entries]
-        self.tolerates_damage = True
+        self._strict = strict
         self._damaged: dict[int, str] = {}
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
-        """(count, channels) float32. A damaged stretch shows only now, and is read as silence."""
+        """(count, channels) float32."""
         try:
             return self._read(self.paths[source], self.entries[source].source_rate, start, count)[0]
         except InputError as error:
-            if not self.tolerates_damage:
+            if self._strict:
                 raise InputError(
                     f"{self.paths[source]}: {error}. Remove it, or use the cache, which skips it."
                 ) from None

@@ -14,7 +14,6 @@ from cpc.console import track
 from cpc.data.alignments import read_alignments
 from cpc.data.corpus import DatasetSamples, Recording, Span, audio_corpus
 from cpc.data.manifest import list_items
-from cpc.data.seeking import SeekingReader
 from cpc.data.splits import complete_splits
 from cpc.data.windows import prefetch
 from cpc.evaluation.config import ProbeConfig
@@ -49,9 +48,8 @@ class AudioFeatures:
 
         items = list_items(config.source)
         self.label = config.label if config.segments else label_column(items, config.label)
-        self.corpus = audio_corpus(items, config.source, model.sample_rate, model.channels)
-        if isinstance(self.corpus.samples, SeekingReader):
-            self.corpus.samples.tolerates_damage = False  # Silence would be scored under the file's labels.
+        # Strictly, because silence in place of damage would be scored under the file's labels.
+        self.corpus = audio_corpus(items, config.source, model.sample_rate, model.channels, strict=True)
         recordings = complete_splits(self.corpus.at_least(model.geometry.min_samples, "one frame").recordings)
         if config.segments is None:
             assert self.label is not None
