@@ -1,4 +1,4 @@
-"""What `make demo` runs: pretrain briefly, probe, and say where the results are."""
+"""What `make demo` runs: pretrain briefly, probe, and write the report."""
 
 import itertools
 import runpy
@@ -40,7 +40,7 @@ def demo(data: Path | None = None, runs: Path = Path("runs"), steps: int | None 
         if not data.exists():
             script = runpy.run_path(str(Path(__file__).parent / "datasets" / "synthetic_speech.py"))
             script["generate"](corpus)
-        recipe = ("--preset", "speech-small", "--steps", steps or SYNTHETIC_STEPS)
+        recipe = ("--preset", "speech-small", "--steps", steps or SYNTHETIC_STEPS, "--validate-every", 100)
         run("train", "--data", data, "--out", out, *recipe)
         run("probe", out, "--data", data, "--segments", corpus / "phones.tsv", "--json", out / "probe.json")
         print("These are synthetic phones of unseen synthetic speakers; docs/benchmarks.md has real speech.")
@@ -49,7 +49,8 @@ def demo(data: Path | None = None, runs: Path = Path("runs"), steps: int | None 
         run("train", "--data", data, "--out", out, *length)
         if run("probe", out, "--data", data, "--json", out / "probe.json", required=False):
             print("Skipped the probe, for the reason above. The model is trained all the same.")
-    print(f"\nThe results are in {out}. To use the model: encoders.load({str(out)!r}).embed(path)")
+    print(f"To use the model: encoders.load({str(out)!r}).embed(path)")
+    run("report", out)
 
 
 if __name__ == "__main__":

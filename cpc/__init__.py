@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING, Any
 from cpc.training.presets import make_config
 
 if TYPE_CHECKING:
+    from cpc.evaluation.audit.suite import audit
     from cpc.objective.infonce import InfoNCE
     from cpc.training.loop import train
 
-__all__ = ["InfoNCE", "make_config", "train"]
+__all__ = ["InfoNCE", "audit", "make_config", "train"]
 
 # These import torch, which takes seconds, so `--help` must not reach them.
-_LAZY = {"InfoNCE": "cpc.objective.infonce", "train": "cpc.training.loop"}
+_LAZY = {
+    "audit": "cpc.evaluation.audit.suite",
+    "InfoNCE": "cpc.objective.infonce",
+    "train": "cpc.training.loop",
+}
 
 
 def __getattr__(name: str) -> Any:

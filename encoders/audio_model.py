@@ -86,10 +86,12 @@ class AudioModel(nn.Module):
         return self.geometry.centres(torch.arange(frames, dtype=torch.float64)) / self.sample_rate
 
     @torch.no_grad()
-    def features(self, x: Tensor, lengths: Tensor, layer: Layer) -> Tensor:
+    def features(
+        self, x: Tensor, lengths: Tensor, layer: Layer, chunk_samples: int = CHUNK_SAMPLES
+    ) -> Tensor:
         """One layer of `forward` for a batch on the CPU, in chunks so that any length fits the device."""
         chunks, state = [], None
-        for latent in self._latent_chunks(x, lengths):
+        for latent in self._latent_chunks(x, lengths, chunk_samples):
             chunk, state = self.context(latent, state) if layer == "context" else (latent, None)
             chunks.append(chunk.cpu())
         return self._align(torch.cat(chunks, dim=1), layer)
@@ -98,9 +100,9 @@ class AudioModel(nn.Module):
         delay = self.spec.network.context_delay
         return features[:, delay:] if layer == "context" else features[:, : features.shape[1] - delay]
 
-    def _latent_chunks(self, x: Tensor, lengths: Tensor) -> Iterator[Tensor]:
+    def _latent_chunks(self, x: Tensor, lengths: Tensor, chunk_samples: int) -> Iterator[Tensor]:
         weight, geometry = next(self.parameters()), self.encoder.geometry
-        total, span = geometry.frames(x.shape[1]), max(1, CHUNK_SAMPLES // geometry.hop)
+        total, span = geometry.frames(x.shape[1]), max(1, chunk_samples // geometry.hop)
         for first in range(0, total, span):
             # Frames at a chunk's edges see padding that the whole recording lacks, so cut wider.
             margin = min(first, geometry.edge_frames)

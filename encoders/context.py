@@ -30,6 +30,8 @@ class TransformerContext(nn.Module):
     def __init__(self, latent_dim: int, dim: int, layers: int, heads: int, window: int) -> None:
         super().__init__()
         self.window = window
+        self.field = layers * (window - 1) + 1
+        """How many latents a context depends on."""
         self.project = nn.Linear(latent_dim, dim)
         self.blocks = nn.ModuleList(Block(dim, heads) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)

@@ -74,6 +74,8 @@ class GridContext(nn.Module):
     def __init__(self, latent_dim: int, network: NetworkSpec) -> None:
         super().__init__()
         dim, layers = network.context_dim, network.context_layers
+        self.field = (layers or 5) + 1 if network.context == "pixelcnn" else None
+        """How many rows a context depends on; None for all."""
         self.projections, self.networks = nn.ModuleList(), nn.ModuleList()
         for _ in range(network.directions):
             self.projections.append(nn.Identity() if dim == latent_dim else nn.Linear(latent_dim, dim))

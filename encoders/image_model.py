@@ -53,7 +53,7 @@ class ImageModel(nn.Module):
                 f"each way, and no lengths; "
                 f"not {getattr(x, 'dtype', type(x))} {tuple(getattr(x, 'shape', ()))}."
             )
-        latent = self._latents(x.expand(-1, 3, -1, -1).permute(0, 2, 3, 1))
+        latent = self.latents(x.expand(-1, 3, -1, -1).permute(0, 2, 3, 1))
         return Output(latent, self.context(latent), torch.full((len(x),), latent.shape[1]))
 
     def embed(self, source: Any, *, layer: Layer = "context", pool: Pool | None = None) -> Tensor:
@@ -76,8 +76,9 @@ class ImageModel(nn.Module):
     def features(self, pixels: Tensor, layer: Layer, pool: Pool | None = None) -> Tensor:
         """One layer of `forward` for uint8 (batch, height, width, 3), on the CPU."""
         weight = next(self.parameters())
-        latent = self._latents(pixels.to(weight.device).to(weight.dtype) / 255)
+        latent = self.latents(pixels.to(weight.device).to(weight.dtype) / 255)
         return pool_grid(self.context(latent) if layer == "context" else latent, pool).cpu()
 
-    def _latents(self, images: Tensor) -> Tensor:
+    def latents(self, images: Tensor) -> Tensor:
+        """Of (batch, height, width, 3) in 0..1."""
         return self.encoder(cut_patches(images.to(next(self.parameters()).dtype), self.geometry))

@@ -1,5 +1,6 @@
 """Save and load a model folder: `config.json` and `model.safetensors`."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from encoders.description import CONFIG_FILE, FORMAT_VERSION, read_spec
@@ -39,6 +41,15 @@ def load_weights(folder: Path, model: nn.Module) -> None:
         model.load_state_dict(safetensors.torch.load_file(path))
     except (safetensors.SafetensorError, RuntimeError) as error:
         raise InputError(f"{path} is damaged or does not match {CONFIG_FILE}: {error}") from error
+
+
+def fingerprint(model: Model) -> str:
+    """Tells one set of weights from another, wherever they are stored."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(model.state_dict().items()):
+        digest.update(name.encode())
+        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
 
 
 def write_config(folder: Path, spec: ModelSpec, **sections: Any) -> None:

@@ -4,13 +4,14 @@ import json
 import re
 import shlex
 import shutil
+from importlib import import_module
 
 import pytest
 from helpers import ROOT, tone, write_audio
 
 import demo
 from cpc.cli.flags import parse_flags
-from cpc.cli.probe import ProbeFlags
+from cpc.cli.main import COMMANDS
 from cpc.cli.train import parse
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,7 +21,9 @@ def test_the_demo_beats_its_untrained_twin_and_says_that_it_is_synthetic(tmp_pat
     demo.demo(runs=tmp_path, steps=400)
     gain = json.loads((tmp_path / "demo" / "probe.json").read_text())["gains"]["untrained"]
     assert gain["above"] and gain["difference"] > 0.05
-    assert "synthetic" in capsys.readouterr().out
+    out, page = capsys.readouterr().out, tmp_path / "demo" / "report.html"
+    assert "synthetic" in out and out.rstrip().endswith(str(page))
+    assert "<h2>Pretraining helped." in page.read_text()
 
 
 def test_the_demo_takes_own_audio_with_or_without_labels(tones, tmp_path, capsys):
@@ -32,7 +35,7 @@ def test_the_demo_takes_own_audio_with_or_without_labels(tones, tmp_path, capsys
     assert "Skipped the probe" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/images.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/images.md", "docs/audit.md"])
 def test_python_examples_run(page, tiny_run, tones, image_run, pictures, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tiny_run, "runs/speech")
@@ -51,15 +54,15 @@ def test_documented_commands_parse(tiny_run, tmp_path, monkeypatch):
     shutil.copytree(tiny_run, "runs/speech")
     text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
     commands = re.findall(
-        r"^(?:python |cpc )(train|probe|eval/linear_probe)(?:\.py)? (.*)", text, re.MULTILINE
+        r"^(?:cpc (\w+)|python (?:eval/linear_)?(train|probe)\.py) (.*)", text, re.MULTILINE
     )
-    assert len(commands) >= 8
-    for command, line in commands:
-        flags = shlex.split(line, comments=True)
+    assert {installed for installed, *_ in commands} >= set(COMMANDS)
+    for installed, script, line in commands:
+        command, flags = installed or script, shlex.split(line, comments=True)
         if command == "train":
             assert parse(flags).run.out
         else:
-            assert parse_flags(ProbeFlags, flags, "probe").probe.source.data
+            assert parse_flags(import_module(f"cpc.cli.{command}").Flags, flags, command)
 
 
 def test_links_between_pages_lead_somewhere():

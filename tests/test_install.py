@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 import zipfile
 from importlib.metadata import packages_distributions
@@ -61,6 +62,8 @@ def test_the_installed_commands_work(route, clone, bin_folder, tones, tmp_path):
     assert str(tmp_path) in run(bin_folder / "python", "-c", "import cpc; print(cpc.__file__)", cwd=tmp_path)
     run(bin_folder / "cpc", "train", "--data", tones, "--out", "run", *TINY_FLAGS, cwd=tmp_path)
     assert "untrained" in run(bin_folder / "cpc", "probe", "run", "--data", tones, cwd=tmp_path)
+    if route == "wheel":
+        assert "report.html" in run(bin_folder / "cpc", "report", "run", cwd=tmp_path)
 
 
 def test_the_scripts_work_without_installing_the_project(clone, bin_folder, tones, tmp_path):
@@ -82,4 +85,7 @@ def test_requirements_list_everything_that_the_source_imports():
     outside = {module.split(".")[0] for module in modules} - sys.stdlib_module_names - own
     providers = packages_distributions()
     needed = {providers[module][0].lower().replace("_", "-") for module in outside}
-    assert needed == set(re.findall(r"^[\w-]+", (ROOT / "requirements.txt").read_text(), re.MULTILINE))
+    required = set(re.findall(r"^[\w-]+", (ROOT / "requirements.txt").read_text(), re.MULTILINE))
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    optional = {re.match(r"[\w-]+", line)[0] for name in extras if name != "dev" for line in extras[name]}
+    assert needed - optional == required

@@ -12,12 +12,14 @@ from encoders.errors import InputError
 COMMANDS = {
     "train": "Pretrain an encoder on unlabelled recordings or images.",
     "probe": "Score a run's features with a linear probe, beside its controls.",
+    "report": "Write a page that shows what runs have learned, and whether it helped.",
+    "audit": "Check that a model cannot cheat.",
 }
 USAGE = "usage: cpc COMMAND [--help]\n\n" + "\n".join(f"  {name:8}{text}" for name, text in COMMANDS.items())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status: 2 for a user's mistake."""
+    """Run a command and return its exit status: 1 for a failed check, and 2 for a user's mistake."""
     command, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("-h", "--help"):
         print(USAGE)
@@ -29,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise InputError(f"There is no command {command!r}. Choose from {', '.join(COMMANDS)}.")
-        import_module(f"cpc.cli.{command}").run(flags)
+        return int(import_module(f"cpc.cli.{command}").run(flags) or 0)
     except InputError as error:
         console.print(f"Error: {error}")
         return 2
@@ -44,4 +46,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         logger.removeHandler(handler)
-    return 0

@@ -7,37 +7,28 @@ from typing import Any
 import tyro
 
 from cpc.cli.flags import parse_flags
-from cpc.console import SPEAKS
+from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.evaluation.config import ProbeConfig
 from cpc.messages import counted
-from encoders.errors import InputError
 
 
 @dataclass(frozen=True)
-class ProbeFlags:
+class Flags:
     """Score a run's features with a linear probe, beside chance, the raw input and the untrained network."""
 
     run: tyro.conf.Positional[Path]
     """The run folder."""
     probe: ProbeConfig
-    json: Path | None = None
-    """Also write the results to this file."""
+    json: JsonFile = None
 
 
 def run(flags: list[str]) -> None:
-    chosen = parse_flags(ProbeFlags, flags, "probe")
+    chosen = parse_flags(Flags, flags, "probe")
+    require_file_name(chosen.json, "--json")
     from cpc.evaluation.probe import probe  # After --help, because it imports torch.
-    from encoders.storage import write_json
 
-    if chosen.json is not None and chosen.json.is_dir():
-        raise InputError(f"--json {chosen.json} is a folder. Give a file name.")
     result = probe(chosen.run, chosen.probe)
-    if not SPEAKS:
-        return
-    print(describe(result))
-    if chosen.json is not None:
-        chosen.json.parent.mkdir(parents=True, exist_ok=True)
-        write_json(chosen.json, result)
+    write_result(describe(result), result, chosen.json)
 
 
 def describe(result: dict[str, Any]) -> str:

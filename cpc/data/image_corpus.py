@@ -87,7 +87,9 @@ def suitable_size(opener: ImageOpener) -> int:
     return TINY_SIZE if sides and statistics.median(sides) <= TINY_SIDE else USUAL_SIZE
 
 
-def image_corpus(opener: ImageOpener, config: DataConfig, side: int) -> ImageCorpus:
+def image_corpus(
+    opener: ImageOpener, config: DataConfig, side: int, completes_splits: bool = True
+) -> ImageCorpus:
     items = opener.items
     group = config.group and require_column(items, config.group, "--group")
     decoder = ImageDecoder(opener, side)
@@ -101,13 +103,12 @@ def image_corpus(opener: ImageOpener, config: DataConfig, side: int) -> ImageCor
         reader.read(surveyed)
         require_mostly_good(sorted(reader.problems.values()), len(surveyed), "sampled image")
     names = ((group and item.columns.get(group)) or _own_group(item) for item in items)
+    recordings = [
+        Recording(item, index, 0, 1, name, item.split)
+        for index, (item, name) in enumerate(zip(items, names, strict=True))
+    ]
     # Bad images take part in the draw of the splits, which is thus the same with and without a cache.
-    recordings = complete_splits(
-        [
-            Recording(item, index, 0, 1, name, item.split)
-            for index, (item, name) in enumerate(zip(items, names, strict=True))
-        ]
-    )
+    recordings = complete_splits(recordings) if completes_splits else recordings
     root = os.path.dirname(os.path.commonprefix([item.name for item in items]))  # noqa: PTH120, RUF071
     corpus = ImageCorpus([r for r in recordings if r.source not in reader.problems], reader, len(items), root)
     corpus.report_problems()

@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 MIN_FRAME_SECONDS = 0.01
 
 
+class NoLabels(InputError):
+    pass
+
+
 @dataclass(frozen=True, slots=True)
 class Labelled:
     """The rows that one recording or image gives to the probe."""
@@ -38,7 +42,7 @@ def label_column(items: Sequence[Item], typed: str | None) -> str:
     default = next((name for name in ("label", "folder") if name in known), None)
     if default is None:
         remedy = f"--label with one of {some(known, 20)}" if known else "a folder per class, a label column"
-        raise InputError(f"The data has no labels to probe. Give {remedy}, or --segments.")
+        raise NoLabels(f"The data has no labels to probe. Give {remedy}, or --segments.")
     return default
 
 
@@ -77,7 +81,7 @@ def label_by_time(
 
 
 def sample_frames(labelled: list[Labelled], most: int) -> list[Labelled]:
-    """At most `most` rows of one frame each, every one equally likely, and the same ones each time."""
+    """At most `most` rows, every one equally likely, and the same ones each time."""
     counts, rng = np.array([len(each.labels) for each in labelled]), np.random.default_rng(0)
     if counts.sum() <= most:
         return labelled
@@ -85,9 +89,9 @@ def sample_frames(labelled: list[Labelled], most: int) -> list[Labelled]:
     for each, count in zip(labelled, rng.multivariate_hypergeometric(counts, most), strict=True):
         if count:
             chosen = np.sort(rng.choice(len(each.labels), count, replace=False))
-            rows = np.full_like(each.rows, -1)
-            rows[np.flatnonzero(each.rows >= 0)[chosen]] = np.arange(count)
-            sampled.append(Labelled(each.recording, rows, each.labels[chosen]))
+            numbers = np.full(len(each.labels) + 1, -1, each.rows.dtype)  # The last is for unlabelled frames.
+            numbers[chosen] = np.arange(count)
+            sampled.append(Labelled(each.recording, numbers[each.rows], each.labels[chosen]))
     return sampled
 
 

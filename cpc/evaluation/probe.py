@@ -10,11 +10,11 @@ import torch
 
 from cpc.data.cache_files import cache_folder
 from cpc.device import choose_device, keep_freed_memory, memory_advice
-from cpc.evaluation.audio_features import AudioFeatures
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.image_features import ImageFeatures
 from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy, difference_interval
 from cpc.evaluation.logistic import Classifier, LogisticProblem, fit_with_validation
+from cpc.evaluation.rows import ProbeRows
+from cpc.evaluation.sampling import Budget
 from cpc.evaluation.sgd import default_steps, fit_by_sgd
 from cpc.evaluation.store import FeatureStore
 from cpc.evaluation.task import ProbeTask
@@ -22,8 +22,7 @@ from cpc.messages import counted, some
 from cpc.training.run_folder import pretrained_on
 from cpc.world import joined
 from encoders.description import read_config
-from encoders.image_model import ImageModel
-from encoders.storage import load
+from encoders.storage import fingerprint, load
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +32,14 @@ MAX_NUMBERS_IN_MEMORY = 1 << 27
 
 
 class Marks(NamedTuple):
-    """For each row, whether its label was the first guess, and whether it was among the first five."""
+    """For each row, the first guess, whether that was its label, and whether the first five held it."""
 
+    guess: np.ndarray
     top1: np.ndarray
     top5: np.ndarray
 
 
-def probe(run: Path, config: ProbeConfig) -> dict[str, Any]:
+def probe(run: Path, config: ProbeConfig, budget: Budget | None = None) -> dict[str, Any]:
     """Scores as fractions, with the protocol that gave them; docs/probe.md lists the keys.
 
     Under torchrun, every rank computes a share of the features, and the leader fits the classifiers.
@@ -47,11 +47,7 @@ def probe(run: Path, config: ProbeConfig) -> dict[str, Any]:
     device, model = choose_device(config.device), load(run)
     keep_freed_memory()
     with joined(device) as world, memory_advice("Give --solver sgd, or --device cpu."):
-        features = (
-            ImageFeatures(model, config, world)
-            if isinstance(model, ImageModel)
-            else AudioFeatures(model, config, world)
-        )
+        features = ProbeRows(model, config, world, budget)
         leaks = _leaks(run.expanduser(), features, config.source.group)
         sgd_steps = _sgd_steps(config, features.task, features.dim)
         marks, fits = {}, {}
@@ -67,9 +63,12 @@ def probe(run: Path, config: ProbeConfig) -> dict[str, Any]:
         protocol = {
             "run": str(run),
             "kind": model.spec.kind,
-            "data": [str(path) for path in config.source.data],
+            "model": fingerprint(model),
+            "data": [_place(path) for path in config.source.data],
+            "train_split": _place(config.source.train_split),
+            "test_split": _place(config.source.test_split),
             "label": features.label,
-            "segments": config.segments and str(config.segments),
+            "segments": _place(config.segments),
             "group": config.source.group,
             "layer": features.layer,
             "pool": features.pool,
@@ -77,6 +76,7 @@ def probe(run: Path, config: ProbeConfig) -> dict[str, Any]:
             "solver": "sgd" if sgd_steps else "lbfgs",
             "sgd_steps": sgd_steps,
             "max_frames": config.max_frames,
+            "sampled": features.is_sample,
             **features.task.protocol(),
             "unlabelled": features.unlabelled,
             **leaks,
@@ -85,12 +85,20 @@ def probe(run: Path, config: ProbeConfig) -> dict[str, Any]:
         return world.on_leader(lambda: _scores(features.task, marks) | {"protocol": protocol})
 
 
+def _place(path: Path | None) -> str | None:
+    return None if path is None else str(path.expanduser().absolute())
+
+
 def _scores(task: ProbeTask, marks: dict[str, Marks]) -> dict[str, Any]:
     truth = task.labels.split(task.sizes)[2].numpy()
     if unseen := [task.names[number] for number in np.unique(truth[truth >= task.classes])]:
         log.warning("Test classes that train lacks count as errors: %s.", some(unseen))
     commonest = np.argsort(-np.bincount(truth), kind="stable")
-    marks["chance"], hits = Marks(truth == commonest[0], np.isin(truth, commonest[:5])), marks["model"].top1
+    marks["chance"] = Marks(
+        np.full_like(truth, commonest[0]), truth == commonest[0], np.isin(truth, commonest[:5])
+    )
+    hits = marks["model"].top1
+    pairs, counts = np.unique(np.stack([truth, marks["model"].guess], 1), axis=0, return_counts=True)
     top5 = {name: float(each.top5.mean()) if task.classes > 5 else None for name, each in marks.items()}
     return {
         "accuracy": float(hits.mean()),
@@ -100,6 +108,7 @@ def _scores(task: ProbeTask, marks: dict[str, Marks]) -> dict[str, Any]:
         "gains": {name: _gain(hits, marks[name].top1, task.test_groups) for name in CONTROLS},
         "top5_accuracy": top5["model"],
         "top5_controls": {name: top5[name] for name in CONTROLS},
+        "confusion": {"classes": task.names, "counts": np.column_stack([pairs, counts]).tolist()},
     }
 
 
@@ -120,10 +129,11 @@ def fit_and_score(
 
 def mark(classifier: Classifier, store: FeatureStore, labels: torch.Tensor, rows: range) -> Marks:
     guesses = min(5, len(classifier.intercept))
-    right = torch.cat(
-        [classifier.logits(x).topk(guesses).indices == labels[place, None] for place, x in store.chunks(rows)]
-    )
-    return Marks(right[:, 0].numpy(), right.any(1).numpy())
+    best = torch.empty(len(rows), guesses, dtype=torch.int32)
+    for place, x in store.chunks(rows):
+        best[place.start - rows.start : place.stop - rows.start] = classifier.logits(x).topk(guesses).indices
+    right = best == labels[rows.start : rows.stop, None].int()
+    return Marks(best[:, 0].long().numpy(), right[:, 0].numpy(), right.any(1).numpy())
 
 
 def _sgd_steps(config: ProbeConfig, task: ProbeTask, dim: int) -> int | None:
@@ -139,7 +149,7 @@ def _gain(model: np.ndarray, control: np.ndarray, groups: np.ndarray) -> dict[st
     return {"difference": float(model.mean() - control.mean()), "interval": [low, high], "above": low > 0}
 
 
-def _leaks(run: Path, features: AudioFeatures | ImageFeatures, group: str | None) -> dict[str, Any]:
+def _leaks(run: Path, features: ProbeRows, group: str | None) -> dict[str, Any]:
     """Warn of whatever lets training know the test split, and record it."""
     labelled = features.task.labelled
     train, test = ([e.recording for e in labelled if e.recording.split == s] for s in ("train", "test"))
@@ -152,14 +162,18 @@ def _leaks(run: Path, features: AudioFeatures | ImageFeatures, group: str | None
         for span in seen:
             by_file[span.digest].append(span)
         overlap = sum(
-            any(s.start < t.end and t.start < s.end for t in features.spans(r) for s in by_file[t.digest])
+            any(
+                s.start < t.end and t.start < s.end
+                for t in features.source.spans(r)
+                for s in by_file[t.digest]
+            )
             for r in test
         )
     if overlap:
         log.warning(
             "Pretraining saw %s, without labels, so the score may flatter it. Give both commands the same "
             "splits and %s.",
-            counted(overlap, f"test {features.unit}"),
+            counted(overlap, f"test {features.source.unit}"),
             f"--group {run_group}" if run_group else "--group",
         )
     return {"pretraining_group": run_group, "test_recordings_in_pretraining": overlap}

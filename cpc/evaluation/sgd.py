@@ -51,8 +51,12 @@ def fit_by_sgd(
         optimiser.zero_grad()
         if step + 1 in checked:
             with torch.no_grad():
-                guesses = [linear((x.to(device) - shift) * stretch).argmax(1) for _, x in store.chunks(val)]
-            if (hits := int((torch.cat(guesses).cpu() == labels[val.start : val.stop]).sum())) >= most:
+                # Counted at once: small tensors kept between large temporaries would fragment the heap.
+                hits = sum(
+                    int((linear((x.to(device) - shift) * stretch).argmax(1).cpu() == labels[place]).sum())
+                    for place, x in store.chunks(val)
+                )
+            if hits >= most:
                 plain = weights.detach().cpu().double() * scale
                 best, most = Classifier(plain, intercept.detach().cpu() - plain @ mean, 0.0, None), hits
     assert best is not None

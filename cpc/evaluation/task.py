@@ -32,15 +32,16 @@ class ProbeTask:
 
     @classmethod
     def of(cls, labelled: list[Labelled], max_frames: int | None = None) -> "ProbeTask":
-        by_split = [sample_frames(part, max_frames) if max_frames else part for part in _by_split(labelled)]
-        labelled = [each for part in by_split for each in part]
-        sizes = [sum(len(each.labels) for each in part) for part in by_split]
+        parts = [[each for each in labelled if each.recording.split == split] for split in SPLITS]
+        parts = [sample_frames(part, max_frames) if max_frames else part for part in parts]
+        labelled = [each for part in parts for each in part]
+        sizes = [sum(len(each.labels) for each in part) for part in parts]
         # Numbered in order of appearance, so that the training classes come first.
         numbers, names = pd.factorize(np.concatenate([each.labels for each in labelled]))
         labels = torch.from_numpy(numbers)
         classes = _check_classes(labels.split(sizes), list(names))
-        groups = pd.factorize(np.array([each.recording.group for each in by_split[2]]))[0]
-        test_groups = groups.repeat([len(each.labels) for each in by_split[2]])
+        groups = pd.factorize(np.array([each.recording.group for each in parts[2]]))[0]
+        test_groups = groups.repeat(np.array([len(each.labels) for each in parts[2]], int))
         return cls(labelled, labels, list(names), classes, sizes, test_groups)
 
     @property
@@ -56,7 +57,7 @@ class ProbeTask:
         }
 
 
-def _by_split(labelled: list[Labelled]) -> list[list[Labelled]]:
+def by_split(labelled: list[Labelled]) -> list[list[Labelled]]:
     if not any(each.recording.split == "val" for each in labelled):
         carved = carve([each.recording for each in labelled], "val")
         labelled = [replace(each, recording=r) for each, r in zip(labelled, carved, strict=True)]
@@ -78,7 +79,7 @@ def _check_classes(labels: Sequence[Tensor], names: list[str]) -> int:
             f"{some(names[:classes])}. Choose another --label."
         )
     for split, numbers in (("test", test), ("val", val)):
-        if numbers.min() >= classes:
+        if len(numbers) and numbers.min() >= classes:
             raise InputError(
                 f"No class of the {split} split occurs in train, so there is nothing to score. "
                 "--label must not be the column that separates the splits, nor the same as --group."

@@ -72,6 +72,7 @@ class InfoNCE(nn.Module):
 
     negatives: from the own item (`recording` or `image`), items of the same `group`, the whole `batch`,
         half from the own item and half from the others (`mixed`), or on a grid the target's `row`.
+        `others` and `group-others` are `batch` and `group` without the own item.
     num_negatives: the size of the sample that each item draws; None takes them all.
     target_dim: `z` is projected to this width before it is scored, which gives `W_k` a low rank.
     similarity: `dot`, or `cosine` between `W_k c` and `z`.
@@ -148,8 +149,10 @@ class InfoNCE(nn.Module):
         if counts.max() <= self.steps[0]:
             raise InputError(f"Nothing to predict: no item is longer than {self.steps[0]} frames or rows.")
         labels = None if groups is None else torch.as_tensor(groups).numpy(force=True)
-        if self.negatives == "group" and (labels is None or labels.shape != (batch,)):
-            raise InputError(f'negatives="group" needs `groups`: {batch} integers, one for each item.')
+        if self.negatives.startswith("group") and (labels is None or labels.shape != (batch,)):
+            raise InputError(
+                f'negatives="{self.negatives}" needs `groups`: {batch} integers, one for each item.'
+            )
         if rng is None:
             rng = np.random.default_rng(int(torch.randint(2**62, ())))
         policy, sample = self.negatives, self.num_negatives
@@ -186,7 +189,7 @@ class InfoNCE(nn.Module):
             context = context / self.temperature
         if latent.ndim == 3:
             context, latent = zero_padding(context, lengths), zero_padding(latent, lengths)
-        pairs = self._sequence_pairs(context, lengths) if latent.ndim == 3 else self._grid_pairs(context)
+        pairs = self._pairs(context, lengths)
         queries = self.comparable(pairs.predictions)
         if self.similarity == "cosine":
             queries = queries / self.temperature
@@ -214,6 +217,12 @@ class InfoNCE(nn.Module):
         by_step = pairs.step_indices[:, None] == torch.arange(len(self.steps), device=device)
         return Result(scores.loss, Tally(*((terms * valid).sum(1)[..., None] * by_step).sum(1)))
 
+    def positive_pairs(self, context: Tensor, latent: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Every prediction and its target, both (n, key_dim)."""
+        pairs = self._pairs(context, lengths.to(latent.device))
+        valid = pairs.valid.bool()
+        return pairs.predictions[valid], self.keys(latent).flatten(1, -2)[:, pairs.targets][valid]
+
     def keys(self, latent: Tensor) -> Tensor:
         """Latents as they are compared, and as a bank stores them."""
         return self.comparable(self.project(latent))
@@ -222,6 +231,9 @@ class InfoNCE(nn.Module):
         """In at least float32, and of unit length for the cosine."""
         keys = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
         return keys if self.similarity == "dot" else F.normalize(keys, dim=-1)
+
+    def _pairs(self, context: Tensor, lengths: Tensor) -> _Pairs:
+        return self._sequence_pairs(context, lengths) if context.ndim == 3 else self._grid_pairs(context)
 
     def _sequence_pairs(self, context: Tensor, lengths: Tensor) -> _Pairs:
         frames, horizon = context.shape[1], len(self.steps)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-Policy = Literal["recording", "image", "row", "group", "batch", "mixed"]
+Policy = Literal["recording", "image", "row", "group", "batch", "mixed", "others", "group-others"]
 UNUSED = -1
 
 
@@ -26,7 +26,7 @@ def choose_negatives(
     the others: with no `sample`, the whole own window and as many others.
     """
     windows = len(lengths)
-    if policy != "group" or groups is None:
+    if not policy.startswith("group") or groups is None:
         groups = np.arange(windows)
     # Listing the valid frames group by group makes every policy's pool one (cyclic) range of the list.
     order = np.argsort(groups, kind="stable")
@@ -39,6 +39,14 @@ def choose_negatives(
     size = edges[np.searchsorted(groups[order], groups, side="right")] - start
     if policy == "batch":
         start, size = np.zeros_like(start), np.full_like(size, len(valid))
+    if policy.endswith("others"):
+        if policy == "others":
+            start, size = np.zeros_like(start), np.full_like(size, len(valid))
+        count = size - lengths
+        places = _sample(np.arange(len(valid)), start, count, count if sample is None else sample, rng)
+        # The pool was one window too short. Those from the own window on move past it.
+        places += (places >= edges[np.argsort(order), None]) * lengths[:, None]
+        return np.where(places == UNUSED, UNUSED, valid[places])
     if policy != "mixed":
         return _sample(valid, start, size, size if sample is None else sample, rng)
     own = _sample(valid, start, size, size if sample is None else (sample + 1) // 2, rng)
@@ -51,7 +59,7 @@ def _sample(
 ) -> np.ndarray:
     """Distinct frames from each range, every frame equally likely: one from each of `wanted` strata."""
     count = np.minimum(wanted, size)[:, None]
-    slots = np.arange(count.max())
+    slots = np.arange(max(1, count.max()))
     size, strata = np.maximum(size, 1)[:, None], np.maximum(count, 1)
     low, high = slots * size // strata, (slots + 1) * size // strata
     # Strata differ in width by one; a random rotation keeps that from favouring any frame.

@@ -96,7 +96,7 @@ def _explain_surprises(config: TrainConfig, val: Corpus) -> None:
     audio = config.model.audio
     if config.model.network.encoder != "mel" and audio != AudioSpec(audio.sample_rate, audio.channels):
         log.warning("This encoder reads the waveform; the log-mel flags affect only the probe's input.")
-    if config.objective.negatives == "group" and not config.source.group:
+    if config.objective.negatives.startswith("group") and not config.source.group:
         log.warning(
             "Without --group, each file is a group. For negatives of one speaker, add --group speaker."
         )

@@ -33,7 +33,7 @@ def steps_within(minutes: float, setup: Setup, device: torch.device, world: Worl
         if setup.val is not None:
             validate(learner, setup.val)
         validation = time.perf_counter() - start
-        left = 0.97 * budget - (time.perf_counter() - began) - validation
+        left = 0.97 * budget - (time.perf_counter() - began) - 2 * validation
         return max(1, int(left / (update + validation / setup.config.run.validate_every)))
 
     seconds_per_update(min(0.5, budget / 50))  # The first updates also allocate memory and choose kernels.

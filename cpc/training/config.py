@@ -18,9 +18,12 @@ class ObjectiveConfig:
     """Number of steps predicted: frames, or rows of patches."""
     first_step: int | None = None
     """The nearest step predicted. None is 1 for audio, and for images the first row past the overlap."""
-    negatives: Literal["recording", "image", "row", "group", "batch", "mixed"] = "recording"
+    negatives: Literal["recording", "image", "row", "group", "batch", "mixed", "others", "group-others"] = (
+        "recording"
+    )
     """Negatives from the own window or image, the target's row of patches, the own --group, the whole
-    batch, or half own and half others. For speech, near ones give phones and far ones speakers."""
+    batch, or half own and half others. others and group-others leave the own window or image out.
+    For speech, near ones give phones and far ones speakers."""
     num_negatives: int | None = None
     """Size of the sample of negatives for each window or image. None takes them all."""
     local_negatives: bool = False
@@ -121,6 +124,20 @@ class RunConfig:
     """Updates between rows of metrics.jsonl."""
     validate_every: int = 500
     """Updates between validations."""
+    probe_every: int = 0
+    """Updates between quick linear probes on the validation split. 0 runs none."""
+    probe_label: str | None = None
+    """The --label of those probes. No gradient comes from it."""
+    probe_segments: Path | None = None
+    """The --segments of those probes."""
+    probe_layer: Literal["context", "latent"] | None = None
+    """The --layer of those probes."""
+    probe_pool: Literal["none", "mean", "2x2"] | None = None
+    """The --pool of those probes."""
+    tensorboard: bool = False
+    """Also log the metrics for TensorBoard, in the run's folder."""
+    allow_leaks: bool = False
+    """Train even if the audit's structural checks fail."""
     checkpoint_every: int = 500
     """Updates between checkpoints."""
     checkpoint_minutes: float = 15.0
@@ -132,7 +149,11 @@ class RunConfig:
         require_choices(self)
         require_range(self, "log_every validate_every checkpoint_every accumulate", 1)
         require_range(self, "keep_checkpoints", 2)
-        require_range(self, "recompute", 0)
+        require_range(self, "recompute probe_every", 0)
+        if not self.probe_every and (
+            self.probe_label or self.probe_segments or self.probe_layer or self.probe_pool
+        ):
+            raise InputError("The --probe flags need --probe-every, such as 500.")
         require_range(self, "checkpoint_minutes", 0, above=True)
         if self.resume and self.overwrite:
             raise InputError("--resume keeps the run and --overwrite replaces it. Give one of them.")

@@ -11,19 +11,20 @@ from torch import nn
 
 from cpc.data.windows import prefetch
 from cpc.device import choose_device, keep_freed_memory, memory_advice
+from cpc.evaluation.audit.structure import require_no_leaks
 from cpc.settings import flatten
 from cpc.training.budget import steps_within
 from cpc.training.checkpoints import Position, checksum, load_checkpoint
 from cpc.training.config import TrainConfig
 from cpc.training.learner import Learner
-from cpc.training.meter import Meter, require_no_divergence
+from cpc.training.meter import Meter, divergence
 from cpc.training.progress import TrainingProgress
+from cpc.training.recorder import Recorder
 from cpc.training.resume import as_resumed
 from cpc.training.run_folder import RunFolder, pretrained_on
 from cpc.training.runner import Staged
 from cpc.training.setup import Setup, set_up
 from cpc.training.signals import StopRequest, exit_as
-from cpc.training.validation import diagnose, validate
 from cpc.training.warm_start import require_same_model, start_from
 from cpc.world import World, joined
 from encoders.errors import InputError, flag
@@ -50,13 +51,17 @@ def train(config: TrainConfig, *, dataset: Any = None, encoder: nn.Module | None
         world.on_leader(folder.check)
         setup = set_up(config, dataset, encoder)
         _require_agreement(setup, world)
+        world.on_leader(lambda: require_no_leaks(setup.model, device, config.run.allow_leaks))
+        recorder = Recorder(setup, folder, device)
+        world.on_leader(recorder.prepare)
         setup, learner, position = _start(setup, folder, device, world, held)
         if position.step < (last := setup.config.schedule.steps):
             where = str(device) if world.size == 1 else f"{world.size} {device.type} processes"
             log.info(
                 "Training on %s in %s, from update %d to %d.", where, learner.precision, position.step, last
             )
-            stopped_by = _run(setup, learner, folder, position)
+            with recorder.recording(learner, position.step):
+                stopped_by = _run(setup, learner, folder, recorder, position)
         else:
             stopped_by = 0
             world.on_leader(lambda: folder.save(learner, position, setup.settings()))
@@ -91,24 +96,18 @@ def _start(
     return setup, learner, position
 
 
-def _run(setup: Setup, learner: Learner, folder: RunFolder, start: Position) -> int:
+def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, start: Position) -> int:
     """Returns the signal that cut the run short, or 0."""
     run, last, world = setup.config.run, setup.config.schedule.steps, learner.world
     started, saved_at = time.perf_counter() - start.seconds, time.monotonic()
-    meter, warned = Meter(learner), set[str]()
+    meter = Meter(learner)
 
     def load(step: int) -> tuple[Staged, int]:
         batch = setup.batch(step, learner.parts)
         return learner.prepare(batch, step), int(batch.lengths.sum())
 
-    def write(row: dict[str, Any], validates: bool) -> None:
-        try:
-            row |= validate(learner, setup.val) if validates and setup.val is not None else {}
-        finally:
-            folder.log(row)
-        if validates and (problem := diagnose(row, setup.model.latent_dim)) and problem not in warned:
-            warned.add(problem)
-            log.warning("At update %d: %s", row["step"], problem)
+    def write(row: dict[str, Any], validates: bool, probes: bool) -> None:
+        recorder.record(row, validates, probes)
         progress.show(row)
 
     updates = closing(prefetch(load, range(start.step, last)))
@@ -124,14 +123,16 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, start: Position) -> 
             is_due = time.monotonic() - saved_at >= 60 * run.checkpoint_minutes
             stopped_by, is_due_somewhere = world.highest(stop.signal, is_due)
             saves = stopped_by or is_due_somewhere or done % run.checkpoint_every == 0 or done == last
-            validates = done % run.validate_every == 0 or done == last
-            logs = validates or done % run.log_every == 0 or done == FIRST_LOG_STEP
-            if saves or logs or learner.device.type == "cpu":
-                require_no_divergence(learner, done)
+            validates = done % run.validate_every == 0 or done in (FIRST_LOG_STEP, last)
+            probes = run.probe_every > 0 and (done % run.probe_every == 0 or done == last)
+            logs = validates or probes or done % run.log_every == 0
+            if (saves or logs or learner.device.type == "cpu") and learner.guard.has_diverged():
+                world.on_leader(partial(folder.log, {"step": done, "diverged": True}))
+                raise divergence(done)
             try:
                 if logs:
                     row = meter.take_row(done) | {"seconds": time.perf_counter() - started}
-                    world.on_leader(partial(write, row, validates))
+                    world.on_leader(partial(write, row, validates, probes))
             finally:  # A validation that fails must not cost the checkpoint.
                 if saves:
                     position = Position(done, time.perf_counter() - started)

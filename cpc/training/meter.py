@@ -51,10 +51,9 @@ class Meter:
         }
 
 
-def require_no_divergence(learner: Learner, step: int) -> None:
-    if learner.guard.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
-        raise InputError(
-            f"Training diverged: by update {step}, {MAX_SKIPPED_IN_A_ROW} updates in a row were non-finite. "
-            "They were skipped, and the last checkpoint is intact. Resume with --precision fp32, or start a "
-            "new run from this one with --init and a lower --learning-rate."
-        )
+def divergence(step: int) -> InputError:
+    return InputError(
+        f"Training diverged: by update {step}, {MAX_SKIPPED_IN_A_ROW} updates in a row were non-finite. "
+        "They were skipped, and the last checkpoint is intact. Resume with --precision fp32, or start a "
+        "new run from this one with --init and a lower --learning-rate."
+    )

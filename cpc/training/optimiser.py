@@ -47,6 +47,10 @@ class Guard(nn.Module):
     def scaled(self, loss: Tensor) -> Tensor:
         return loss * self.loss_scale if self.scales_loss else loss
 
+    def has_diverged(self) -> bool:
+        """This waits for the device."""
+        return bool(self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW)
+
     def step(self, optimiser: torch.optim.AdamW, learning_rate: Tensor | float) -> Tensor:
         """Returns whether the gradient was applied."""
         weights = [w for group in optimiser.param_groups for w in group["params"] if w.grad is not None]

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from cpc.data.corpus import Span
 from cpc.messages import some
+from cpc.training import tensorboard
 from cpc.training.checkpoints import DamagedCheckpoint, Position, read_tensors, save_checkpoint
 from cpc.training.config import RunConfig
 from cpc.training.learner import Learner
@@ -161,7 +162,13 @@ class RunFolder:
     def _files(self) -> list[Path]:
         # The model goes first and the settings last, so that --resume accepts a half-emptied folder.
         names = (METRICS_FILE, SEEN_FILE, CONFIG_FILE)
-        return [self.path / WEIGHTS_FILE, *checkpoints_in(self.path), *(self.path / name for name in names)]
+        events = self.path.glob(f"{tensorboard.FOLDER}/events.out.tfevents.*")
+        return [
+            self.path / WEIGHTS_FILE,
+            *checkpoints_in(self.path),
+            *events,
+            *(self.path / name for name in names),
+        ]
 
 
 def checkpoints_in(run: Path) -> list[Path]:

@@ -41,7 +41,7 @@ class Setup:
     def batch(self, step: int, parts: list[Part] | None = None) -> Batch:
         """The global batch. Given a rank's `parts`, the rows of the other ranks are left blank."""
         objective = self.config.objective
-        per_group = objective.windows_per_group if objective.negatives == "group" else 1
+        per_group = objective.windows_per_group if objective.negatives.startswith("group") else 1
         rng = generator(self.config.model.seed, Purpose.WINDOWS, step)
         return self.train.draw(
             rng, self.config.schedule.batch_size, per_group, None if parts is None else own_rows(parts)
@@ -50,7 +50,8 @@ class Setup:
     def settings(self) -> dict[str, Any]:
         """Flat and ready for JSON."""
         flat = flatten(self.config) | {"data_count": len(self.seen), "data_digest": self._data_digest}
-        return json.loads(json.dumps(flat, default=str))
+        # Absolute paths let a report find the data from any folder.
+        return json.loads(json.dumps(flat, default=lambda path: str(path.expanduser().absolute())))
 
     @cached_property
     def _data_digest(self) -> str:

@@ -1,20 +1,20 @@
-"""Held-out loss, the information bound, and what they say about the run's health."""
+"""Held-out loss, the information bound and the health metrics."""
 
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from cpc.objective.bound import information_bound
-from cpc.objective.infonce import Tally
+from cpc.objective.infonce import InfoNCE, Tally
+from cpc.training.health import alignment, effective_rank, uniformity
 from cpc.training.learner import Learner
 from cpc.training.randomness import Purpose, generator
 from cpc.training.setup import Sampler
 from encoders.output import Output
 
 VALIDATION_WINDOWS = 128
-# Before this many updates, a run that is still at chance may just be warming up.
-PATIENCE_STEPS = 200
+ALIGNMENT_WINDOWS, UNIFORMITY_POINTS = 32, 1024
 
 
 def summarise(tally: Tally) -> dict[str, Any]:
@@ -29,17 +29,6 @@ def summarise(tally: Tally) -> dict[str, Any]:
     }
 
 
-def effective_rank(vectors: Tensor) -> float:
-    """exp of the entropy of the centred singular values (Roy and Vetterli 2007); 0 for a single point."""
-    vectors = vectors.cpu().double()
-    centred = vectors - vectors.mean(0)
-    if not centred.isfinite().all() or centred.norm() <= 1e-6 * vectors.norm():
-        return 0.0
-    narrow = centred if len(centred) >= centred.shape[1] else centred.T
-    singular = torch.linalg.eigvalsh(narrow.T @ narrow).clamp_min(0).sqrt()
-    return torch.special.entr(singular / singular.sum()).sum().exp().item()
-
-
 @torch.no_grad()
 def validate(learner: Learner, sampler: Sampler) -> dict[str, Any]:
     """The same unaugmented windows or images every time, with no bank, so that rows are comparable."""
@@ -49,7 +38,11 @@ def validate(learner: Learner, sampler: Sampler) -> dict[str, Any]:
     x, lengths, groups = (torch.from_numpy(array) for array in (batch.x, batch.lengths, batch.groups))
     outputs, tallies = [], []
     # Under the group policy, batch mates should share a group, as they do in training.
-    order = groups.argsort(stable=True) if config.objective.negatives == "group" else torch.arange(len(x))
+    order = (
+        groups.argsort(stable=True)
+        if config.objective.negatives.startswith("group")
+        else torch.arange(len(x))
+    )
     for rows in order.split(size):
         # No more at once than training holds, which is known to fit.
         slices = rows.split(config.run.recompute or len(learner.parts[0].own))
@@ -73,26 +66,18 @@ def validate(learner: Learner, sampler: Sampler) -> dict[str, Any]:
         "bound": bound.mean,
         "bound_per_step": bound.per_step,
         "bound_ceiling": bound.ceiling,
-        "effective_rank": effective_rank(
-            latent.cpu()[torch.arange(latent.shape[1]) < frames[:, None]].flatten(0, -2)
-        ),
+        **health(learner.head, Output(latent, context, frames), rng),
     }
 
 
-def diagnose(row: dict[str, Any], latent_dim: int) -> str | None:
-    """What is wrong with a run whose latest metrics are `row`, if anything."""
-    if row["step"] < PATIENCE_STEPS:
-        return None
-    if row.get("effective_rank", latent_dim) < min(1.5, latent_dim / 2):
-        return "The latents have collapsed to a point or a line. Lower --learning-rate; check for blank data."
-    if row["loss"] > 0.99 * row["chance_loss"]:
-        return (
-            "The loss is still at chance. The data may be noise or blank (for audio, in this frequency "
-            "range), or --learning-rate may be too high."
-        )
-    if row["accuracy"] > 0.98:
-        return (
-            "The task is trivially solved, so the model has little to learn. Raise --first-step or "
-            "--horizon, use --negatives recording, or add augmentation."
-        )
-    return None
+def health(head: InfoNCE, out: Output, rng: np.random.Generator) -> dict[str, float]:
+    """Alignment and uniformity are of what the loss compares: predictions, and projected latents."""
+    valid = torch.arange(out.latent.shape[1]) < out.lengths[:, None]
+    latents = out.latent[valid.to(out.latent.device)].flatten(0, -2)
+    sample = latents[torch.from_numpy(rng.permutation(len(latents))[:UNIFORMITY_POINTS])]
+    some = torch.from_numpy(rng.permutation(len(valid))[:ALIGNMENT_WINDOWS])
+    return {
+        "effective_rank": effective_rank(latents),
+        "alignment": alignment(*head.positive_pairs(out.context[some], out.latent[some], out.lengths[some])),
+        "uniformity": uniformity(head.keys(sample)),
+    }

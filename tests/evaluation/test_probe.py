@@ -9,9 +9,9 @@ from helpers import TINY, TINY_FLAGS, small_model, tone, write_audio, write_tone
 import cpc
 import encoders
 from cpc.data.config import DataConfig
-from cpc.evaluation.audio_features import AudioFeatures
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.probe import probe
+from cpc.evaluation.rows import ProbeRows
 
 
 def write_manifest(path, files, **columns):
@@ -99,7 +99,7 @@ def test_rows_are_the_embedded_frames_with_the_label_at_their_time(encoder, tmp_
     manifest = write_manifest(tmp_path / "m.csv", files, split=["train", "val", "test"], start=[0, 0.25, 0])
     (tmp_path / "a.ctm").write_text("".join(f"{i} 1 0.1 0.5 low\n{i} 1 0.6 0.39 high\n" for i in range(3)))
     for pool in ("none", "mean"):
-        features = AudioFeatures(
+        features = ProbeRows(
             model, ProbeConfig(DataConfig((manifest,)), segments=tmp_path / "a.ctm", pool=pool)
         )
         task, stores = features.task, features.stores(torch.device("cpu"), tmp_path)

@@ -22,8 +22,8 @@ import encoders
 from cpc.data import image_corpus
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.image_features import ImageFeatures
 from cpc.evaluation.probe import probe
+from cpc.evaluation.rows import ProbeRows
 from cpc.objective.bound import information_bound
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
@@ -180,7 +180,7 @@ def test_mistakes_get_one_message(cli, pictures, tmp_path, flags, message):
 @pytest.mark.parametrize("layer", ["latent", "context"])
 def test_probe_rows_are_what_embed_gives(image_run, pictures, tmp_path, layer, pool):
     model = encoders.load(image_run)
-    features = ImageFeatures(model, ProbeConfig(DataConfig((pictures,)), layer=layer, pool=pool))
+    features = ProbeRows(model, ProbeConfig(DataConfig((pictures,)), layer=layer, pool=pool))
     task, stores = features.task, dict(features.stores(torch.device("cpu"), tmp_path))
     paths = [each.recording.item.path for each in task.labelled]
     expected = torch.stack([model.embed(path, layer=layer, pool=pool) for path in paths]).flatten(0, -2)

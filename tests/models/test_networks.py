@@ -60,10 +60,9 @@ def test_chunked_inference_equals_the_whole(encoder, context, monkeypatch):
         torch.tensor([15_000, 8111]),
     )
     whole = model(x, lengths)
-    monkeypatch.setattr(encoders.audio_model, "CHUNK_SAMPLES", 1300)
     monkeypatch.setattr(encoders.context, "ATTENTION_SPAN", 3)
     for layer in ("latent", "context"):
-        chunked = encoders.latent.zero_padding(model.features(x, lengths, layer), whole.lengths)
+        chunked = encoders.latent.zero_padding(model.features(x, lengths, layer, 1300), whole.lengths)
         torch.testing.assert_close(chunked, getattr(whole, layer), atol=1e-4, rtol=0)
 
 

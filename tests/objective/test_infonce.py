@@ -13,13 +13,15 @@ from cpc.objective.bank import MemoryBank
 from cpc.objective.negatives import UNUSED, choose_negatives
 from encoders import InputError
 
-POLICIES = ["recording", "group", "batch", "mixed"]
+POLICIES = ["recording", "group", "batch", "mixed", "others", "group-others"]
 GROUPS = [7, 2, 7, 5, 2]
 
 
 def eligible(policy, row, lengths, frames, groups=GROUPS):
     """Written out from the documentation, not from the sampler."""
     shares = {"recording": lambda other: other == row, "group": lambda other: groups[other] == groups[row]}
+    shares["others"] = lambda other: other != row
+    shares["group-others"] = lambda other: other != row and groups[other] == groups[row]
     rows = filter(shares.get(policy, lambda _: True), range(len(lengths)))
     return [other * frames + t for other in rows for t in range(lengths[other])]
 

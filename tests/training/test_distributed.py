@@ -149,7 +149,7 @@ def test_a_sharded_probe_gives_the_same_result(request, tmp_path, kind):
     )
     # Small batches, so that both ranks get several and the last round is incomplete.
     (tmp_path / "probe.py").write_text(
-        "import runpy; from cpc.evaluation import audio_features as a, image_features as i\n"
+        "import runpy; from cpc.features import audio as a, images as i\n"
         "a.MEL_BATCH_SAMPLES, i.CPU_BATCH_PIXELS = 50_000, 6 * 49 * 16; runpy.run_module('cpc')"
     )
     flags = [run, "--data", data, "--pool", "none", "--json", tmp_path / "p.json"]

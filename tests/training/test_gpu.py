@@ -108,6 +108,12 @@ def test_the_options_keep_learning_and_never_wait_for_the_gpu(pictures, options)
     assert losses[1] == pytest.approx(losses[0], abs=0.05)
 
 
+@pytest.mark.parametrize("run", ["tiny_run", "image_run"])
+def test_the_audit_passes(run, request):
+    result = cpc.audit(request.getfixturevalue(run), device="cuda")
+    assert result.passed, str(result)
+
+
 def test_running_out_of_memory_gives_advice(pictures, tmp_path):
     torch.cuda.set_per_process_memory_fraction(1e9 / torch.cuda.mem_get_info()[1])
     try:

@@ -24,7 +24,6 @@ from cpc.training.config import ScheduleConfig
 from cpc.training.learner import Learner
 from cpc.training.schedule import learning_rate
 from cpc.training.setup import set_up
-from cpc.training.validation import diagnose, effective_rank
 
 BANK = {"bank_size": 150, "bank_momentum": 0.9}
 
@@ -241,20 +240,6 @@ def test_the_schedule_warms_up_and_decays():
     assert [learning_rate(schedule, step) for step in (0, 9, 19, 60, 99)] == pytest.approx(
         [0.05, 0.5, 1, 0.5, 1 / 80]
     )
-
-
-def test_effective_rank_of_known_point_sets():
-    axes = torch.eye(8)[:5]
-    assert effective_rank(torch.cat([axes, -axes]) + 3) == pytest.approx(5, abs=1e-3)
-    assert effective_rank(torch.ones(9, 4)) == 0
-
-
-def test_collapse_a_plateau_and_a_trivial_task_are_named():
-    healthy = {"step": 500, "effective_rank": 20, "loss": 3.0, "chance_loss": 4.0, "accuracy": 0.2}
-    assert diagnose(healthy, 64) is None
-    assert "collapsed" in diagnose(healthy | {"effective_rank": 1}, 64)
-    assert "at chance" in diagnose(healthy | {"loss": 3.99}, 64)
-    assert "trivially" in diagnose(healthy | {"accuracy": 0.995}, 64)
 
 
 def test_training_on_silence_warns(tmp_path, caplog):

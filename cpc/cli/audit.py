@@ -1,0 +1,30 @@
+"""`cpc audit`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from cpc.cli.flags import parse_flags
+from cpc.cli.results import JsonFile, require_file_name, write_result
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Check that a model cannot cheat. It needs no data. The exit status is 1 if a check fails."""
+
+    run: tyro.conf.Positional[Path]
+    """The run folder."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    json: JsonFile = None
+
+
+def run(flags: list[str]) -> int:
+    chosen = parse_flags(Flags, flags, "audit")
+    require_file_name(chosen.json, "--json")
+    from cpc.evaluation.audit.suite import audit  # After --help, because it imports torch.
+
+    result = audit(chosen.run, device=chosen.device)
+    write_result(str(result), result.as_json(), chosen.json)
+    return 0 if result.passed else 1

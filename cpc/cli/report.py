@@ -1,0 +1,32 @@
+"""`cpc report`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from cpc.cli.flags import parse_flags
+from cpc.cli.results import require_file_name
+from cpc.evaluation.config import ProbeConfig
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Write one HTML page about one or more runs. Data and labels default to the first run's."""
+
+    runs: tyro.conf.Positional[tuple[Path, ...]]
+    """The run folders."""
+    probe: ProbeConfig
+    out: Path | None = None
+    """The page. None is report.html in the first run's folder."""
+
+
+def run(flags: list[str]) -> None:
+    chosen = parse_flags(Flags, flags, "report")
+    require_file_name(chosen.out, "--out")
+    from cpc.report.page import write_report  # After --help, because it imports torch.
+
+    out = (chosen.out or Path(*chosen.runs[:1], "report.html")).expanduser()
+    for path, verdict in zip(chosen.runs, write_report(chosen.runs, chosen.probe, out), strict=True):
+        print(f"{path}: {verdict.headline}")
+    print(f"The report is in {out}")

@@ -1,0 +1,28 @@
+"""How a command hands over its result."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from cpc.console import SPEAKS
+from encoders.errors import InputError
+
+JsonFile = Annotated[Path | None, tyro.conf.arg(help="Also write the results to this file.")]
+
+
+def require_file_name(path: Path | None, flag: str) -> None:
+    """Before the work, so that none is lost."""
+    if path is not None and path.expanduser().is_dir():
+        raise InputError(f"{flag} {path} is a folder. Give a file name.")
+
+
+def write_result(text: str, result: Any, json: Path | None) -> None:
+    from encoders.storage import write_json  # It imports torch.
+
+    if not SPEAKS:
+        return
+    print(text)
+    if json is not None:
+        json.expanduser().parent.mkdir(parents=True, exist_ok=True)
+        write_json(json.expanduser(), result)

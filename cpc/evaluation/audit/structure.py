@@ -1,0 +1,109 @@
+"""Leaks that show when one part of the input is changed. These are quick, and hold for any weights."""
+
+import logging
+from bisect import bisect_left
+
+import torch
+from torch import Tensor
+
+from cpc.evaluation.audit.bench import ROUNDING, Bench, Check, change, judge, on_bench, worst
+from encoders.errors import InputError
+from encoders.grid_context import orient, restore
+from encoders.model import Model
+
+log = logging.getLogger(__name__)
+
+CONTEXT_FRAMES, CONTEXT_ROWS = 12, 4
+
+
+def structural_checks(bench: Bench) -> list[Check]:
+    future, mates, reach = list[float](), list[float](), list[int]()
+    # An image's frames are costly patches, so it gets just enough to lie on both sides of the middle one.
+    middle = bench.geometry.edge_frames + bench.geometry.first_disjoint_step + (0 if bench.is_grid else 4)
+    x = bench.noise(2, 2 * middle + 1)
+    other, start = bench.unlike(x), middle * bench.geometry.hop - bench.geometry.padding
+    field = range(start, start + bench.geometry.receptive_field)
+    for _ in bench.modes():
+        latent = bench.encode(x)
+        context = bench.downwards(latent)
+        later = bench.encode(_within(range(field.stop), x, other))
+        future.append(change(context[:, : middle + 1], bench.downwards(later)[:, : middle + 1]))
+        future += _future_of_context(bench, latent)
+        beside = bench.encode(torch.cat([x[:1], other[1:]]))
+        mates += [change(latent[0], beside[0]), change(context[0], bench.downwards(beside)[0])]
+        reach.append(_reach(bench, x, other, latent, middle, field))
+    unit = "pixels" if bench.is_grid else "samples"
+    return [
+        judge(
+            "future",
+            worst(future),
+            ROUNDING,
+            f"Later input changes a context by {worst(future):.2g} of its size.",
+            "The context can read its targets. Look for BatchNorm, a norm over time, or a mask that "
+            "is off by one.",
+        ),
+        judge(
+            "batch_mates",
+            worst(mates),
+            ROUNDING,
+            f"Other items of the batch change the features by {worst(mates):.2g} of their size.",
+            "Replace BatchNorm by a norm within each frame or patch, such as LayerNorm.",
+        ),
+        judge(
+            "overlap",
+            max(reach),
+            0,
+            f"A latent sees {'at least ' * bool(max(reach))}{max(reach):,} {unit} beyond its declared field.",
+            "Context and target then share more input than the geometry says. Correct it, or the encoder.",
+        ),
+    ]
+
+
+def require_no_leaks(model: Model, device: torch.device, only_warns: bool) -> None:
+    with on_bench(model, device) as bench:
+        failed = [f"{check.name}: {check.detail}" for check in structural_checks(bench) if not check.passed]
+    if failed:
+        message = "\n  ".join(
+            ["The model fails the audit, so its loss could fall without learning:", *failed]
+        )
+        if not only_warns:
+            raise InputError(f"{message}\nTo train it all the same, set allow_leaks=True (--allow-leaks).")
+        log.warning("%s", message)
+
+
+def _within(kept: range, x: Tensor, other: Tensor) -> Tensor:
+    """`x` on that stretch, and `other` around it."""
+    mixed, stretch = other.clone(), slice(max(0, kept.start), kept.stop)
+    mixed[:, stretch] = x[:, stretch]
+    return mixed
+
+
+def _future_of_context(bench: Bench, like: Tensor) -> list[float]:
+    """The context network alone, cut at several places, and on a grid in each of its directions."""
+    frames = CONTEXT_ROWS if bench.is_grid else CONTEXT_FRAMES
+    shape = (2, *[frames] * (like.ndim - 2), like.shape[-1])
+    latent, other = (torch.randn(shape, generator=bench.generator).to(like) for _ in range(2))
+    network, context, changes = bench.model.spec.network, bench.summarise(latent), []
+    for direction in range(network.directions):
+        own = slice(direction * network.context_dim, (direction + 1) * network.context_dim)
+        for cut in (1, frames // 2, frames - 1):
+            mixed = restore(_within(range(cut), orient(latent, direction), 3 * other + 1), direction)
+            before, after = (
+                orient(each, direction)[:, :cut, ..., own] for each in (context, bench.summarise(mixed))
+            )
+            changes.append(change(before, after))
+    return changes
+
+
+def _reach(bench: Bench, x: Tensor, other: Tensor, latent: Tensor, frame: int, field: range) -> int:
+    """How far the field must be widened until nothing outside it moves the frame's latent."""
+
+    def is_enough(margin: int) -> bool:
+        moved = bench.encode(_within(range(field.start - margin, field.stop + margin), x, other))
+        return change(latent[:, frame], moved[:, frame]) <= ROUNDING
+
+    return (
+        0
+        if is_enough(0)
+        else bisect_left(range(max(field.start, x.shape[1] - field.stop)), True, key=is_enough)
+    )

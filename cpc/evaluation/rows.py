@@ -1,0 +1,134 @@
+"""The labelled rows that a model's features are scored on."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cpc.data.alignments import read_alignments
+from cpc.data.corpus import DatasetSamples
+from cpc.evaluation.config import ProbeConfig
+from cpc.evaluation.labels import Labelled, count_unlabelled, label_by_column, label_by_time, label_column
+from cpc.evaluation.sampling import Budget, thin
+from cpc.evaluation.store import FeatureStore, require_room
+from cpc.evaluation.task import ProbeTask, by_split
+from cpc.features.audio import AudioSource
+from cpc.features.extractor import Extractor
+from cpc.features.images import ImageSource
+from cpc.features.source import Source, extract, open_source
+from cpc.world import ALONE, World
+from encoders.errors import InputError
+from encoders.model import Model
+
+MAX_DEFAULT_FEATURES = 2048
+SCORED = ("model", "untrained", "input")
+
+
+class ProbeRows:
+    """With a `budget`, only a sample of a large set."""
+
+    def __init__(
+        self, model: Model, config: ProbeConfig, world: World = ALONE, budget: Budget | None = None
+    ) -> None:
+        self.source, self._world = open_source(model, config.source), world
+        self.layer, self.pool = config.layer or self.source.default_layer, choose_pool(self.source, config)
+        self.dim = self.extractor("model", next(model.parameters()).device).dim
+        if config.max_frames and (self.pool != "none" or isinstance(self.source, ImageSource)):
+            raise InputError(
+                "--max-frames samples single frames: it is for audio, and needs --pool none. "
+                "To probe fewer items, list them in a manifest."
+            )
+        self.label, labelled = find_labels(self.source, config, self.pool)
+        self.unlabelled = count_unlabelled(self.source.recordings, labelled, self.source.unit)
+        parts, max_frames = by_split(labelled), config.max_frames
+        if budget is not None:
+            parts = [thin(self.source, part, budget) for part in parts]
+            max_frames = max_frames or budget.rows
+        self.task = ProbeTask.of([each for part in parts for each in part], max_frames)
+        self.is_sample = len(self.task.labels) != sum(len(each.labels) for each in labelled)
+
+    def extractor(self, name: str, device: torch.device) -> Extractor:
+        return self.source.extractor(name, self.layer, self.pool, device)
+
+    def stores(
+        self, device: torch.device, folder: Path | None, names: Sequence[str] = SCORED
+    ) -> Iterator[tuple[str, FeatureStore]]:
+        """Only the leader's are filled. Images that turn out to be bad are dropped from `task`."""
+        # Audio frames take much room and little decoding. For images it is the other way round.
+        for together in [names] if isinstance(self.source, ImageSource) else [[name] for name in names]:
+            stores = self._fill({name: self.extractor(name, device) for name in together}, device, folder)
+            for name in together:
+                yield name, stores.pop(name)
+
+    def _fill(
+        self, extractors: dict[str, Extractor], device: torch.device, folder: Path | None
+    ) -> dict[str, FeatureStore]:
+        labelled, count = self.task.labelled, len(self.task.labels) * self._world.leads
+        if folder is not None:
+            require_room(folder, count, sum(extractor.dim for extractor in extractors.values()))
+        stores = {name: FeatureStore(count, extractor.dim, folder) for name, extractor in extractors.items()}
+        edges = np.cumsum([0, *(len(each.labels) for each in labelled)])
+        in_order, kept, written = isinstance(self.source, ImageSource), [], 0
+        for index, features in labelled_features(self.source, labelled, extractors, device, self._world):
+            for name, rows in features.items():
+                stores[name].write(written if in_order else edges[index], torch.from_numpy(rows))
+            kept.append(labelled[index])
+            written += len(labelled[index].labels)
+        if self._world.leads and len(kept) < len(labelled):
+            self.task = ProbeTask.of(kept)
+        return stores
+
+
+def labelled_features(
+    source: Source,
+    labelled: Sequence[Labelled],
+    extractors: dict[str, Extractor],
+    device: torch.device,
+    world: World = ALONE,
+) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+    """The rows of each item: the means of their frames."""
+
+    def average(index: int, frames: Tensor) -> np.ndarray:
+        rows, count = torch.from_numpy(labelled[index].rows).long(), len(labelled[index].labels)
+        if count == len(rows):
+            return frames.numpy()
+        kept, sums = rows[rows >= 0], frames.new_zeros(count, frames.shape[1])
+        return (sums.index_add_(0, kept, frames[rows >= 0]) / kept.bincount()[:, None]).numpy()
+
+    return extract(source, [each.recording for each in labelled], extractors, average, device, world)
+
+
+def choose_pool(source: Source, config: ProbeConfig) -> str:
+    if isinstance(source, AudioSource):
+        return config.pool or ("none" if config.segments else "mean")
+    width = source.model.context_dim if config.layer == "context" else source.model.latent_dim
+    return config.pool or ("2x2" if 4 * width <= MAX_DEFAULT_FEATURES else "mean")
+
+
+def find_labels(source: Source, config: ProbeConfig, pool: str) -> tuple[str | None, list[Labelled]]:
+    """The name of the label, and the items that have one."""
+    if config.segments is not None:
+        if not isinstance(source, AudioSource):
+            raise InputError("--segments gives labels in time, which images do not have. Use --label.")
+        files = source.corpus.samples
+        assert not isinstance(files, DatasetSamples)
+        rates = {r.item.path: files.entries[r.source].source_rate for r in source.recordings}
+        alignments = read_alignments(config.segments.expanduser(), rates, config.label)
+        return config.label, label_by_time(
+            source.recordings, source.model, alignments, files.lengths, pool == "mean"
+        )
+    column = label_column(source.items, config.label)
+    if isinstance(source, AudioSource):
+        return column, label_by_column(source.recordings, source.model, column, pool == "mean")
+    rows = np.arange(source.side**2 if pool == "none" else 1)
+    repeated = cache(lambda label: np.full(len(rows), label, object))
+    labelled = [
+        Labelled(recording, rows, repeated(label))
+        for recording in source.recordings
+        if (label := recording.item.columns.get(column))
+    ]
+    # SGD reads neighbouring rows together, and a data set is usually sorted by class.
+    return column, [labelled[index] for index in np.random.default_rng(0).permutation(len(labelled))]

@@ -1,0 +1,1 @@
+"""A trained model's features for many items, beside those of its controls."""

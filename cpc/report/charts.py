@@ -1,0 +1,141 @@
+"""The curves of training, with all runs on the same axes. They hold none of the user's text."""
+
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from cpc.report.media import data_url
+from cpc.report.runs import Run, is_number
+
+# Okabe and Ito's colours, which the colour-blind can tell apart, and then some of Paul Tol's.
+COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#332288",
+    "#999933",
+    "#882255",
+    "#44aa99",
+    "#222222",
+    "#aa4499",
+)
+MOST_POINTS = 300
+SOLID: dict[str, Any] = {"linewidth": 1.6}
+DOTS: dict[str, Any] = {"marker": "o", "markersize": 4, "linestyle": ""}
+DASHED: dict[str, Any] = {"linestyle": "--", "linewidth": 1}
+JOINED: dict[str, Any] = SOLID | {"marker": "o", "markersize": 4}
+
+
+class Chart(NamedTuple):
+    title: str
+    caption: str
+    url: str
+
+
+class Curves(NamedTuple):
+    title: str
+    caption: str
+    unit: str
+    styles: dict[str, dict[str, Any]]
+    """The first metric decides whether there is anything to draw."""
+
+
+LEARNING = (
+    Curves(
+        "Loss",
+        "Line: training. Dots: validation, without augmentation or bank. Dashes: guessing.",
+        "nats",
+        {"loss": SOLID, "val_loss": DOTS, "chance_loss": DASHED},
+    ),
+    Curves(
+        "Information bound",
+        "At least this much about a target is in its context, on held-out data. Dashes: the most "
+        "that can show.",
+        "nats",
+        {"bound": JOINED, "bound_ceiling": DASHED},
+    ),
+    Curves("Probe during training", "On the validation split.", "accuracy", {"probe_accuracy": JOINED}),
+)
+HEALTH = (
+    Curves(
+        "Effective rank",
+        "How many directions the latents use. Near 1 is collapse.",
+        "directions",
+        {"effective_rank": JOINED},
+    ),
+    Curves(
+        "Alignment",
+        "Squared distance from a prediction to its target. 0 is perfect, and 2 is unrelated.",
+        "on the unit sphere",
+        {"alignment": JOINED},
+    ),
+    Curves(
+        "Uniformity",
+        "How evenly the targets spread. 0 is collapse, and about -4 is the best possible.",
+        "on the unit sphere",
+        {"uniformity": JOINED},
+    ),
+)
+
+
+def colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def curve_charts(runs: Sequence[Run], wanted: Sequence[Curves]) -> Iterator[Chart]:
+    for curves in wanted:
+        if not any(run.series(next(iter(curves.styles))) for run in runs):
+            continue
+        axes = _axes("update", curves.unit)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        for number, run in enumerate(runs):
+            for name, style in curves.styles.items():
+                if points := run.series(name):
+                    stride = -(-len(points) // MOST_POINTS)
+                    axes.plot(*zip(*points[::-stride], strict=True), color=colour(number), **style)
+        axes.set_xlim(left=0)
+        yield Chart(curves.title, curves.caption, _render(axes))
+
+
+def horizon_chart(runs: Sequence[Run]) -> Iterator[Chart]:
+    axes = _axes("steps ahead", "accuracy")
+    for number, run in enumerate(runs):
+        prefix = "val_" if run.latest("val_accuracy", "val_chance") else ""
+        if (row := run.latest(f"{prefix}accuracy", f"{prefix}chance")) is None:
+            continue
+        columns = (
+            row.get(name, [])
+            for name in ("predicted_steps", f"{prefix}accuracy_per_step", "overlaps_context")
+        )
+        points = [point for point in zip(*columns, strict=False) if is_number(point[1])]
+        axes.plot([p[0] for p in points], [p[1] for p in points], color=colour(number), **JOINED)
+        for step, accuracy, _ in (point for point in points if point[2]):
+            axes.plot(step, accuracy, "o", color=colour(number), markerfacecolor="white")
+        axes.axhline(row[f"{prefix}chance"], color=colour(number), **DASHED)
+    if axes.lines:
+        axes.set_ylim(bottom=0)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        caption = "At the last validation. Dashes: guessing. Hollow dots share input with their context."
+        yield Chart("Accuracy per horizon", caption, _render(axes))
+
+
+def _axes(across: str, up: str) -> Axes:
+    axes = Figure((3.8, 2.5), layout="constrained").subplots()
+    axes.set(xlabel=across, ylabel=up)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.2)
+    return axes
+
+
+def _render(axes: Axes) -> str:
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
+    return data_url("image/svg+xml", content.getvalue())

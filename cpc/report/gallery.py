@@ -1,0 +1,161 @@
+"""What the features look like: a map, nearest neighbours, and one recording frame by frame."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from cpc.evaluation.labels import Labelled
+from cpc.features.audio import AudioSource
+from cpc.features.source import Source
+from cpc.report import media
+from cpc.report.excerpts import Excerpt, choose_excerpts, embed_excerpts, flatten_to_map, nearest
+from encoders.errors import InputError
+from encoders.output import Layer
+
+QUERIES, NEAREST_CLIPS, NEAREST_IMAGES, COLOURED_LABELS, TIMELINE_FRAMES = 4, 3, 7, 12, 200
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    colour: int | None
+    title: str
+
+
+class Exhibit(NamedTuple):
+    label: str
+    origin: str
+    image: str | None = None
+    clip: media.Clip | None = None
+
+
+class Timeline(NamedTuple):
+    origin: str
+    seconds: tuple[float, float]
+    strips: dict[str, str]
+    labels: list[tuple[str, int]]
+    """Each label, and for how many frames it lasts."""
+
+
+@dataclass(frozen=True)
+class Gallery:
+    count: int
+    maps: dict[str, list[Point]]
+    legend: list[str]
+    more_labels: int
+    neighbours: list[list[Exhibit]]
+    agreement: dict[str, float]
+    """How often the nearest neighbour has the same label."""
+    timeline: Timeline | None
+
+
+def make_gallery(
+    source: Source,
+    labelled: list[Labelled] | None,
+    in_time: bool,
+    layer: Layer,
+    pool: str,
+    with_control: bool,
+    device: torch.device,
+) -> Gallery:
+    chosen = choose_excerpts(source, labelled, in_time)
+    names = ["model", "untrained"] if with_control else ["model"]
+    excerpts, vectors = embed_excerpts(source, chosen, names, layer, pool, device)
+    if not np.isfinite(vectors["model"]).all():
+        raise InputError("The model gives non-finite features. Pretrain again with a lower --learning-rate.")
+    labels = np.array([excerpt.label for excerpt in excerpts], object)
+    counts = Counter(label for label in labels if label)
+    legend = [label for label, _ in counts.most_common(COLOURED_LABELS)]
+    colours = {label: number for number, label in enumerate(legend)} if counts else {"": 0}
+    maps = {
+        name: [
+            Point(x, y, colours.get(each.label), f"{each.label} {_origin(source, each)}".strip()[:80])
+            for (x, y), each in zip(points, excerpts, strict=True)
+        ]
+        for name in names
+        if (points := flatten_to_map(vectors[name])) is not None
+    }
+    count = NEAREST_CLIPS if isinstance(source, AudioSource) else NEAREST_IMAGES
+    near = {name: nearest(excerpts, vectors[name], count) for name in names}
+    shown = _queries(excerpts, QUERIES if with_control else QUERIES // 2)
+    timeline = None
+    if isinstance(source, AudioSource):
+        longest = max(
+            labelled if labelled and in_time else chosen,
+            key=lambda each: (each.recording.split != "train", min(len(each.rows), TIMELINE_FRAMES)),
+        )
+        timeline = _timeline(source, longest, in_time, device)
+    return Gallery(
+        count=len(excerpts),
+        maps=maps,
+        legend=legend,
+        more_labels=len(counts) - len(legend),
+        neighbours=[
+            [_exhibit(source, excerpts[i]) for i in (query, *near["model"][query])] for query in shown
+        ],
+        agreement={
+            name: float((labels[near[name][:, 0]] == labels).mean()) for name in names if len(counts) > 1
+        },
+        timeline=timeline,
+    )
+
+
+def _queries(excerpts: Sequence[Excerpt], count: int) -> list[int]:
+    """Drawn blindly from the longer half, which is easier to hear, with different labels where possible."""
+    median = np.median([len(excerpt.frames) for excerpt in excerpts])
+    order = [
+        int(i)
+        for i in np.random.default_rng(0).permutation(len(excerpts))
+        if len(excerpts[i].frames) >= median
+    ]
+    by_label = {excerpts[index].label: index for index in reversed(order)}
+    return list(dict.fromkeys([*reversed(by_label.values()), *order]))[:count]
+
+
+def _origin(source: Source, excerpt: Excerpt) -> str:
+    name = Path(excerpt.recording.item.name).name
+    if not isinstance(source, AudioSource):
+        return name
+    return f"{name} at {source.cut(excerpt.recording, excerpt.frames).start / source.model.sample_rate:.2f} s"
+
+
+def _exhibit(source: Source, excerpt: Excerpt) -> Exhibit:
+    if not isinstance(source, AudioSource):
+        return Exhibit(
+            excerpt.label, _origin(source, excerpt), image=media.thumbnail(source.original(excerpt.recording))
+        )
+    recording, rate = excerpt.recording, source.model.sample_rate
+    stretch = source.cut(recording, excerpt.frames)
+    margin = max(0, round(media.SHORTEST_CLIP_SECONDS * media.playback_rate(rate)) - stretch.length) // 2
+    samples = source.corpus.read(
+        recording, max(0, stretch.start - recording.start - margin), stretch.length + 2 * margin
+    )
+    return Exhibit(excerpt.label, _origin(source, excerpt), clip=media.clip(samples, rate))
+
+
+def _timeline(source: AudioSource, whole: Labelled, in_time: bool, device: torch.device) -> Timeline:
+    first = int(np.argmax(whole.rows >= 0)) if in_time else 0
+    frames = range(len(whole.rows))[max(0, min(first, len(whole.rows) - TIMELINE_FRAMES)) :][:TIMELINE_FRAMES]
+    piece = source.cut(whole.recording, frames)
+    batch = source.collate([source.corpus.read(piece)])
+
+    def features(name: str, layer: Layer) -> np.ndarray:
+        return source.extractor(name, layer, "none", device).compute(*batch)[0].numpy()
+
+    strips = {
+        "Log-mel input": media.spectrogram(features("input", "latent")),
+        "Latents z": media.feature_map(features("model", "latent")),
+        "Context c": media.feature_map(features("model", "context")),
+    }
+    runs = groupby(whole.rows[frames.start : frames.stop]) if in_time else ()
+    labels = [(whole.labels[row] if row >= 0 else "", len(list(run))) for row, run in runs]
+    rate = source.model.sample_rate
+    return Timeline(
+        piece.item.path.name, (piece.start / rate, (piece.start + piece.length) / rate), strips, labels
+    )

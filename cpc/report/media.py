@@ -1,0 +1,76 @@
+"""Clips, thumbnails and heat maps, as data URLs."""
+
+import base64
+import io
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+from matplotlib import colormaps
+from PIL import Image
+from scipy.cluster.hierarchy import leaves_list, linkage
+
+from encoders.audio import Converter
+
+# Sound at other rates is played slower or faster, which brings bats and earthquakes into hearing.
+AUDIBLE_RATES, MP3_RATE = (8_000, 48_000), 32_000
+LONGEST_CLIP_SECONDS, SHORTEST_CLIP_SECONDS, FADE_SECONDS = 4.0, 0.4, 0.005
+THUMBNAIL_SIDE, MOST_FEATURES_SHOWN = 112, 96
+
+
+class Clip(NamedTuple):
+    url: str
+    speed: float
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def playback_rate(rate: int) -> int:
+    return min(max(rate, AUDIBLE_RATES[0]), AUDIBLE_RATES[1])
+
+
+def clip(samples: np.ndarray, rate: int) -> Clip:
+    """Of (time, channels), in mono and at full level."""
+    heard = playback_rate(rate)
+    samples = samples[: round(LONGEST_CLIP_SECONDS * heard)]
+    sound = np.concatenate(list(Converter(heard, MP3_RATE, 1).convert([samples - samples.mean(0)])))[:, 0]
+    from_edge = np.minimum(np.arange(len(sound)), np.arange(len(sound))[::-1])
+    sound = (
+        sound
+        * np.minimum(1, from_edge / (FADE_SECONDS * MP3_RATE))
+        * 0.7
+        / (np.abs(sound).max(initial=0) + 1e-9)
+    )
+    sound = np.pad(sound, (0, max(0, round(SHORTEST_CLIP_SECONDS * MP3_RATE) - len(sound))))
+    soundfile.write(content := io.BytesIO(), sound, MP3_RATE, format="MP3")
+    return Clip(data_url("audio/mpeg", content.getvalue()), heard / rate)
+
+
+def thumbnail(image: Image.Image) -> str:
+    image = image.copy()
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    image.save(content := io.BytesIO(), "JPEG", quality=88)
+    return data_url("image/jpeg", content.getvalue())
+
+
+def spectrogram(log_mel: np.ndarray) -> str:
+    """Of (frames, bands), with high bands on top."""
+    low, high = np.quantile(log_mel, [0.02, 1])
+    return _heat_map((log_mel[:, ::-1] - low) / (high - low + 1e-9), "magma")
+
+
+def feature_map(features: np.ndarray) -> str:
+    """Of (frames, dim): the features that vary most, with like ones side by side."""
+    features = features[:, np.argsort(-features.std(0))[:MOST_FEATURES_SHOWN]]
+    standard = (features - features.mean(0)) / (features.std(0) + 1e-6)
+    order = leaves_list(linkage(standard.T, "average")) if standard.shape[1] > 1 else np.zeros(1, int)
+    return _heat_map(0.5 + standard[:, order] / 6, "RdBu_r")
+
+
+def _heat_map(values: np.ndarray, colours: str) -> str:
+    Image.fromarray(colormaps[colours](values.T.clip(0, 1), bytes=True)[..., :3]).save(
+        content := io.BytesIO(), "PNG"
+    )
+    return data_url("image/png", content.getvalue())

@@ -1,0 +1,128 @@
+"""Study the runs, and write the page."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from cpc.device import choose_device, keep_freed_memory
+from cpc.evaluation.config import ProbeConfig
+from cpc.report import charts
+from cpc.report.confusion import fit_to_page
+from cpc.report.protocol import resolve, saved_scores_apply
+from cpc.report.runs import Run
+from cpc.report.study import Study, begin_study, examine
+from cpc.report.verdict import Verdict, judge
+from cpc.settings import flatten
+from cpc.training.config import RunConfig
+from encoders.errors import InputError
+from encoders.storage import fingerprint, write_atomically
+
+MOST_RUNS = len(charts.COLOURS)
+MAIN_SETTINGS = ("kind", "encoder", "context", "negatives", "first_step", "horizon", "steps", "batch_size")
+
+
+def write_report(paths: Sequence[Path], asked: ProbeConfig, out: Path) -> list[Verdict]:
+    if not 1 <= len(paths) <= MOST_RUNS:
+        raise InputError(f"Give 1 to {MOST_RUNS} run folders, not {len(paths)}.")
+    runs, device = [Run.read(path) for path in paths], choose_device(asked.device)
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out {out} must end in .html.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    keep_freed_memory()
+    studies = [begin_study(run, device) for run in runs]
+    saved = [_current_probe(study) for study in studies]
+    reuses = saved_scores_apply(asked, saved)
+    for study, scores in zip(studies, saved, strict=True):
+        study.scores = scores if reuses else None
+        # Runs of one kind are all scored on the first one's data, so that they can be compared.
+        config = resolve(asked, next(run for run in runs if run.spec.kind == study.run.spec.kind))
+        with _without_repeated_messages():
+            examine(
+                study,
+                config,
+                bool(asked.source.data or asked.label or asked.segments),
+                len(runs) == 1,
+                device,
+            )
+    verdicts = [
+        judge(s.run, s.scores, s.obstacle, [check.detail for check in s.checks if not check.passed])
+        for s in studies
+    ]
+    write_atomically(out, _render(studies, verdicts).encode(errors="replace"))
+    return verdicts
+
+
+def _current_probe(study: Study) -> dict[str, Any] | None:
+    saved = study.run.saved_probe()
+    return saved if saved and study.model and saved["protocol"]["model"] == fingerprint(study.model) else None
+
+
+@contextmanager
+def _without_repeated_messages() -> Iterator[None]:
+    """The gallery and the probe each read the data, and would each say what they skipped."""
+    said, handlers = set[str](), list(logging.getLogger("cpc").handlers)
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    for handler in handlers[:1]:
+        handler.addFilter(is_new)
+    try:
+        yield
+    finally:
+        for handler in handlers[:1]:
+            handler.removeFilter(is_new)
+
+
+def _render(studies: list[Study], verdicts: list[Verdict]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("cpc.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": "{:.1%}".format,
+        "points": lambda value: f"{100 * value:+.1f}",
+        "thousands": "{:,}".format,
+        "fit_to_page": fit_to_page,
+    }
+    runs = [study.run for study in studies]
+    learning = [*charts.curve_charts(runs, charts.LEARNING[:2]), *charts.horizon_chart(runs)]
+    return environment.get_template("page.html").render(
+        entries=list(zip(_names(runs), studies, verdicts, strict=True)),
+        colours=charts.COLOURS,
+        learning=[*learning, *charts.curve_charts(runs, charts.LEARNING[2:])],
+        health=list(charts.curve_charts(runs, charts.HEALTH)),
+        settings=_telling_settings(runs),
+    )
+
+
+def _names(runs: list[Run]) -> list[str]:
+    """The shortest ends of their paths that tell the runs apart."""
+    parts = [run.path.resolve().parts for run in runs]
+    depth = next(
+        n for n in range(1, max(map(len, parts)) + 1) if len({p[-n:] for p in parts}) == len(set(parts))
+    )
+    return [os.fspath(Path(*each[-depth:])) for each in parts]
+
+
+def _telling_settings(runs: list[Run]) -> dict[str, list[object]]:
+    """The main ones, and all in which the runs differ."""
+    settings = [flatten(run.spec) | run.settings for run in runs]
+    ignored = {*flatten(RunConfig()), "data", "data_digest", "data_count", "cache", "cache_dir"} - {"init"}
+    columns = {name: [each.get(name) for each in settings] for name in (*MAIN_SETTINGS, *settings[0])}
+    return {
+        name: values
+        for name, values in columns.items()
+        if (name in MAIN_SETTINGS and values[0] is not None)
+        or (name not in ignored and values.count(values[0]) < len(runs))
+    }

@@ -1,0 +1,45 @@
+"""Which data and labels a report uses when its flags do not say."""
+
+from typing import Any
+
+from cpc.evaluation.config import ProbeConfig
+from cpc.report.runs import Run
+from cpc.settings import flatten, override
+
+LABELLING = ("label", "segments", "layer", "pool")
+SPLITTING = ("data", "group", "train_split", "test_split")
+
+
+def resolve(asked: ProbeConfig, run: Run) -> ProbeConfig:
+    """Flags win over the run's probe.json, and that over how the run was trained."""
+    given, saved = _given(asked), run.saved_probe()
+    known = {name: run.settings.get(name) for name in (*SPLITTING, "cache", "cache_dir")}
+    known |= {name: run.settings.get(f"probe_{name}") for name in LABELLING}
+    if saved is not None:
+        known |= {name: saved["protocol"].get(name) for name in (*SPLITTING, *LABELLING)}
+    # What described other data or other labels would not fit these.
+    stale = (
+        (*SPLITTING, *LABELLING)
+        if "data" in given
+        else LABELLING
+        if {"label", "segments"} & given.keys()
+        else ()
+    )
+    return override(asked, {k: v for k, v in known.items() if v is not None and k not in stale} | given)
+
+
+def saved_scores_apply(asked: ProbeConfig, results: list[dict[str, Any] | None]) -> bool:
+    """Only if no flag asks for another probe, and all runs were probed alike."""
+    if None in results or _given(asked).keys() - {"device", "cache", "cache_dir"}:
+        return False
+    protocols = [
+        [each["protocol"].get(name) for name in (*SPLITTING, *LABELLING, "max_frames")]
+        for each in results
+        if each
+    ]
+    return all(protocol == protocols[0] for protocol in protocols)
+
+
+def _given(asked: ProbeConfig) -> dict[str, Any]:
+    defaults = flatten(ProbeConfig())
+    return {name: value for name, value in flatten(asked).items() if value != defaults[name]}

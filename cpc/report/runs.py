@@ -1,0 +1,72 @@
+"""What a run folder holds, at any moment of its run."""
+
+import json
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cpc.training.run_folder import METRICS_FILE, checkpoints_in
+from encoders.description import read_config, read_spec
+from encoders.spec import ModelSpec
+
+PROBE_FILE = "probe.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    spec: ModelSpec
+    settings: dict[str, Any]
+    rows: list[dict[str, Any]]
+    saved_step: int | None
+    """The update that the model's weights are from, if a checkpoint tells."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Run":
+        path = path.expanduser()
+        spec, rows, metrics = read_spec(path), [], path / METRICS_FILE
+        for line in metrics.read_bytes().splitlines() if metrics.is_file() else []:
+            with suppress(ValueError, KeyError, TypeError):  # The last line may be half written.
+                if isinstance((row := json.loads(line))["step"], int):
+                    rows.append(row)
+        steps = [
+            int(number) for each in checkpoints_in(path) if (number := each.stem[len("step-") :]).isdecimal()
+        ]
+        return cls(path, spec, read_config(path).get("training", {}), rows, max(steps, default=None))
+
+    @property
+    def diverged(self) -> bool:
+        return bool(self.rows and self.rows[-1].get("diverged"))
+
+    @property
+    def is_untrained(self) -> bool:
+        return self.settings.get("steps") == 0 and not self.settings.get("init")
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self.rows) and max(self.rows[-1]["step"], self.saved_step or 0) < self.settings.get(
+            "steps", 0
+        )
+
+    def series(self, name: str) -> list[tuple[int, float]]:
+        """The updates at which a metric has a value, and those values."""
+        return [(row["step"], row[name]) for row in self.rows if is_number(row.get(name))]
+
+    def latest(self, *names: str) -> dict[str, Any] | None:
+        """The last row in which all of these metrics have a value."""
+        return next(
+            (row for row in reversed(self.rows) if all(is_number(row.get(name)) for name in names)), None
+        )
+
+    def saved_probe(self) -> dict[str, Any] | None:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            result: dict[str, Any] = json.loads((self.path / PROBE_FILE).read_bytes())
+            if result["confusion"] and result["gains"] and result["protocol"]["model"]:
+                return result
+        return None
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)

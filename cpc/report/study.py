@@ -1,0 +1,73 @@
+"""Everything that is computed about one run. Whatever cannot be had is explained, and the rest goes on."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from cpc.evaluation.audit.bench import Check, on_bench
+from cpc.evaluation.audit.structure import structural_checks
+from cpc.evaluation.config import ProbeConfig
+from cpc.evaluation.labels import NoLabels
+from cpc.evaluation.probe import probe
+from cpc.evaluation.rows import choose_pool, find_labels
+from cpc.evaluation.sampling import QUICK
+from cpc.features.source import open_source
+from cpc.report.gallery import Gallery, make_gallery
+from cpc.report.runs import Run
+from encoders.errors import InputError
+from encoders.model import Model
+from encoders.storage import load
+
+
+@dataclass
+class Study:
+    run: Run
+    model: Model | None = None
+    checks: list[Check] = field(default_factory=list)
+    scores: dict[str, Any] | None = None
+    gallery: Gallery | None = None
+    obstacle: str | None = None
+    """Why there are no scores, or no gallery."""
+
+
+def begin_study(run: Run, device: torch.device) -> Study:
+    try:
+        model = load(run.path)
+    except InputError as error:
+        return Study(run, obstacle=str(error))
+    with on_bench(model, device) as bench:
+        if not bench.downwards(bench.encode(bench.noise(1, 2))).isfinite().all():
+            return Study(
+                run, obstacle="The model gives non-finite features. Train again with a lower --learning-rate."
+            )
+        return Study(run, model, structural_checks(bench))
+
+
+def examine(
+    study: Study, config: ProbeConfig, was_asked_for: bool, is_alone: bool, device: torch.device
+) -> None:
+    """Data or labels that a flag asked for must be usable. Those that a run remembers may be gone."""
+    if study.model is None:
+        return
+    try:
+        source, labelled = open_source(study.model, config.source), None
+        pool = choose_pool(source, replace(config, pool=None if config.pool == "none" else config.pool))
+        pool = "mean" if pool == "none" else pool
+        try:
+            labelled = find_labels(source, config, pool)[1] or None
+        except NoLabels as error:
+            study.obstacle = f"{error} Even a few dozen labelled items can tell."
+        _ = source.recordings
+    except InputError as error:
+        if was_asked_for:
+            raise
+        study.obstacle = f"The run's data could not be used, so give --data. {error}"
+        return
+    try:
+        layer, in_time = config.layer or source.default_layer, bool(labelled and config.segments)
+        study.gallery = make_gallery(source, labelled, in_time, layer, pool, is_alone, device)
+        if study.scores is None and study.obstacle is None:
+            study.scores = probe(study.run.path, config, QUICK)
+    except InputError as error:
+        study.obstacle = str(error)

@@ -1,0 +1,118 @@
+"""Did pretraining help, by how much, and what to try if not."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from cpc.messages import counted
+from cpc.report.runs import Run, is_number
+from cpc.training.health import diagnose
+
+CONTROL_NAMES = {"untrained": "the same network untrained", "input": "the raw input", "chance": "chance"}
+NEARLY_PERFECT = 0.97
+# Validation loss that ends this share above its lowest value is overfitting.
+OVERFITTING = 0.05
+
+
+class Verdict(NamedTuple):
+    tone: Literal["good", "bad", "open"]
+    headline: str
+    reasons: list[str]
+    advice: list[str]
+
+
+def judge(run: Run, scores: dict[str, Any] | None, obstacle: str | None, leaks: list[str]) -> Verdict:
+    """`obstacle` says why there are no `scores`."""
+    reasons = [*_progress(run), *(_gains(scores) if scores else _prediction(run))]
+    advice = [*leaks, *_symptoms(run)]
+    if run.is_untrained:
+        reasons.insert(0, "This run made no updates, so it is the untrained network.")
+        return Verdict("bad", "Pretraining did not help.", reasons, ["Train it: give --steps or --minutes."])
+    if scores is None:
+        advice += [obstacle] if obstacle else []
+        if run.diverged:
+            return Verdict("bad", "Training diverged.", reasons, advice)
+        return Verdict("open", "Whether pretraining helped is not known.", reasons, advice)
+    if all(gain["above"] for gain in scores["gains"].values()):
+        return Verdict("good", "Pretraining helped.", reasons, advice)
+    advice += _remedies(run, scores)
+    if any(gain["difference"] <= 0 for gain in scores["gains"].values()):
+        return Verdict("bad", "Pretraining did not help.", reasons, advice)
+    return Verdict("open", "Pretraining may have helped, but the test split cannot show it.", reasons, advice)
+
+
+def _progress(run: Run) -> Iterator[str]:
+    weights = "" if run.saved_step is None else f" The features are those of update {run.saved_step:,}."
+    if run.diverged:
+        yield f"Training diverged at update {run.rows[-1]['step']:,}.{weights}"
+    elif run.is_unfinished:
+        yield f"The run is at update {run.rows[-1]['step']:,} of {run.settings['steps']:,}.{weights}"
+
+
+def _gains(scores: dict[str, Any]) -> Iterator[str]:
+    gains = []
+    for name, words in CONTROL_NAMES.items():
+        points = 100 * scores["gains"][name]["difference"]
+        gains.append(
+            f"{abs(points):.1f} points {'above' if points > 0 else 'below'} {words}"
+            if points
+            else f"level with {words}"
+        )
+    yield (
+        f"A linear probe on its features scores {scores['accuracy']:.1%}: {gains[0]}, {gains[1]}, and "
+        f"{gains[2]}."
+    )
+    if seen := scores["protocol"]["test_recordings_in_pretraining"]:
+        yield f"Pretraining saw {counted(seen, 'test item')}, without labels, so the score may flatter it."
+
+
+def _prediction(run: Run) -> Iterator[str]:
+    if row := run.latest("val_accuracy", "val_chance"):
+        yield (
+            f"On held-out data it picks the right target {row['val_accuracy']:.1%} of the time, "
+            "where guessing "
+            f"gives {row['val_chance']:.1%}. That alone does not show that its features are useful."
+        )
+
+
+def _symptoms(run: Run) -> Iterator[str]:
+    if run.diverged:
+        yield "Lower --learning-rate, or give --precision fp32."
+    row = run.latest("loss", "chance_loss", "accuracy", "effective_rank") or run.latest(
+        "loss", "chance_loss", "accuracy"
+    )
+    if row and (
+        problem := diagnose({k: v for k, v in row.items() if is_number(v)}, run.spec.network.latent_dim)
+    ):
+        yield problem
+    losses = run.series("val_loss")
+    step, lowest = min(losses, key=lambda point: point[1], default=(0, 0.0))
+    if losses and step > losses[0][0] and losses[-1][1] > (1 + OVERFITTING) * lowest:
+        yield (
+            f"The validation loss was lowest at update {step:,}. Add data or augmentation, or lower --steps."
+        )
+
+
+def _remedies(run: Run, scores: dict[str, Any]) -> Iterator[str]:
+    protocol = scores["protocol"]
+    if max(scores["controls"].values()) >= NEARLY_PERFECT:
+        yield "A control already solves this task, so there is little left to gain. Probe harder labels."
+        return
+    if all(gain["difference"] > 0 for gain in scores["gains"].values()):
+        remedy = "Run cpc probe on all the data" if protocol["sampled"] else "Label more test data"
+        yield f"{remedy}: with {counted(protocol['test_groups'], 'test group')}, the intervals are too wide."
+    yield (
+        "Let the run finish."
+        if run.is_unfinished and not run.diverged
+        else "Train for longer: raise --steps."
+    )
+    near = run.settings.get("negatives") in ("recording", "group")
+    if run.spec.kind == "image":
+        yield "Augment away what the labels ignore, such as colour, and try another --patch-size."
+    elif protocol["segments"] and not near:
+        yield (
+            "These labels change within a recording. Use --negatives recording, as --preset "
+            "speech-small does."
+        )
+    elif not protocol["segments"] and run.settings.get("negatives") != "batch":
+        yield "If these labels describe what lasts, such as a speaker or a place, try --preset speaker-small."
+    yield f"Probe the other layer: --layer {'latent' if protocol['layer'] == 'context' else 'context'}."

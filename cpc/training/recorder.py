@@ -1,0 +1,71 @@
+"""Completes a row of metrics with what only the leader measures, and writes it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from cpc.evaluation.config import ProbeConfig
+from cpc.evaluation.monitor import ValidationProbe
+from cpc.training.health import diagnose
+from cpc.training.learner import Learner
+from cpc.training.run_folder import RunFolder
+from cpc.training.setup import Setup
+from cpc.training.tensorboard import Board, require_tensorboard
+from cpc.training.validation import validate
+from encoders.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, setup: Setup, folder: RunFolder, device: torch.device) -> None:
+        self._setup, self._folder, self._device, self._warned = setup, folder, device, set[str]()
+        self._probe: ValidationProbe | None = None
+        self._board: Board | None = None
+
+    def prepare(self) -> None:
+        """Refuse now what would otherwise fail in the middle of the run."""
+        run, source = self._setup.config.run, self._setup.config.source
+        if run.tensorboard:
+            require_tensorboard()
+        if run.probe_every:
+            if not source.data:
+                raise InputError("probe_every reads its labels from `data`, so it cannot probe a Dataset.")
+            config = ProbeConfig(source, run.probe_label, run.probe_segments, run.probe_layer, run.probe_pool)
+            try:
+                self._probe = ValidationProbe(self._setup.model, config)
+            except InputError as error:
+                hint = "Here those flags begin with --probe-, as in --probe-label."
+                raise InputError(f"--probe-every: {error} {hint}") from None
+
+    @contextmanager
+    def recording(self, learner: Learner, first_step: int) -> Iterator[None]:
+        self._learner = learner
+        if self._setup.config.run.tensorboard and learner.world.leads:
+            self._board = Board(self._folder.path, first_step)
+        try:
+            yield
+        finally:
+            if self._board is not None:
+                self._board.close()
+
+    def record(self, row: dict[str, Any], validates: bool, probes: bool) -> None:
+        try:
+            if validates and self._setup.val is not None:
+                row |= validate(self._learner, self._setup.val)
+            if probes and self._probe is not None:
+                row["probe_accuracy"] = self._probe.accuracy(self._device)
+                log.info(
+                    "At update %d, the probe scores %.1f%% on val.", row["step"], 100 * row["probe_accuracy"]
+                )
+        finally:
+            self._folder.log(row)
+        if self._board is not None:
+            self._board.log(row)
+        problem = diagnose(row, self._setup.model.latent_dim) if validates else None
+        if problem and problem not in self._warned:
+            self._warned.add(problem)
+            log.warning("At update %d: %s", row["step"], problem)

@@ -1,0 +1,207 @@
+import html
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from helpers import TINY, TINY_IMAGES, crash_in_update, stripes, tone, write_audio, write_image, write_tones
+
+import cpc
+import encoders
+from cpc.data.config import DataConfig
+from cpc.evaluation.config import ProbeConfig
+from cpc.evaluation.rows import ProbeRows
+from cpc.evaluation.sampling import Budget
+from cpc.report.confusion import fit_to_page
+from cpc.report.excerpts import Excerpt, nearest
+from cpc.report.runs import Run
+from cpc.report.verdict import judge
+
+HOSTILE = ['<img src="x" onerror="console.error(1)">', "$\\frac{&amp;$ '声音' {{ 7*7 }} שלום"]
+QUIET_BROWSER = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+)
+
+
+@pytest.fixture
+def report(cli, tmp_path):
+    def write(*arguments):
+        status, out, error = cli("report", *arguments, "--out", tmp_path / "page.html")
+        assert status == 0 and out.rstrip().endswith("page.html"), error
+        return (tmp_path / "page.html").read_text()
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium: apt-get install chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER.split())
+
+
+def scores(model, untrained, above):
+    gains = {name: {"difference": 0.3, "above": True} for name in ("input", "chance")}
+    protocol = {
+        "test_recordings_in_pretraining": 0,
+        "sampled": False,
+        "test_groups": 3,
+        "segments": None,
+        "layer": "context",
+    }
+    gains["untrained"] = {"difference": model - untrained, "above": above}
+    return {"accuracy": model, "controls": {"untrained": untrained}, "gains": gains, "protocol": protocol}
+
+
+@pytest.mark.parametrize(
+    ("result", "headline", "words"),
+    [
+        (scores(0.7, 0.5, True), "Pretraining helped.", "20.0 points above the same network"),
+        (scores(0.7, 0.69, False), "may have helped", "Label more test data"),
+        (scores(0.6, 0.7, False), "did not help", "10.0 points below"),
+        (scores(0.99, 0.99, False), "did not help", "already solves"),
+        (None, "not known", "no labels"),
+    ],
+)
+def test_the_verdict_follows_the_controls(tiny_run, result, headline, words):
+    verdict = judge(Run.read(tiny_run), result, "no labels", [])
+    assert headline in verdict.headline and words in " ".join(verdict.reasons + verdict.advice)
+
+
+@pytest.mark.parametrize("folder", ["", "low"])
+def test_zero_steps_did_not_help_with_or_without_labels(tones, folder, tmp_path, report):
+    cpc.train(cpc.make_config(data=tones / folder, out=tmp_path / "run", **TINY | {"steps": 0}))
+    page = report(tmp_path / "run")
+    assert "<h2>Pretraining did not help." in page and ("Confusion" in page) == (not folder)
+    assert "<audio" in page and "<circle" in page and "Log-mel input" in page
+
+
+def test_a_saved_probe_is_used_until_the_weights_change(synthetic, tmp_path, cli, report):
+    run, data = tmp_path / "run", synthetic / "manifest.tsv"
+    cpc.train(cpc.make_config(data=data, out=run, **TINY))
+    cli("probe", run, "--data", data, "--segments", synthetic / "phones.tsv", "--json", run / "probe.json")
+    saved = json.loads((run / "probe.json").read_text())
+    counts = np.array(saved["confusion"]["counts"])
+    assert counts[counts[:, 0] == counts[:, 1], 2].sum() / counts[:, 2].sum() == saved["accuracy"]
+    (run / "probe.json").write_text(json.dumps(saved | {"accuracy": 0.12345}))
+    assert "scores 12.3%" in report(run)
+    cpc.train(cpc.make_config(data=data, out=run, resume=True, **TINY | {"steps": 8}))
+    page = report(run)
+    assert "scores 12.3%" not in page and f"{saved['protocol']['classes']} classes" in page
+
+
+def test_a_run_in_progress_with_a_cut_line(tones, tmp_path, report):
+    for name, every in (("early", 100), ("later", 3)):
+        with crash_in_update(8):
+            settings = TINY | {"steps": 50, "checkpoint_every": every}
+            cpc.train(cpc.make_config(data=tones, out=tmp_path / name, **settings))
+        with (tmp_path / name / "metrics.jsonl").open("a") as metrics:
+            metrics.write('{"step": 7, "loss": 2.')
+    early, later = report(tmp_path / "early"), report(tmp_path / "later")
+    assert "first checkpoint" in early and "at update 5 of 50" in early and 'alt="Loss"' in early
+    assert "those of update 6" in later and "Confusion" in later
+
+
+def test_a_diverged_run(tones, tiny_run, tmp_path, report):
+    with pytest.raises(encoders.InputError, match="diverged"):
+        settings = TINY | {"steps": 50, "learning_rate": 1e30, "clip_norm": None}
+        cpc.train(cpc.make_config(data=tones, out=tmp_path / "run", **settings))
+    assert "<h2>Training diverged" in (page := report(tmp_path / "run")) and "--learning-rate" in page
+
+    weights = shutil.copytree(tiny_run, tmp_path / "broken") / "model.safetensors"
+    tensors = safetensors.torch.load_file(tiny_run / weights.name)
+    safetensors.torch.save_file({name: value * torch.nan for name, value in tensors.items()}, weights)
+    assert "non-finite features" in (page := report(weights.parent)) and 'alt="Loss"' in page
+
+
+def test_one_class_and_data_that_is_gone(tmp_path, report, cli):
+    data = write_tones(tmp_path / "data", {"only": 500}, 8)
+    cpc.train(cpc.make_config(data=data, out=tmp_path / "run", **TINY))
+    assert "has 1: only" in (page := report(tmp_path / "run")) and "<circle" in page
+    assert cli("report", tmp_path / "run", "--label", "species")[0] == 2
+    assert cli("report", tmp_path / "run", "--out", tmp_path / "run" / "config.json")[0] == 2
+    shutil.rmtree(data)
+    assert "give --data" in (page := report(tmp_path / "run")) and 'alt="Uniformity"' in page
+    assert cli("report", tmp_path / "run", "--data", data)[0] == 2
+
+
+def test_a_thousand_classes(image_run, tmp_path, report):
+    rng = np.random.default_rng(0)
+    np.savez(
+        tmp_path / "many.npz",
+        x=rng.integers(256, size=(4000, 16, 16, 3), dtype=np.uint8),
+        y=np.arange(4000) % 1000,
+    )
+    page = report(image_run, "--data", tmp_path / "many.npz", "--solver", "sgd", "--sgd-steps", 5)
+    assert re.search(r"9\d\d rarer classes", page) and len(page) < 1e6
+
+
+def test_the_matrix_keeps_rows_as_truth():
+    fitted = fit_to_page({"classes": ["b", "a"], "counts": [[0, 0, 5], [0, 1, 2], [1, 1, 3]]})
+    assert (fitted.names, fitted.counts, fitted.totals) == (["a", "b"], [[3, 0], [2, 5]], [3, 7])
+    assert fitted.mistakes == [("b", "a", 2)]
+
+
+def test_neighbours_come_from_other_files():
+    excerpts = [Excerpt(type("R", (), {"source": file}), range(1), "") for file in (0, 0, 1, 2)]
+    angles = np.array([0, 0.01, 1.0, 0.5])
+    assert nearest(excerpts, np.stack([np.cos(angles), np.sin(angles)], 1), 3)[0].tolist() == [3, 2, 1]
+
+
+def test_a_sample_of_long_recordings_keeps_frames_and_labels_together(tiny_run, tmp_path):
+    names = ("train", "val", "test")
+    for name in names:
+        write_audio(
+            tmp_path / name / f"{name}.wav", np.tile(np.concatenate([tone(500, 7), tone(3000, 7)]), 9)
+        )
+    lines = [f"{name} 1 {7 * i} 7 {'ab'[i % 2]}\n" for name in names for i in range(18)]
+    (tmp_path / "labels.ctm").write_text("".join(lines))
+    config = ProbeConfig(DataConfig((tmp_path,)), segments=tmp_path / "labels.ctm")
+    rows = ProbeRows(encoders.load(tiny_run), config, budget=Budget(items=10, frames=3100, rows=400))
+    assert rows.is_sample and rows.task.sizes == [400] * 3
+    assert sum(len(each.rows) for each in rows.task.labelled) <= 3 * 3100
+    ((_, mel),) = rows.stores(torch.device("cpu"), None, ["input"])
+    is_high = np.array(rows.task.names)[rows.task.labels] == "b"
+    assert ((mel.read(range(1200)).argmax(1) > 20).numpy() == is_high).mean() > 0.99
+
+
+@pytest.mark.parametrize("kind", ["audio", "image"])
+def test_the_page_works_offline_and_shows_markup_as_text(kind, browser, tmp_path, report):
+    rng, rows = np.random.default_rng(0), []
+    for index in range(30):
+        path = tmp_path / f"<b>&'\"{index}"
+        if kind == "audio":
+            path = write_audio(
+                path.with_suffix(".wav"), tone(500 + 2000 * (index % 2)) + rng.normal(0, 0.02, 16_000)
+            )
+        else:
+            path = write_image(path.with_suffix(".png"), stripes(rng, index % 2))
+        rows.append(json.dumps({"path": path.name, "label": HOSTILE[index % 2]}))
+    (tmp_path / "list.jsonl").write_text("\n".join(rows))
+    runs = [tmp_path / '<i>"first', tmp_path / "second"]
+    for seed, run in enumerate(runs):
+        settings = TINY if kind == "audio" else TINY_IMAGES
+        cpc.train(cpc.make_config(data=tmp_path / "list.jsonl", out=run, seed=seed, **settings))
+    source = report(*runs)
+    assert HOSTILE[0] not in source and HOSTILE[0] in html.unescape(source) and "--seed" in source
+
+    for width in (1280, 360):
+        page, complaints, requests = browser.new_page(viewport={"width": width, "height": 800}), [], []
+        page.on("console", lambda message, complaints=complaints: complaints.append(message.text))
+        page.on("request", lambda request, requests=requests: requests.append(request.url))
+        page.goto(address := (tmp_path / "page.html").as_uri())
+        page.wait_for_function(
+            "() => [...document.querySelectorAll('audio')].every(clip => clip.duration > 0.3)"
+        )
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.locator("audio" if kind == "audio" else ".neighbours img").count() >= 16
+        text = page.inner_text("body")
+        assert all(label in text for label in [*HOSTILE, "<b>&'\"", runs[0].name])
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert not complaints and [url for url in requests if not url.startswith("data:")] == [address]
