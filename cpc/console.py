@@ -25,7 +25,7 @@ console = Console(
 )
 
 
-def track(items: Iterable[T], description: str, total: int) -> Iterable[T]:
+def track(items: Iterable[T], description: str, total: int | None) -> Iterable[T]:
     if not console.is_terminal:
         return items
     return rich.progress.track(items, description, total, console=console, transient=True)

@@ -17,6 +17,8 @@ from encoders.spec import MAX_SAMPLE_RATE
 BLOCK_SAMPLES = 1 << 20
 # Beyond any PCM scale. The power of much larger samples overflows float32.
 MAX_AMPLITUDE = 1e10
+# A chunk of a stream may have fewer samples than this many channels without being transposed.
+USUAL_CHANNELS = 64
 # Speech recorded at 44.1 kHz loses a few per cent at 16 kHz; a bird or a bat loses most of its energy.
 MUCH_ENERGY = 0.2
 
@@ -92,16 +94,21 @@ def _open_with_ffmpeg(path: Path) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
         yield stream.rate, (frame.to_ndarray().reshape(frame.samples, -1) for frame in frames)
 
 
-def as_samples(array: Any) -> np.ndarray:
+def as_samples(array: Any, may_be_tiny: bool = False) -> np.ndarray:
     """A (time,) or (time, channels) array as float32 (time, channels). Integer PCM is scaled to [-1, 1)."""
     if isinstance(array, torch.Tensor):
         array = (array.float() if array.is_floating_point() else array).numpy(force=True)
-    samples = np.asarray(array)
+    try:
+        samples = np.asarray(array)
+    except ValueError:
+        raise InputError(
+            "expected one recording of shape (time,) or (time, channels), got uneven rows"
+        ) from None
     if samples.ndim not in (1, 2) or 0 in samples.shape[1:] or samples.dtype.kind not in "fiu":
         raise InputError(
             f"expected numbers of shape (time,) or (time, channels), got {samples.dtype} {samples.shape}"
         )
-    if samples.ndim == 2 and 0 < len(samples) < samples.shape[1]:
+    if samples.ndim == 2 and 0 < len(samples) < samples.shape[1] > USUAL_CHANNELS * may_be_tiny:
         raise InputError(f"expected (time, channels), got {samples.shape}; transpose it")
     if samples.dtype.kind != "f":
         if samples.dtype.itemsize > 4:
@@ -124,11 +131,17 @@ class Converter:
         self._before, self._after = np.zeros(3), np.zeros(3)
 
     def convert(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        for block in blocks:
-            if not np.abs(block).max(initial=0) <= MAX_AMPLITUDE:
-                raise InputError("it holds NaN, infinite or absurdly large samples")
-            yield self._resample(self._match_channels(block))
-        yield self._resample(np.zeros((0, self._channels), np.float32), last=True)
+        yield from map(self.convert_block, blocks)
+        yield self.finish()
+
+    def convert_block(self, block: np.ndarray) -> np.ndarray:
+        if not np.abs(block).max(initial=0) <= MAX_AMPLITUDE:
+            raise InputError("it holds NaN, infinite or absurdly large samples")
+        return self._resample(self._match_channels(block))
+
+    def finish(self) -> np.ndarray:
+        """What the resampler still holds."""
+        return self._resample(np.zeros((0, self._channels), np.float32), last=True)
 
     @property
     def discarded_energy(self) -> float:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,17 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from encoders.audio import MUCH_ENERGY, Converter, as_samples, open_audio
+from encoders.audio import BLOCK_SAMPLES, MUCH_ENERGY, Converter, as_samples, open_audio
 from encoders.context import RecurrentContext, TransformerContext
 from encoders.errors import InputError
 from encoders.geometry import DelayedGeometry
+from encoders.kinds import IMAGE_SUFFIXES
 from encoders.latent import CustomEncoder, Encoder, MelEncoder, WaveformEncoder, zero_padding
 from encoders.logmel import LogMel
-from encoders.output import Layer, Output, require_layer_and_pool
+from encoders.output import Layer, Output, joined, mean_of, require_layer_and_pool
 from encoders.spec import ModelSpec
+from encoders.stream import Stream
 
 # Inference holds activations for this many samples of each recording at a time.
 CHUNK_SAMPLES = 1 << 18
+# The waveform encoder's activations then stay in a CPU's cache.
+CPU_WAVEFORM_CHUNK_SAMPLES = 1 << 14
 
 
 class AudioModel(nn.Module):
@@ -38,6 +43,8 @@ class AudioModel(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Output:
         """x is (batch, time, channels) at `sample_rate`; lengths is (batch,), in samples."""
+        if isinstance(x, Tensor) and x.dtype in (torch.int16, torch.int32):
+            x = x / -torch.iinfo(x.dtype).min
         if (
             not isinstance(x, Tensor)
             or x.ndim != 3
@@ -45,7 +52,7 @@ class AudioModel(nn.Module):
             or not x.is_floating_point()
         ):
             raise InputError(
-                f"The model takes a tensor of floats of shape (batch, time, {self.channels}), "
+                f"The model takes a tensor of floats or PCM of shape (batch, time, {self.channels}), "
                 f"not {getattr(x, 'dtype', type(x))} {tuple(getattr(x, 'shape', ()))}."
             )
         if x.shape[1] < self.geometry.min_samples:
@@ -77,9 +84,13 @@ class AudioModel(nn.Module):
         The result is on the CPU.
         """
         require_layer_and_pool(layer, pool, ("none", "mean"))
-        samples = torch.from_numpy(self._read(source, sample_rate))
-        features = self.features(samples[None], torch.tensor([len(samples)]), layer)[0]
-        return features.mean(0) if pool == "mean" else features
+        pieces = self.stream(layer=layer).over(self._read(source, sample_rate))
+        return mean_of(pieces) if pool == "mean" else joined(pieces)
+
+    def stream(self, *, layer: Layer = "context", sample_rate: int | None = None) -> Stream:
+        """An object whose `push(chunk)` and `flush()` return frames as they complete."""
+        require_layer_and_pool(layer, None, ())
+        return Stream(self, layer, sample_rate)
 
     def frame_times(self, frames: int) -> Tensor:
         """The centre of each of the first `frames` frames, in seconds."""
@@ -91,7 +102,8 @@ class AudioModel(nn.Module):
     ) -> Tensor:
         """One layer of `forward` for a batch on the CPU, in chunks so that any length fits the device."""
         chunks, state = [], None
-        for latent in self._latent_chunks(x, lengths, chunk_samples):
+        frames = range(self.encoder.geometry.frames(x.shape[1]))
+        for latent in self.latent_chunks(x, lengths, frames, chunk_samples):
             chunk, state = self.context(latent, state) if layer == "context" else (latent, None)
             chunks.append(chunk.cpu())
         return self._align(torch.cat(chunks, dim=1), layer)
@@ -100,10 +112,15 @@ class AudioModel(nn.Module):
         delay = self.spec.network.context_delay
         return features[:, delay:] if layer == "context" else features[:, : features.shape[1] - delay]
 
-    def _latent_chunks(self, x: Tensor, lengths: Tensor, chunk_samples: int) -> Iterator[Tensor]:
+    def latent_chunks(
+        self, x: Tensor, lengths: Tensor, frames: range, chunk_samples: int = CHUNK_SAMPLES
+    ) -> Iterator[Tensor]:
+        """The encoder's undelayed `frames`, a bounded number at a time."""
         weight, geometry = next(self.parameters()), self.encoder.geometry
-        total, span = geometry.frames(x.shape[1]), max(1, chunk_samples // geometry.hop)
-        for first in range(0, total, span):
+        if isinstance(self.encoder, WaveformEncoder) and weight.device.type == "cpu":
+            chunk_samples = min(chunk_samples, CPU_WAVEFORM_CHUNK_SAMPLES)
+        for first in frames[:: max(1, chunk_samples // geometry.hop)]:
+            span = min(max(1, chunk_samples // geometry.hop), frames.stop - first)
             # Frames at a chunk's edges see padding that the whole recording lacks, so cut wider.
             margin = min(first, geometry.edge_frames)
             start = (first - margin) * geometry.hop
@@ -112,30 +129,38 @@ class AudioModel(nn.Module):
             padded = bool(remaining.min() < piece.shape[1])
             yield self.encoder(piece.to(weight), remaining if padded else None)[:, margin : margin + span]
 
-    def _read(self, source: Any, sample_rate: int | None) -> np.ndarray:
+    def _read(self, source: Any, sample_rate: int | None) -> Iterator[np.ndarray]:
+        """Blocks at the model's rate, so that a long file is never in memory at once."""
         is_file = isinstance(source, str | os.PathLike)
-        name = os.fspath(source) if is_file else "the array"
+        name, count = os.fspath(source) if is_file else "the array", 0
         try:
-            if is_file:
-                with open_audio(Path(source).expanduser()) as (rate, blocks):
-                    converter = Converter(rate, self.sample_rate, self.channels)
-                    samples = np.concatenate(list(converter.convert(blocks)))
-            else:
-                array = as_samples(source)
-                rate = self.sample_rate if sample_rate is None else sample_rate
+            with (
+                open_audio(Path(source).expanduser())
+                if is_file
+                else self._in_blocks(source, sample_rate) as opened
+            ):
+                rate, blocks = opened
                 converter = Converter(rate, self.sample_rate, self.channels)
-                samples = np.concatenate(list(converter.convert([array])))
-            if len(samples) < self.geometry.min_samples:
-                raise InputError(self._too_short(len(samples)))
+                for block in converter.convert(blocks):
+                    count += len(block)
+                    yield block
+            if count < self.geometry.min_samples:
+                raise InputError(self._too_short(count))
         except InputError as error:
-            raise InputError(f"Cannot embed {name}: {error}.") from None
+            hint = " This model takes audio." * (not is_file or Path(name).suffix.lower() in IMAGE_SUFFIXES)
+            raise InputError(f"Cannot embed {name}: {error}.{hint}") from None
         if converter.discarded_energy > MUCH_ENERGY:
             warnings.warn(
                 f"Resampling {name} from {rate} Hz to the model's {self.sample_rate} Hz discards "
                 f"{converter.discarded_energy:.0%} of its energy.",
-                stacklevel=3,
+                stacklevel=5,
             )
-        return samples
+
+    @contextmanager
+    def _in_blocks(self, array: Any, rate: int | None) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
+        samples = as_samples(array)
+        blocks = (samples[start : start + BLOCK_SAMPLES] for start in range(0, len(samples), BLOCK_SAMPLES))
+        yield self.sample_rate if rate is None else rate, blocks
 
     def _too_short(self, samples: int) -> str:
         have, need = (1000 * count / self.sample_rate for count in (samples, self.geometry.min_samples))

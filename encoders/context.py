@@ -46,7 +46,7 @@ class TransformerContext(nn.Module):
         contexts = []
         for x in self.project(latent).split(ATTENTION_SPAN, dim=1):
             remembered = state[0][0].shape[2] if state else 0
-            mask = self._mask(x.shape[1], remembered)
+            mask = self.mask(x.shape[1], remembered)
             oldest_kept = max(0, remembered + x.shape[1] - (self.window - 1))
             next_state = []
             for index, block in enumerate(self.blocks):
@@ -56,7 +56,7 @@ class TransformerContext(nn.Module):
             contexts.append(x)
         return self.norm(torch.cat(contexts, dim=1)), state
 
-    def _mask(self, frames: int, remembered: int) -> Tensor:
+    def mask(self, frames: int, remembered: int) -> Tensor:
         """(1, heads, frames, remembered + frames), added to the attention scores."""
         positions = torch.arange(remembered + frames, device=self.distance_bias.device)
         distance = positions[remembered:, None] - positions

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from encoders.errors import InputError
 from encoders.grid_context import GridContext
 from encoders.image import centre_square, fit_short_side, image_from_array, read_image
+from encoders.kinds import AUDIO_SUFFIXES
 from encoders.output import Layer, Output, require_layer_and_pool
 from encoders.patches import PatchEncoder, cut_patches
 from encoders.spec import ModelSpec
@@ -66,11 +67,14 @@ class ImageModel(nn.Module):
         try:
             image = read_image(Path(source).expanduser()) if is_file else image_from_array(source)
         except InputError as error:
-            raise InputError(
-                f"Cannot embed {os.fspath(source) if is_file else 'the array'}: {error}."
-            ) from None
+            name = os.fspath(source) if is_file else "the array"
+            hint = " This model takes images." * (not is_file or Path(name).suffix.lower() in AUDIO_SUFFIXES)
+            raise InputError(f"Cannot embed {name}: {error}.{hint}") from None
         pixels = centre_square(fit_short_side(image, self.spec.image.short_side), self.image_size)
         return self.features(torch.tensor(pixels)[None], layer, pool)[0]
+
+    def stream(self, **_: Any) -> NoReturn:
+        raise InputError("This model takes whole images, so it cannot stream. Call `embed` on each.")
 
     @torch.no_grad()
     def features(self, pixels: Tensor, layer: Layer, pool: Pool | None = None) -> Tensor:

@@ -37,7 +37,7 @@ class Conv(nn.Conv2d):
         taps = self.weight.permute(0, 2, 3, 1)
         dense = torch.cat([taps[:, row : row + 2, col : col + 2] for row in (1, 0) for col in (1, 0)])
         y = F.linear(x.permute(0, 2, 3, 1).flatten(1), dense.flatten(1), self.get_parameter("bias").repeat(4))
-        return y.view(len(x), 2, 2, -1).permute(0, 3, 1, 2)
+        return y.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
 
 
 def _conv(inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1.0) -> nn.Conv2d:

@@ -3,11 +3,11 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import safetensors
 import safetensors.torch
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from encoders.description import CONFIG_FILE, FORMAT_VERSION, read_spec
 from encoders.errors import InputError
+from encoders.hub import download, is_hub_id
 from encoders.model import Model, build_model
 from encoders.spec import ModelSpec
 
@@ -23,11 +24,12 @@ WEIGHTS_FILE = "model.safetensors"
 
 
 def load(run: str | os.PathLike[str], *, encoder: nn.Module | None = None) -> Model:
-    """The model of a run folder, on the CPU and in eval mode.
+    """The model of a run folder or of a Hugging Face Hub id, on the CPU and in eval mode.
 
     A run that was trained with your own encoder needs a module of the same class as `encoder`.
     """
-    folder = Path(run).expanduser()
+    from_hub = isinstance(run, str) and is_hub_id(run)
+    folder = download(str(run), (CONFIG_FILE, WEIGHTS_FILE)) if from_hub else Path(run).expanduser()
     model = build_model(read_spec(folder), encoder)
     load_weights(folder, model)
     return model.eval()
@@ -72,15 +74,23 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """After any crash, `path` holds either its old content or all of the new."""
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, syncs: bool = True) -> Iterator[IO[bytes]]:
+    """After any crash, `path` holds either its old content or all of the new. A power cut needs `syncs`."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
-            os.fsync(file.fileno())
+            if syncs:
+                os.fsync(file.fileno())
         partial.replace(path)
-        _sync_folder(path.parent)
+        if syncs:
+            _sync_folder(path.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:

@@ -22,6 +22,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     **{f"horizon-{horizon}": {"horizon": horizon} for horizon in (1, 2, 4, 8)},
     **{policy: {"negatives": policy} for policy in ("group", "group-others", "batch", "others")},
     "bank": {"bank_size": 1024},
+    "hard-negatives": {"bank_size": 1024, "hard_negatives": 64},
     "gru": {"context": "gru"},
     "transformer": {"context": "transformer"},
 }

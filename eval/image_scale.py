@@ -21,8 +21,8 @@ from cpc.data.items import Item, Split
 from cpc.evaluation.labels import Labelled
 from cpc.evaluation.probe import fit_and_score
 from cpc.evaluation.sgd import BATCH_SIZE
-from cpc.evaluation.store import FeatureStore
 from cpc.evaluation.task import ProbeTask
+from cpc.features.store import FeatureStore
 from cpc.training.setup import set_up
 
 CLASSES, DIM, PASSES = 1000, 1024, 1

@@ -23,6 +23,7 @@ class PlainBank(NamedTuple):
     latents: Tensor
     ids: Tensor
     weight: float
+    hardest: int = 0
 
 
 def plain_waveform_latents(encoder: WaveformEncoder, x: Tensor) -> Tensor:
@@ -135,6 +136,9 @@ def _with_bank(
     """The predictions learn from the whole loss, and the candidates from the loss without the bank."""
     own = _logits(predictions, candidates.detach(), is_positive)
     old = _logits(predictions, bank.latents, is_old_positive)
+    if bank.hardest:
+        ranks = old.argsort(1, descending=True).argsort(1)
+        old = old.masked_fill(ranks >= bank.hardest, -torch.inf)
     each_entry = bank.weight * (own[:, 1:].isfinite().sum(1).to(own) / old.isfinite().sum(1))
     whole = _first_is_right(torch.cat([own, old + each_entry.log()[:, None]], dim=1))
     without_bank = _first_is_right(_logits(predictions.detach(), candidates, is_positive))

@@ -4,14 +4,13 @@ import json
 import re
 import shlex
 import shutil
-from importlib import import_module
 
 import pytest
 from helpers import ROOT, tone, write_audio
 
 import demo
 from cpc.cli.flags import parse_flags
-from cpc.cli.main import COMMANDS
+from cpc.cli.main import COMMANDS, command_module
 from cpc.cli.train import parse
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -62,7 +61,7 @@ def test_documented_commands_parse(tiny_run, tmp_path, monkeypatch):
         if command == "train":
             assert parse(flags).run.out
         else:
-            assert parse_flags(import_module(f"cpc.cli.{command}").Flags, flags, command)
+            assert parse_flags(command_module(command).Flags, flags, command)
 
 
 def test_links_between_pages_lead_somewhere():

@@ -1,11 +1,8 @@
 """`cpc audit`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-import tyro
-
-from cpc.cli.flags import parse_flags
+from cpc.cli.flags import Device, RunFolder, parse_flags
 from cpc.cli.results import JsonFile, require_file_name, write_result
 
 
@@ -13,10 +10,8 @@ from cpc.cli.results import JsonFile, require_file_name, write_result
 class Flags:
     """Check that a model cannot cheat. It needs no data. The exit status is 1 if a check fails."""
 
-    run: tyro.conf.Positional[Path]
-    """The run folder."""
-    device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
+    run: RunFolder
+    device: Device = "auto"
     json: JsonFile = None
 
 

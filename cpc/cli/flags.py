@@ -4,13 +4,20 @@ import io
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
-from typing import TypeVar
+from pathlib import Path
+from typing import Annotated, TypeVar
 
 import tyro
 
 from encoders.errors import InputError
 
 T = TypeVar("T")
+
+RunFolder = Annotated[
+    tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN", help="The run or model folder.")
+]
+Device = Annotated[str, tyro.conf.arg(help="auto, cpu, cuda, cuda:N or mps.")]
+Overwrite = Annotated[bool, tyro.conf.arg(help="Replace what this command wrote there before.")]
 
 
 def parse_flags(

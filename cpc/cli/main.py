@@ -1,10 +1,12 @@
 """The `cpc` command."""
 
+import keyword
 import logging
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from cpc.console import ConsoleHandler, console
 from encoders.errors import InputError
@@ -14,8 +16,22 @@ COMMANDS = {
     "probe": "Score a run's features with a linear probe, beside its controls.",
     "report": "Write a page that shows what runs have learned, and whether it helped.",
     "audit": "Check that a model cannot cheat.",
+    "embed": "Write the features of many recordings or images.",
+    "search": "Build an index, and find clips or images like a given one.",
+    "units": "Turn features into discrete units, by k-means.",
+    "abx": "Measure how well features tell phones apart.",
+    "export": "Write a small model folder to share, or an ONNX file.",
+    "import": "Convert a checkpoint of CPC_audio.",
+}
+HOW_TO_CONTINUE = {
+    "train": " The same command with --resume continues from the last checkpoint.",
+    "embed": " The same command continues from here.",
 }
 USAGE = "usage: cpc COMMAND [--help]\n\n" + "\n".join(f"  {name:8}{text}" for name, text in COMMANDS.items())
+
+
+def command_module(command: str) -> ModuleType:
+    return import_module(f"cpc.cli.{command}{'_' * keyword.iskeyword(command)}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise InputError(f"There is no command {command!r}. Choose from {', '.join(COMMANDS)}.")
-        return int(import_module(f"cpc.cli.{command}").run(flags) or 0)
+        return int(command_module(command).run(flags) or 0)
     except InputError as error:
         console.print(f"Error: {error}")
         return 2
@@ -41,8 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         console.print(f"Error: {error.filename or 'A write failed'}: {error.strerror or error}.")
         return 2
     except KeyboardInterrupt:
-        hint = " The same command with --resume continues from the last checkpoint." * (command == "train")
-        console.print(f"Interrupted.{hint}")
+        console.print(f"Interrupted.{HOW_TO_CONTINUE.get(command, '')}")
         return 130
     finally:
         logger.removeHandler(handler)

@@ -1,12 +1,9 @@
 """`cpc probe`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import tyro
-
-from cpc.cli.flags import parse_flags
+from cpc.cli.flags import RunFolder, parse_flags
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.evaluation.config import ProbeConfig
 from cpc.messages import counted
@@ -16,8 +13,7 @@ from cpc.messages import counted
 class Flags:
     """Score a run's features with a linear probe, beside chance, the raw input and the untrained network."""
 
-    run: tyro.conf.Positional[Path]
-    """The run folder."""
+    run: RunFolder
     probe: ProbeConfig
     json: JsonFile = None
 
@@ -37,7 +33,8 @@ def describe(result: dict[str, Any]) -> str:
     if protocol["kind"] == "image":
         unit = "patch" if protocol["pool"] == "none" else "image"
     lines = [
-        f"Linear probe on the {protocol['layer']}: {protocol['classes']:,} classes, tested on "
+        f"{'kNN' if protocol['solver'] == 'knn' else 'Linear'} probe on the {protocol['layer']}: "
+        f"{protocol['classes']:,} classes, tested on "
         f"{counted(protocol['rows']['test'], unit)} in {counted(protocol['test_groups'], 'group')}.",
         f"  pretrained {result['accuracy']:6.1%}   95% interval {low:.1%} to {high:.1%}, "
         f"balanced {result['balanced_accuracy']:.1%}",

@@ -1,7 +1,7 @@
 """Usable recordings with their samples, from files or from a torch Dataset."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from cpc.data.items import Item, Split
 from cpc.data.manifest import require_column
 from cpc.data.seeking import SeekingReader
 from cpc.messages import counted, some
-from encoders.audio import MUCH_ENERGY, as_samples
+from encoders.audio import BLOCK_SAMPLES, MUCH_ENERGY, as_samples
 from encoders.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -93,6 +93,15 @@ class Corpus:
         """(time, channels) float32, cut off at the recording's end."""
         left = recording.length - offset
         return self.samples.read(recording.source, recording.start + offset, min(left, count or left))
+
+    def blocks(self, recording: Recording) -> Iterator[np.ndarray]:
+        """All of a recording, in pieces of bounded size."""
+        if isinstance(self.samples, SeekingReader):
+            return self.samples.blocks(recording.source, recording.start, recording.length)
+        return (
+            self.read(recording, offset, BLOCK_SAMPLES)
+            for offset in range(0, recording.length, BLOCK_SAMPLES)
+        )
 
     def only(self, split: Split) -> "Corpus":
         return replace(self, recordings=[r for r in self.recordings if r.split == split])

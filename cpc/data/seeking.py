@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
@@ -67,6 +67,16 @@ class SeekingReader:
             if len(self._damaged) > 1:  # The only file of a corpus may be hours long, and mostly sound.
                 require_mostly_good(list(self._damaged.copy().values()), len(self.paths))
             return np.zeros((count, self.channels), np.float32)
+
+    def blocks(self, source: int, start: int, count: int) -> Iterator[np.ndarray]:
+        """A long stretch in one pass from the file's start, which any format allows."""
+        position, stop = 0, start + count
+        with open_audio(self.paths[source]) as (source_rate, blocks):
+            for block in Converter(source_rate, self.rate, self.channels).convert(blocks):
+                yield block[max(0, start - position) : stop - position]
+                if (position := position + len(block)) >= stop:
+                    return
+        raise InputError("the file is shorter than its header says")
 
     def _read(self, path: Path, source_rate: int, start: int, count: int) -> tuple[np.ndarray, Converter]:
         # Both rates have a sample at each multiple of a period, so decoding can start at any of them.

@@ -1,11 +1,11 @@
-"""The settings of a linear probe."""
+"""The settings of a probe, and of ABX."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from cpc.data.config import DataConfig
-from encoders.errors import require_choices, require_range
+from encoders.errors import InputError, require_choices, require_range
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,9 @@ class ProbeConfig:
     pool: Literal["none", "mean", "2x2"] | None = None
     """none classifies every frame or patch, mean each recording, segment or image, and 2x2 an image by
     its quarters. By default none with --segments, 2x2 up to 2,048 numbers, and else mean."""
-    solver: Literal["auto", "lbfgs", "sgd"] = "auto"
-    """lbfgs fits to convergence, in memory. sgd is the paper's protocol, from disk. auto goes by size."""
+    solver: Literal["auto", "lbfgs", "sgd", "knn"] = "auto"
+    """lbfgs fits to convergence, in memory. sgd is the paper's protocol, from disk. auto goes by size.
+    knn fits nothing, and lets the nearest training rows vote."""
     sgd_steps: int | None = None
     """None is 136 passes, as in the paper, but from 850 to 85,000 steps."""
     max_frames: int | None = None
@@ -35,3 +36,33 @@ class ProbeConfig:
     def __post_init__(self) -> None:
         require_choices(self)
         require_range(self, "sgd_steps max_frames", 1)
+
+
+@dataclass(frozen=True)
+class AbxConfig:
+    """Which triphones are compared."""
+
+    source: DataConfig = field(default_factory=DataConfig)
+    item: Path | None = None
+    """An .item file, as ZeroSpeech and Libri-Light have."""
+    segments: Path | None = None
+    """Phone alignments instead. The speaker is --group, or else the column speaker or folder."""
+    label: str | None = None
+    """The column or TextGrid tier of --segments."""
+    layer: Literal["context", "latent"] = "context"
+    """The context c, or the latents z."""
+    split: Literal["train", "val", "test"] | None = None
+    """Use only this split. None uses all the data."""
+    max_tokens: int | None = 10
+    """Sample at most so many items of one phone, context and speaker. None takes them all."""
+    max_speakers: int | None = 5
+    """Across speakers, draw X from at most so many others. None takes them all."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_range(self, "max_tokens", 2)
+        require_range(self, "max_speakers", 1)
+        if (self.item is None) == (self.segments is None):
+            raise InputError("Give either --item or --segments: they say where the phones are.")

@@ -57,6 +57,11 @@ def label_by_column(
     return labelled
 
 
+def time_tolerance(model: AudioModel) -> float:
+    """How many seconds labels may run past their audio."""
+    return 2 * max(model.geometry.hop / model.sample_rate, MIN_FRAME_SECONDS) + 1e-9
+
+
 def label_by_time(
     recordings: Sequence[Recording],
     model: AudioModel,
@@ -65,8 +70,7 @@ def label_by_time(
     pool: bool,
 ) -> list[Labelled]:
     """Each frame takes the label at its centre."""
-    tolerance = 2 * max(model.geometry.hop / model.sample_rate, MIN_FRAME_SECONDS) + 1e-9
-    labelled = []
+    tolerance, labelled = time_tolerance(model), []
     for recording in recordings:
         if (alignment := alignments.get(recording.item.path)) is None:
             continue

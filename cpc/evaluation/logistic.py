@@ -36,6 +36,10 @@ class Classifier:
     converged: bool | None
     """None for a solver that runs a fixed number of steps."""
 
+    @property
+    def classes(self) -> int:
+        return len(self.intercept)
+
     def logits(self, features: Tensor) -> Tensor:
         chunks = features.split(CPU_CHUNK_ROWS)
         return torch.cat([F.linear(x.double(), self.weights, self.intercept) for x in chunks])

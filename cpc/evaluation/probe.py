@@ -12,12 +12,13 @@ from cpc.data.cache_files import cache_folder
 from cpc.device import choose_device, keep_freed_memory, memory_advice
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy, difference_interval
+from cpc.evaluation.knn import Neighbours, choose_neighbours
 from cpc.evaluation.logistic import Classifier, LogisticProblem, fit_with_validation
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.sampling import Budget
 from cpc.evaluation.sgd import default_steps, fit_by_sgd
-from cpc.evaluation.store import FeatureStore
 from cpc.evaluation.task import ProbeTask
+from cpc.features.store import FeatureStore
 from cpc.messages import counted, some
 from cpc.training.run_folder import pretrained_on
 from cpc.world import joined
@@ -51,13 +52,18 @@ def probe(run: Path, config: ProbeConfig, budget: Budget | None = None) -> dict[
         leaks = _leaks(run.expanduser(), features, config.source.group)
         sgd_steps = _sgd_steps(config, features.task, features.dim)
         marks, fits = {}, {}
+        on_disk = sgd_steps or len(features.task.labels) * features.dim > MAX_NUMBERS_IN_MEMORY
         for name, store in features.stores(
-            device, cache_folder(config.source.cache_dir) if sgd_steps else None
+            device, cache_folder(config.source.cache_dir) if on_disk else None
         ):
             if world.leads:
                 log.info("Probing the %s features.", name)
-                marks[name], fits[name] = fit_and_score(store, features.task, sgd_steps, device)
-                if fits[name]["converged"] is False:
+                marks[name], fits[name] = (
+                    _vote_and_score(store, features.task)
+                    if config.solver == "knn"
+                    else fit_and_score(store, features.task, sgd_steps, device)
+                )
+                if fits[name].get("converged") is False:
                     log.warning("The probe on the %s features stopped short of convergence.", name)
             del store
         protocol = {
@@ -73,7 +79,7 @@ def probe(run: Path, config: ProbeConfig, budget: Budget | None = None) -> dict[
             "layer": features.layer,
             "pool": features.pool,
             "features": features.dim,
-            "solver": "sgd" if sgd_steps else "lbfgs",
+            "solver": "knn" if config.solver == "knn" else "sgd" if sgd_steps else "lbfgs",
             "sgd_steps": sgd_steps,
             "max_frames": config.max_frames,
             "sampled": features.is_sample,
@@ -127,8 +133,16 @@ def fit_and_score(
     return mark(classifier, store, task.labels, test), fit
 
 
-def mark(classifier: Classifier, store: FeatureStore, labels: torch.Tensor, rows: range) -> Marks:
-    guesses = min(5, len(classifier.intercept))
+def _vote_and_score(store: FeatureStore, task: ProbeTask) -> tuple[Marks, dict[str, Any]]:
+    train, val, test = task.ranges
+    voters, validation = choose_neighbours(store, task.labels, train, val)
+    return mark(voters, store, task.labels, test), {"neighbours": voters.count, "val_accuracy": validation}
+
+
+def mark(
+    classifier: Classifier | Neighbours, store: FeatureStore, labels: torch.Tensor, rows: range
+) -> Marks:
+    guesses = min(5, classifier.classes)
     best = torch.empty(len(rows), guesses, dtype=torch.int32)
     for place, x in store.chunks(rows):
         best[place.start - rows.start : place.stop - rows.start] = classifier.logits(x).topk(guesses).indices

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpc.data.alignments import read_alignments
+from cpc.data.alignments import Alignment, read_alignments
 from cpc.data.corpus import DatasetSamples
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.labels import Labelled, count_unlabelled, label_by_column, label_by_time, label_column
 from cpc.evaluation.sampling import Budget, thin
-from cpc.evaluation.store import FeatureStore, require_room
 from cpc.evaluation.task import ProbeTask, by_split
 from cpc.features.audio import AudioSource
 from cpc.features.extractor import Extractor
 from cpc.features.images import ImageSource
 from cpc.features.source import Source, extract, open_source
+from cpc.features.store import FeatureStore, require_room
 from cpc.world import ALONE, World
 from encoders.errors import InputError
 from encoders.model import Model
@@ -108,17 +108,24 @@ def choose_pool(source: Source, config: ProbeConfig) -> str:
     return config.pool or ("2x2" if 4 * width <= MAX_DEFAULT_FEATURES else "mean")
 
 
+def alignments_of(source: AudioSource, segments: Path, label: str | None) -> dict[Path, Alignment]:
+    files = source.corpus.samples
+    assert not isinstance(files, DatasetSamples)
+    rates = {r.item.path: files.entries[r.source].source_rate for r in source.recordings}
+    return read_alignments(segments.expanduser(), rates, label)
+
+
 def find_labels(source: Source, config: ProbeConfig, pool: str) -> tuple[str | None, list[Labelled]]:
     """The name of the label, and the items that have one."""
     if config.segments is not None:
         if not isinstance(source, AudioSource):
             raise InputError("--segments gives labels in time, which images do not have. Use --label.")
-        files = source.corpus.samples
-        assert not isinstance(files, DatasetSamples)
-        rates = {r.item.path: files.entries[r.source].source_rate for r in source.recordings}
-        alignments = read_alignments(config.segments.expanduser(), rates, config.label)
+        alignments, lengths = (
+            alignments_of(source, config.segments, config.label),
+            source.corpus.samples.lengths,
+        )
         return config.label, label_by_time(
-            source.recordings, source.model, alignments, files.lengths, pool == "mean"
+            source.recordings, source.model, alignments, lengths, pool == "mean"
         )
     column = label_column(source.items, config.label)
     if isinstance(source, AudioSource):

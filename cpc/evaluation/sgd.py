@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cpc.console import track
 from cpc.evaluation.logistic import Classifier
-from cpc.evaluation.store import FeatureStore
+from cpc.features.store import FeatureStore
 
 BATCH_SIZE, MOMENTUM = 2048, 0.9
 # The paper's rates, and for how many of its 85,000 steps each lasts. That is 136 passes over ImageNet.
@@ -33,7 +33,7 @@ def fit_by_sgd(
     store: FeatureStore, labels: Tensor, train: range, val: range, steps: int, device: torch.device
 ) -> Classifier:
     """There is no penalty. Instead, the weights that did best on `val` are kept."""
-    mean, scale = _standardisation(store, train)
+    mean, scale = standardisation(store, train)
     shift, stretch = mean.float().to(device), scale.float().to(device)
     linear = torch.nn.utils.skip_init(
         torch.nn.Linear, store.dim, int(labels[train.start : train.stop].max()) + 1
@@ -86,7 +86,7 @@ def shuffled_batches(
                 yield x.index_select(0, batch), y[batch]
 
 
-def _standardisation(store: FeatureStore, rows: range) -> tuple[Tensor, Tensor]:
+def standardisation(store: FeatureStore, rows: range) -> tuple[Tensor, Tensor]:
     """Each feature's mean, and the factor that gives it unit variance; 0 for a constant one."""
     first = store.read(rows[:1]).double()
     total, squares = torch.zeros(2, store.dim, dtype=torch.float64)

@@ -35,6 +35,9 @@ class AudioSource:
     def __init__(self, model: AudioModel, config: DataConfig, completes_splits: bool) -> None:
         self.model, self.config, self._completes_splits = model, config, completes_splits
         self.items = list_items(config)
+        self.batch_samples = (
+            MEL_BATCH_SAMPLES if isinstance(model.encoder, MelEncoder) else WAVEFORM_BATCH_SAMPLES
+        )
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -54,6 +57,12 @@ class AudioSource:
     def frames(self, recording: Recording) -> int:
         return int(self.model.geometry.frames(recording.length))
 
+    def seconds(self, recording: Recording) -> tuple[float, float]:
+        """Its start and end within its file."""
+        return recording.start / self.model.sample_rate, (
+            recording.start + recording.length
+        ) / self.model.sample_rate
+
     def cut(self, recording: Recording, frames: range) -> Recording:
         """The stretch that gives these frames."""
         offset = frames.start * self.model.geometry.hop
@@ -62,10 +71,9 @@ class AudioSource:
 
     def batches(self, recordings: Sequence[Recording], device: torch.device) -> Iterator[list[int]]:
         """Recordings of like length together, so that little is padding."""
-        budget = MEL_BATCH_SAMPLES if isinstance(self.model.encoder, MelEncoder) else WAVEFORM_BATCH_SAMPLES
         order, first = sorted(range(len(recordings)), key=lambda index: -recordings[index].length), 0
         while first < len(order):
-            size = max(1, budget // recordings[order[first]].length)
+            size = max(1, self.batch_samples // recordings[order[first]].length)
             yield order[first : first + size]
             first += size
 

@@ -11,16 +11,16 @@ class MemoryBank(nn.Module):
 
     Entries are centred on the mean of their own batch, and the loss centres the current batch too.
     Otherwise the encoder's drift since they were stored would give every one of them away.
-    `weight` is explained in `scoring.Bank`.
+    `weight` and `hardest` are explained in `scoring.Bank`.
     """
 
     latents: Tensor
     ids: Tensor
     written: Tensor
 
-    def __init__(self, size: int, dim: int, weight: float = 1.0) -> None:
+    def __init__(self, size: int, dim: int, weight: float = 1.0, hardest: int = 0) -> None:
         super().__init__()
-        self.weight = weight
+        self.weight, self.hardest = weight, hardest
         self.register_buffer("latents", torch.zeros(size, dim))
         self.register_buffer("ids", torch.full((size,), UNUSED))
         self.register_buffer("written", torch.tensor(0))

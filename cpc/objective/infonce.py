@@ -206,7 +206,9 @@ class InfoNCE(nn.Module):
             weights=(valid / valid.sum()).reshape(blocks, -1),
             negatives=negatives,
             ids=addresses if ids is None else ids.flatten(),
-            bank=None if bank is None else Bank(bank.latents.to(queries.dtype), bank.ids, bank.weight),
+            bank=None
+            if bank is None
+            else Bank(bank.latents.to(queries.dtype), bank.ids, bank.weight, bank.hardest),
         )
         if bank is not None:
             # See MemoryBank. Padding is zero here.

@@ -39,6 +39,8 @@ class Bank(NamedTuple):
     """(entries,); UNUSED marks an empty slot."""
     weight: float
     """In the softmax, all entries together count this many times as much as a query's own negatives."""
+    hardest: int = 0
+    """Above 0, each query keeps only this many entries: those that it scores highest."""
 
 
 class Task(NamedTuple):
@@ -113,11 +115,17 @@ class _Rivals(NamedTuple):
 
 
 def _rivals(
-    queries: Tensor, positive_logit: Tensor, positive_ids: Tensor, keys: Tensor, ids: Tensor
+    queries: Tensor, positive_logit: Tensor, positive_ids: Tensor, keys: Tensor, ids: Tensor, hardest: int = 0
 ) -> _Rivals:
     excluded = (positive_ids[..., None] == ids[:, None]).logical_or_((ids == UNUSED)[:, None])
     size = ids.shape[1] - excluded.sum(2, dtype=queries.dtype)
     logits = (queries @ keys.mT).masked_fill_(excluded, -torch.inf)
+    if 0 < hardest < logits.shape[2]:
+        kept = logits.topk(hardest, sorted=False)
+        logits, size = (
+            logits.fill_(-torch.inf).scatter_(2, kept.indices, kept.values),
+            size.clamp_max(hardest),
+        )
     best = logits.amax(2)
     peak = torch.maximum(best, positive_logit)
     exponentials = logits.sub_(peak[..., None]).clamp_min_(LOWEST_LOGIT).exp_()
@@ -179,7 +187,7 @@ class _ChunkScorer:
             self.candidate_gradient.index_add_(0, indices.flatten(), scaled.mul_(-mass).flatten(0, 1))
 
         if bank := self.task.bank:
-            old = _rivals(queries, positive_logit, positive_ids, bank.keys, bank.ids[None])
+            old = _rivals(queries, positive_logit, positive_ids, bank.keys, bank.ids[None], bank.hardest)
             bank_weight = bank.weight * own.size * (old.size > 0)
             bank_term = (old.mass * bank_weight / old.size.clamp_min(1)).log() + (old.peak - positive_logit)
             losses = torch.logaddexp(losses, bank_term)

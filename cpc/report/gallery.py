@@ -12,6 +12,7 @@ import torch
 
 from cpc.evaluation.labels import Labelled
 from cpc.features.audio import AudioSource
+from cpc.features.extractor import NON_FINITE
 from cpc.features.source import Source
 from cpc.report import media
 from cpc.report.excerpts import Excerpt, choose_excerpts, embed_excerpts, flatten_to_map, nearest
@@ -68,7 +69,7 @@ def make_gallery(
     names = ["model", "untrained"] if with_control else ["model"]
     excerpts, vectors = embed_excerpts(source, chosen, names, layer, pool, device)
     if not np.isfinite(vectors["model"]).all():
-        raise InputError("The model gives non-finite features. Pretrain again with a lower --learning-rate.")
+        raise InputError(NON_FINITE)
     labels = np.array([excerpt.label for excerpt in excerpts], object)
     counts = Counter(label for label in labels if label)
     legend = [label for label, _ in counts.most_common(COLOURED_LABELS)]

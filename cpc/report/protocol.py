@@ -33,7 +33,7 @@ def saved_scores_apply(asked: ProbeConfig, results: list[dict[str, Any] | None])
     if None in results or _given(asked).keys() - {"device", "cache", "cache_dir"}:
         return False
     protocols = [
-        [each["protocol"].get(name) for name in (*SPLITTING, *LABELLING, "max_frames")]
+        [each["protocol"].get(name) for name in (*SPLITTING, *LABELLING, "max_frames", "solver")]
         for each in results
         if each
     ]

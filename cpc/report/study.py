@@ -12,6 +12,7 @@ from cpc.evaluation.labels import NoLabels
 from cpc.evaluation.probe import probe
 from cpc.evaluation.rows import choose_pool, find_labels
 from cpc.evaluation.sampling import QUICK
+from cpc.features.extractor import NON_FINITE
 from cpc.features.source import open_source
 from cpc.report.gallery import Gallery, make_gallery
 from cpc.report.runs import Run
@@ -38,9 +39,7 @@ def begin_study(run: Run, device: torch.device) -> Study:
         return Study(run, obstacle=str(error))
     with on_bench(model, device) as bench:
         if not bench.downwards(bench.encode(bench.noise(1, 2))).isfinite().all():
-            return Study(
-                run, obstacle="The model gives non-finite features. Train again with a lower --learning-rate."
-            )
+            return Study(run, obstacle=NON_FINITE)
         return Study(run, model, structural_checks(bench))
 
 

@@ -58,7 +58,8 @@ def _gains(scores: dict[str, Any]) -> Iterator[str]:
             else f"level with {words}"
         )
     yield (
-        f"A linear probe on its features scores {scores['accuracy']:.1%}: {gains[0]}, {gains[1]}, and "
+        f"A {'kNN' if scores['protocol'].get('solver') == 'knn' else 'linear'} probe on its features "
+        f"scores {scores['accuracy']:.1%}: {gains[0]}, {gains[1]}, and "
         f"{gains[2]}."
     )
     if seen := scores["protocol"]["test_recordings_in_pretraining"]:

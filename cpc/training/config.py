@@ -36,6 +36,8 @@ class ObjectiveConfig:
     """How much the whole bank counts in the softmax, relative to a window's other negatives."""
     bank_momentum: float = 0.0
     """Above 0, the bank is filled by a moving average of the encoder with this momentum, such as 0.99."""
+    hard_negatives: int = 0
+    """Above 0, each prediction meets only this many of the bank's entries: those that it scores highest."""
     similarity: Literal["dot", "cosine"] = "dot"
     """How a prediction is compared with a latent."""
     temperature: float | None = None
@@ -47,11 +49,13 @@ class ObjectiveConfig:
         require_choices(self)
         require_range(self, "horizon first_step num_negatives windows_per_group", 1, 1 << 20)
         require_range(self, "target_dim", 1, 16_384)
-        require_range(self, "bank_size", 0, 1 << 20)
+        require_range(self, "bank_size hard_negatives", 0, 1 << 20)
         require_range(self, "bank_momentum", 0, 1)
         require_range(self, "temperature bank_weight", 0, above=True)
         if self.bank_momentum and not self.bank_size:
             raise InputError("--bank-momentum fills a memory bank, so it needs --bank-size, such as 4096.")
+        if self.hard_negatives and self.hard_negatives >= self.bank_size:
+            raise InputError("--hard-negatives are mined from a memory bank, so give a larger --bank-size.")
 
     @property
     def steps(self) -> range:

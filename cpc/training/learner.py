@@ -53,7 +53,9 @@ class Learner(nn.Module):
         self.feed = ImageFeed(config, model) if isinstance(model, ImageModel) else AudioFeed(config, model)
         self.bank = self.momentum = None
         if objective.bank_size:
-            self.bank = MemoryBank(objective.bank_size, self.head.key_dim, objective.bank_weight)
+            self.bank = MemoryBank(
+                objective.bank_size, self.head.key_dim, objective.bank_weight, objective.hard_negatives
+            )
         if objective.bank_momentum:
             self.momentum = copy.deepcopy(self._key_networks()).requires_grad_(False)
         self.guard = Guard(config.schedule.clip_norm, self.precision == "fp16")

@@ -44,8 +44,8 @@ class Counting(nn.Module):
 
 
 class OffByOne(TransformerContext):
-    def _mask(self, frames, remembered):
-        return F.pad(super()._mask(frames, remembered), (1, -1), value=0.0)
+    def mask(self, frames, remembered):
+        return F.pad(super().mask(frames, remembered), (1, -1), value=-torch.inf)
 
 
 def failures(result):

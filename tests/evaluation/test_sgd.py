@@ -8,7 +8,7 @@ from sklearn.metrics import top_k_accuracy_score
 
 from cpc.evaluation import sgd
 from cpc.evaluation.probe import mark
-from cpc.evaluation.store import FeatureStore
+from cpc.features.store import FeatureStore
 
 CPU = torch.device("cpu")
 

@@ -34,7 +34,7 @@ def listed(negatives, rows):
 
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("sample", [None, 7])
-@pytest.mark.parametrize("banked", [False, True])
+@pytest.mark.parametrize("banked", [False, True, "hard"])
 @pytest.mark.parametrize("lengths", [[12] * 5, [12, 1, 7, 0, 4]])
 @pytest.mark.parametrize(("similarity", "rows_per_chunk"), [("dot", 1000), ("dot", 70), ("cosine", 7)])
 def test_value_and_gradient_equal_the_plain_reference(
@@ -52,7 +52,7 @@ def test_value_and_gradient_equal_the_plain_reference(
         torch.randn(9, 5, dtype=torch.float64),
         torch.tensor([4, 5, 5, 900, 901, 302, 903, 904, 11]),
     )
-    bank = MemoryBank(16, 5, weight=0.7).double()
+    bank = MemoryBank(16, 5, weight=0.7, hardest=4 * (banked == "hard")).double()
     bank.push(old, old_ids, old_ids >= 0)
 
     options = {"groups": torch.tensor(GROUPS), "ids": ids, "bank": bank if banked else None}
@@ -64,7 +64,7 @@ def test_value_and_gradient_equal_the_plain_reference(
             policy, sample, np.array(lengths), 12, np.array(GROUPS), np.random.default_rng(1)
         )
         negatives = listed(drawn, 5)
-    plain_bank = PlainBank(old - old.mean(0), old_ids, 0.7) if banked else None
+    plain_bank = PlainBank(old - old.mean(0), old_ids, 0.7, bank.hardest) if banked else None
     plain = plain_infonce(head, context, latent, lengths, negatives, ids, plain_bank)
 
     tight, inputs = {"atol": 1e-11, "rtol": 1e-11}, [context, latent, head.scorers.weight]

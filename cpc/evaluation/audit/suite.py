@@ -12,6 +12,7 @@ from cpc.evaluation.audit.bench import Check, on_bench
 from cpc.evaluation.audit.inference import chunk_check, shift_check
 from cpc.evaluation.audit.noise import bound_check, noise_latents, position_check
 from cpc.evaluation.audit.structure import structural_checks
+from cpc.features.extractor import NON_FINITE
 from cpc.settings import override
 from cpc.training.presets import make_config
 from encoders.audio_model import AudioModel
@@ -71,7 +72,7 @@ def audit(
     with on_bench(model, choose_device(device)) as bench:
         latent = noise_latents(bench)
         if not (latent.isfinite().all() and bench.summarise(latent[:2]).isfinite().all()):
-            detail = "The model gives non-finite features. Pretrain again with a lower --learning-rate."
+            detail = NON_FINITE
             return Audit({"finite": Check("finite", False, None, None, detail)})
         checks = [
             *structural_checks(bench),

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cpc.data.cache_files import require_space
-from encoders.errors import InputError
+from cpc.features.extractor import require_finite
 
 CHUNK_NUMBERS = 1 << 22
 
@@ -26,10 +26,7 @@ class FeatureStore:
             weakref.finalize(self, self._file.close)
 
     def write(self, start: int, features: Tensor) -> None:
-        if not features.isfinite().all():
-            raise InputError(
-                "The model gives non-finite features. Pretrain again with a lower --learning-rate."
-            )
+        require_finite(features)
         if self._file is None:
             self._memory[start : start + len(features)] = features
         else:
@@ -46,13 +43,13 @@ class FeatureStore:
             raise OSError(f"The file of features ends before row {rows.stop}")
         return out
 
-    def chunks(self, rows: range) -> Iterator[tuple[slice, Tensor]]:
+    def chunks(self, rows: range, most: int = 2048) -> Iterator[tuple[slice, Tensor]]:
         """The rows in pieces of bounded size, each with its place in the store."""
-        size = max(1, min(2048, CHUNK_NUMBERS // self.dim))
+        size = max(1, min(most, CHUNK_NUMBERS // self.dim))
         for start in range(rows.start, rows.stop, size):
             stop = min(start + size, rows.stop)
             yield slice(start, stop), self.read(range(start, stop))
 
 
 def require_room(folder: Path, rows: int, dim: int) -> None:
-    require_space(folder, 4 * rows * dim, "The probe", ", or for audio give --max-frames")
+    require_space(folder, 4 * rows * dim, "Holding the features", ", or for a frame probe give --max-frames")

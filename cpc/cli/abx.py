@@ -1,0 +1,58 @@
+"""`cpc abx`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cpc.cli.flags import RunFolder, parse_flags
+from cpc.cli.results import JsonFile, require_file_name, write_result
+from cpc.evaluation.config import AbxConfig
+from cpc.messages import counted
+
+
+@dataclass(frozen=True)
+class Flags:
+    """ABX error within and across speakers, beside chance, the raw input and the untrained network."""
+
+    run: RunFolder
+    abx: AbxConfig
+    json: JsonFile = None
+
+
+def run(flags: list[str]) -> None:
+    chosen = parse_flags(Flags, flags, "abx")
+    require_file_name(chosen.json, "--json")
+    from cpc.evaluation.abx.task import abx  # After --help, because it imports torch.
+
+    result = abx(chosen.run, chosen.abx)
+    write_result(describe(result), result, chosen.json)
+
+
+def describe(result: dict[str, Any]) -> str:
+    protocol = result["protocol"]
+    lines = [
+        f"ABX error on the {protocol['layer']}, from {counted(protocol['tokens'], 'item')} of "
+        f"{counted(protocol['speakers'], 'speaker')}. Lower is better."
+    ]
+    for mode in ("within", "across"):
+        if (scores := result[mode]) is None:
+            lines.append(f"{mode.title()} speakers: no triples.")
+            continue
+        interval = (
+            "   95% interval {:.1%} to {:.1%}".format(*scores["interval"]) if scores["interval"] else ""
+        )
+        lines += [
+            f"{mode.title()} speakers, {counted(scores['triples'], 'triple')}:",
+            f"  pretrained {scores['error']:6.1%}{interval}",
+        ]
+        for name in ("untrained", "input", "chance"):
+            gain = scores["gains"][name]
+            interval = (
+                " ({:+.1f} to {:+.1f})".format(*(100 * edge for edge in gain["interval"]))
+                if gain["interval"]
+                else ""
+            )
+            lines.append(
+                f"  {name:10} {scores['controls'][name]:6.1%}   gain {100 * gain['difference']:+.1f} "
+                f"points{interval}"
+            )
+    return "\n".join(lines)

@@ -1,0 +1,42 @@
+"""`cpc embed`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from cpc.cli.flags import Device, Overwrite, RunFolder, parse_flags
+from cpc.console import SPEAKS
+from cpc.data.config import DataConfig
+from cpc.messages import counted
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Write each item's features as a .npy file, with an index. The same command resumes."""
+
+    run: RunFolder
+    source: DataConfig
+    out: Path
+    """The folder for the features."""
+    layer: Literal["context", "latent"] = "context"
+    """The context c, or the latents z."""
+    pool: Literal["none", "mean", "2x2"] = "none"
+    """none keeps every frame or patch, mean gives one vector, and 2x2 joins an image's quarters."""
+    device: Device = "auto"
+    overwrite: Overwrite = False
+
+
+def run(flags: list[str]) -> None:
+    chosen = parse_flags(Flags, flags, "embed")
+    from cpc.features.embedding import INDEX_FILE, embed_all  # After --help, because it imports torch.
+
+    out = chosen.out.expanduser()
+    written, kept = embed_all(
+        chosen.run, chosen.source, out, chosen.layer, chosen.pool, chosen.device, chosen.overwrite
+    )
+    if SPEAKS:
+        earlier = f", and kept {kept:,} from before" if kept else ""
+        print(
+            f"Wrote the features of {counted(written, 'item')}{earlier}. They are listed in "
+            f"{out / INDEX_FILE}"
+        )

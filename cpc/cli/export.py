@@ -1,0 +1,30 @@
+"""`cpc export`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cpc.cli.flags import Overwrite, RunFolder, parse_flags
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Write a run's model as a small folder with a model card, or as an ONNX file."""
+
+    run: RunFolder
+    out: Path
+    """A folder, or a file whose name ends in .onnx."""
+    overwrite: Overwrite = False
+
+
+def run(flags: list[str]) -> None:
+    chosen = parse_flags(Flags, flags, "export")
+    # After --help, because these import torch.
+    from cpc.sharing.folder import export_folder
+    from cpc.sharing.onnx_file import export_onnx
+
+    if (out := chosen.out.expanduser()).suffix.lower() == ".onnx":
+        error = export_onnx(chosen.run, out, chosen.overwrite)
+        print(f"Wrote {out}. On noise, ONNX Runtime is within {error:.1g} of torch.")
+    else:
+        export_folder(chosen.run, out, chosen.overwrite)
+        print(f"Wrote {out}. Add the data and the licence to its README.md before you share it.")

@@ -1,0 +1,89 @@
+"""`cpc search`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from cpc.cli.flags import Device, Overwrite, RunFolder, parse_flags
+from cpc.cli.results import JsonFile, require_file_name, write_result
+from cpc.data.config import DataConfig
+from cpc.messages import counted
+from encoders.errors import InputError, require_range
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Build an index from --data, and find the clips or images in it that are most like each --query."""
+
+    run: RunFolder
+    source: DataConfig
+    index: Path
+    """The folder of the index."""
+    layer: Literal["context", "latent"] | None = None
+    """By default c for audio, and z for images."""
+    pool: Literal["none", "mean", "2x2"] | None = None
+    """What is indexed: none is every frame or patch, and mean every item. By default, windows of audio and
+    whole images."""
+    seconds: float | None = None
+    """The length of those windows. None is 1."""
+    exact: bool = False
+    """Search exactly, however large the index is."""
+    query: tuple[Path, ...] = ()
+    """Recordings or images to look for."""
+    start: float | None = None
+    """Use only the query from this second on."""
+    end: float | None = None
+    """Use only the query up to this second."""
+    patch: tuple[int, int] | None = None
+    """In an index of patches, the row and column of the query's patch. None is their mean."""
+    top: int = 10
+    """Results for each query."""
+    device: Device = "auto"
+    overwrite: Overwrite = False
+    json: JsonFile = None
+
+    def __post_init__(self) -> None:
+        require_range(self, "top", 1, 1000)
+        require_range(self, "start end", 0)
+        require_range(self, "seconds", 0, 600, above=True)
+        if not self.source.data and not self.query:
+            raise InputError("Give --data to build the index, or --query to search it.")
+        if not self.source.data and (self.pool or self.seconds or self.exact):
+            raise InputError(
+                "--pool, --seconds and --exact decide how an index is built, so they need --data."
+            )
+
+
+def run(flags: list[str]) -> None:
+    chosen = parse_flags(Flags, flags, "search")
+    require_file_name(chosen.json, "--json")
+    # After --help, because these import torch.
+    from cpc.device import choose_device, keep_freed_memory
+    from cpc.features.indexing import write_index
+    from cpc.features.search import Index
+    from encoders.storage import load
+
+    folder, device = chosen.index.expanduser(), choose_device(chosen.device)
+    model = load(chosen.run).to(device)
+    if chosen.source.data:
+        keep_freed_memory()
+        options = (chosen.layer, chosen.pool, chosen.seconds, chosen.exact, chosen.overwrite, device)
+        print(
+            "Indexed "
+            f"{counted(write_index(model, chosen.run, chosen.source, folder, *options), 'vector')} "
+            f"in {folder}"
+        )
+    if chosen.query:
+        index = Index(folder, model, chosen.layer)
+        results = {
+            str(query): index.like(query, chosen.top, chosen.start, chosen.end, chosen.patch)
+            for query in chosen.query
+        }
+        lines = [line for query, hits in results.items() for line in (f"Like {query}:", *map(_line, hits))]
+        write_result("\n".join(lines), results, chosen.json)
+
+
+def _line(hit: dict[str, Any]) -> str:
+    place = f"  {hit['start']:.2f} to {hit['end']:.2f} s" if "start" in hit else ""
+    place += "  row {}, column {}".format(*hit["patch"]) if "patch" in hit else ""
+    return f"  {hit['similarity']:6.3f}  {hit['path']}{place}"

@@ -1,0 +1,156 @@
+"""Write each item's features as a .npy file, with an index."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from cpc.data.cache_files import cache_name, require_mostly_good
+from cpc.data.config import DataConfig
+from cpc.data.corpus import Recording
+from cpc.device import choose_device, keep_freed_memory, memory_advice
+from cpc.features.audio import AudioSource
+from cpc.features.frames import Unreadable, frames_of
+from cpc.features.naming import distinct_names
+from cpc.features.source import Source, open_source
+from cpc.messages import counted
+from cpc.outputs import claim, read_stamp, stamp, write_csv
+from cpc.world import joined
+from encoders.errors import InputError
+from encoders.output import Layer, mean_of
+from encoders.storage import fingerprint, load, replacing, write_json
+
+log = logging.getLogger(__name__)
+
+FEATURES, INDEX_FILE, DESCRIPTION_FILE = "features", "index.csv", "features.json"
+
+
+class Outcome(NamedTuple):
+    written: int
+    kept: int
+    """From an earlier, interrupted call."""
+
+
+def embed_all(
+    run: Path, data: DataConfig, out: Path, layer: Layer, pool: str, device_name: str, overwrite: bool
+) -> Outcome:
+    """Under torchrun, each rank writes its own share."""
+    device, model = choose_device(device_name), load(run)
+    keep_freed_memory()
+    # Each file is read once, so a cache would only cost room, and round the samples.
+    source = open_source(
+        model, replace(data, cache="on" if data.cache == "on" else "off"), completes_splits=False
+    )
+    dim = source.extractor("model", layer, pool, device).dim
+    with joined(device) as world, memory_advice("Give --device cpu."), ExitStack() as held:
+        facts = stamp(fingerprint(model), layer, run=str(run), pool=pool, dim=dim, **_timing(source, pool))
+        recordings = source.recordings
+        world.on_leader(lambda: _begin(out, facts | {"data": _digest(source)}, overwrite, held))
+        files = [Path(FEATURES, f"{name}.npy") for name in distinct_names([r.item for r in recordings])]
+        shapes = [_shape(source, recording, pool, dim) for recording in recordings]
+        missing = world.on_leader(
+            lambda: [i for i, file in enumerate(files) if not _is_whole(out / file, shapes[i])]
+        )
+        problems = {}
+        for number, pieces in frames_of(source, [recordings[i] for i in missing], layer, pool, device, world):
+            index = missing[number]
+            try:
+                _write(
+                    out / files[index], shapes[index], iter([mean_of(pieces)]) if pool == "mean" else pieces
+                )
+            except Unreadable as error:
+                problems[index] = str(error)
+        problems = {index: text for share in world.everyones(problems) for index, text in share.items()}
+        require_mostly_good(list(problems.values()), len(recordings))
+        if problems and isinstance(source, AudioSource):  # Bad images are named as they are met.
+            log.warning(
+                "Skipped %s:\n  %s", counted(len(problems), "recording"), "\n  ".join(problems.values())
+            )
+        done = [index for index in range(len(files)) if index not in problems]
+        world.on_leader(lambda: _write_index(out, source, [(recordings[i], files[i]) for i in done]))
+    return Outcome(len(missing) - len(problems), len(files) - len(missing))
+
+
+def _timing(source: Source, pool: str) -> dict[str, float]:
+    if not isinstance(source, AudioSource) or pool != "none":
+        return {}
+    model = source.model
+    return {
+        "first_frame_seconds": float(model.frame_times(1)),
+        "hop_seconds": model.geometry.hop / model.sample_rate,
+    }
+
+
+def _digest(source: Source) -> str:
+    spans = [(item.start, item.end, item.array, item.row) for item in source.items]
+    return cache_name([spans], (item.path for item in source.items))
+
+
+def _begin(out: Path, facts: dict[str, Any], overwrite: bool, held: ExitStack) -> None:
+    is_ours = (out / DESCRIPTION_FILE).exists()
+    if not is_ours and (present := [name for name in (FEATURES, INDEX_FILE) if (out / name).exists()]):
+        raise InputError(
+            f"{out} has {' and '.join(present)}, which cpc embed did not write. Choose another --out."
+        )
+    claim(out, (), overwrite)
+    try:
+        held.enter_context(FileLock(out / ".embed.lock", timeout=0))
+    except Timeout:
+        raise InputError(f"Another job is writing {out}. Stop it, or choose another --out.") from None
+    if is_ours:
+        saved = read_stamp(out / DESCRIPTION_FILE, "features")
+        changed = [name for name in ("model", "layer", "pool", "data") if saved.get(name) != facts[name]]
+        if changed and not overwrite:
+            raise InputError(
+                f"{out} holds features of another {' and '.join(changed)}. Choose another --out, or "
+                "give --overwrite."
+            )
+    stale = [*(out / FEATURES).rglob(".*.partial"), *((out / FEATURES).rglob("*.npy") if overwrite else ())]
+    for file in (out / INDEX_FILE, *(each for each in stale if each.is_file())):
+        file.unlink(missing_ok=True)
+    write_json(out / DESCRIPTION_FILE, facts)
+
+
+def _shape(source: Source, recording: Recording, pool: str, dim: int) -> tuple[int, ...]:
+    if pool != "none":
+        return (dim,)
+    return (
+        (source.frames(recording), dim)
+        if isinstance(source, AudioSource)
+        else (source.side, source.side, dim)
+    )
+
+
+def _is_whole(path: Path, shape: tuple[int, ...]) -> bool:
+    """Files are not synced one by one, so after a power cut some may be short."""
+    with suppress(OSError, ValueError, EOFError):
+        return bool(np.load(path, mmap_mode="r").shape == shape)
+    return False
+
+
+def _write(path: Path, shape: tuple[int, ...], pieces: Iterator[Tensor]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path, syncs=False) as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        for piece in pieces:
+            file.write(piece.numpy().astype("<f4", copy=False).tobytes())
+
+
+def _write_index(out: Path, source: Source, done: Sequence[tuple[Recording, Path]]) -> None:
+    is_audio = isinstance(source, AudioSource)
+    own = ["features", "path", "split", *(("start", "end") if is_audio else ())]
+    columns = list(dict.fromkeys(name for recording, _ in done for name in recording.item.columns))
+
+    def row(recording: Recording, file: Path) -> list[object]:
+        span = source.seconds(recording) if isinstance(source, AudioSource) else ()
+        labels = (recording.item.columns.get(name, "") for name in columns)
+        return [file.as_posix(), recording.item.name, recording.split, *span, *labels]
+
+    header = own + [f"{name}_column" if name in own else name for name in columns]
+    write_csv(out / INDEX_FILE, header, (row(*each) for each in done))

@@ -1,0 +1,125 @@
+"""Build the folder that `cpc search` queries."""
+
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import faiss
+import numpy as np
+import torch
+from torch import Tensor
+
+from cpc.data.cache_files import cache_folder
+from cpc.data.config import DataConfig
+from cpc.features.audio import AudioSource
+from cpc.features.frames import Unreadable, frames_of
+from cpc.features.source import open_source
+from cpc.features.store import FeatureStore
+from cpc.features.vector_index import build_index
+from cpc.outputs import claim, stamp
+from encoders.errors import InputError
+from encoders.model import Model
+from encoders.output import Layer, mean_of
+from encoders.storage import fingerprint, replacing, write_atomically, write_json, write_tensors
+
+log = logging.getLogger(__name__)
+
+DESCRIPTION_FILE, VECTORS_FILE, ITEMS_FILE, PLACES_FILE = (
+    "index.json",
+    "index.faiss",
+    "items.jsonl",
+    "places.safetensors",
+)
+DEFAULT_SECONDS = 1.0
+
+
+def write_index(
+    model: Model,
+    run: Path,
+    data: DataConfig,
+    folder: Path,
+    layer: Layer | None,
+    pool: str | None,
+    seconds: float | None,
+    exact: bool,
+    overwrite: bool,
+    device: torch.device,
+) -> int:
+    """Returns the number of vectors. Without `pool`, audio is indexed in windows, and images are pooled."""
+    source = open_source(model, data, completes_splits=False)
+    layer, is_audio = layer or source.default_layer, isinstance(source, AudioSource)
+    if seconds is not None and (pool is not None or not is_audio):
+        raise InputError("--seconds sets the windows of audio. Leave it out for images, and with --pool.")
+    pool = pool or ("windows" if is_audio else "mean")
+    dim = source.extractor("model", layer, pool, device).dim
+    claim(folder, (DESCRIPTION_FILE, VECTORS_FILE, ITEMS_FILE, PLACES_FILE), overwrite, "--index")
+    window = 1
+    if isinstance(source, AudioSource) and pool == "windows":
+        window = max(
+            1, round((seconds or DEFAULT_SECONDS) * source.model.sample_rate / source.model.geometry.hop)
+        )
+
+    recordings = source.recordings
+    frames = [source.frames(recording) if is_audio or pool == "none" else 1 for recording in recordings]
+    spans = [_spans(count, count if pool == "mean" else window) for count in frames]
+    store, order, count = FeatureStore(sum(map(len, spans)), dim, cache_folder(data.cache_dir)), [], 0
+    for index, pieces in frames_of(source, recordings, layer, pool, device):
+        try:
+            written = count
+            for vectors in [mean_of(pieces)[None]] if pool == "mean" else _window_means(pieces, spans[index]):
+                store.write(written, vectors)
+                written += len(vectors)
+        except Unreadable as error:
+            if is_audio:  # Bad images are named as they are met.
+                log.warning("Skipped %s.", error)
+            continue
+        order.append(index)
+        count = written
+    if not order:
+        raise InputError("No item of --data can be read. Mend them.")
+    owners = np.repeat(order, [len(spans[index]) for index in order])
+    vectors, mean = build_index(store, np.array([r.source for r in recordings])[owners], exact)
+
+    # The description goes first and returns last, so a folder that was cut short is never taken for an index.
+    (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
+    with replacing(folder / VECTORS_FILE) as file:
+        faiss.write_index(vectors, faiss.PyCallbackIOWriter(file.write))
+    places = np.column_stack([owners, np.concatenate([spans[index] for index in order])]).astype(np.int32)
+    write_tensors(folder / PLACES_FILE, {"places": torch.from_numpy(places), "mean": mean})
+    starts = (source.seconds(r)[0] if isinstance(source, AudioSource) else None for r in recordings)
+    items = (
+        {"path": r.item.name, "start": at, "columns": dict(r.item.columns)}
+        for r, at in zip(recordings, starts, strict=True)
+    )
+    write_atomically(folder / ITEMS_FILE, "".join(json.dumps(item) + "\n" for item in items).encode())
+    lists_visited = getattr(vectors, "nprobe", None)
+    facts = {
+        "run": str(run),
+        "pool": pool,
+        "window_frames": window,
+        "vectors": count,
+        "lists_visited": lists_visited,
+    }
+    write_json(folder / DESCRIPTION_FILE, stamp(fingerprint(model), layer, **facts))
+    return count
+
+
+def _spans(frames: int, window: int) -> np.ndarray:
+    """(n, 2): the first frame of each window, and the one after its last. They overlap by half."""
+    last = max(0, frames - window)
+    starts = np.append(np.arange(0, last, -(-window // 2)), last)
+    return np.column_stack([starts, np.minimum(starts + window, frames)])
+
+
+def _window_means(pieces: Iterator[Tensor], spans: np.ndarray) -> Iterator[Tensor]:
+    held, offset = None, 0
+    for piece in pieces:
+        held = piece if held is None else torch.cat([held, piece])
+        ready = int(np.searchsorted(spans[:, 1], offset + len(held), "right"))
+        if ready:
+            windows = held.unfold(0, int(spans[0, 1] - spans[0, 0]), 1)
+            yield windows[torch.from_numpy(spans[:ready, 0] - offset)].mean(2)
+        spans = spans[ready:]
+        needed_from = int(spans[0, 0]) if len(spans) else offset + len(held)
+        held, offset = held[needed_from - offset :], needed_from

@@ -1,0 +1,1 @@
+"""Models on their way to other people and programs, and from them."""

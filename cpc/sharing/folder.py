@@ -1,0 +1,104 @@
+"""A small model folder with a model card, ready for the Hugging Face Hub."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from cpc.data.config import DataConfig
+from cpc.outputs import claim
+from cpc.report.runs import Run
+from cpc.settings import flatten
+from cpc.training.config import RunConfig
+from encoders.audio_model import AudioModel
+from encoders.description import CONFIG_FILE, read_config
+from encoders.errors import InputError
+from encoders.model import Model
+from encoders.storage import WEIGHTS_FILE, fingerprint, load, write_atomically, write_config, write_tensors
+
+CARD_FILE = "README.md"
+
+
+def export_folder(path: Path, out: Path, overwrite: bool) -> None:
+    """It holds no checkpoint, and no path of this machine."""
+    run, model = Run.read(path), load(path)
+    private = {*flatten(RunConfig()), *flatten(DataConfig()), "data_digest"} - {"group"}
+    recipe = {name: value for name, value in run.settings.items() if name not in private}
+    origin = {name: value for name, value in read_config(run.path).items() if name == "imported"}
+    write_model(model, out, overwrite, [CARD_FILE], training=recipe, **origin)
+    write_atomically(out / CARD_FILE, _card(run, model, bool(origin)).encode(errors="replace"))
+
+
+def write_model(model: Model, out: Path, overwrite: bool, others: list[str], **sections: Any) -> None:
+    if (out / "checkpoints").exists():
+        raise InputError(f"--out {out} is a training run, which would be lost. Choose another folder.")
+    claim(out, (CONFIG_FILE, WEIGHTS_FILE, *others), overwrite)
+    write_tensors(out / WEIGHTS_FILE, model.state_dict())
+    write_config(out, model.spec, **sections)
+
+
+def _card(run: Run, model: Model, is_imported: bool) -> str:
+    spec, settings = model.spec, run.settings
+    facts = {
+        "Encoder": f"{spec.network.encoder}, {model.latent_dim} wide",
+        "Context": f"{spec.network.context}, {model.context_dim} wide",
+        "Weights": f"{sum(weight.numel() for weight in model.parameters()):,}",
+    }
+    if isinstance(model, AudioModel):
+        hop, ahead = (
+            1000 * samples / model.sample_rate for samples in (model.geometry.hop, model.geometry.look_ahead)
+        )
+        facts["Input"] = f"Audio, resampled to {model.sample_rate:,} Hz"
+        facts["Frames"] = f"Every {hop:.4g} ms, seeing {ahead:.4g} ms past their time"
+    else:
+        side = model.geometry.frames(model.image_size)
+        facts["Input"] = f"Images, resized and cut to {model.image_size} pixels"
+        facts["Grid"] = f"{side}x{side} patches of {model.geometry.receptive_field} pixels"
+    if is_imported:
+        facts["Pretraining"] = "Imported from a checkpoint of facebookresearch/CPC_audio"
+    elif run.saved_step is not None and "data_count" in settings:
+        facts["Pretraining"] = (
+            f"{run.saved_step:,} updates of {settings['batch_size']}, on {settings['data_count']:,} items"
+        )
+    lines = [
+        *("---", "library_name: cpc-trainer", "pipeline_tag: feature-extraction"),
+        *(f"tags: [contrastive-predictive-coding, {spec.kind}]", "---", ""),
+        *(f"# {_literal(run.path.resolve().name)}", ""),
+        *("An encoder pretrained with Contrastive Predictive Coding, without labels.", ""),
+        *("```python", "import encoders  # from cpc-trainer", ""),
+        *(
+            'model = encoders.load("this folder, or its id on the Hub")',
+            "features = model.embed(path)",
+            "```",
+            "",
+        ),
+        *("| | |", "| --- | --- |", *(f"| {name} | {value} |" for name, value in facts.items()), ""),
+        *("## Evaluation", "", *_evaluation(run, model), ""),
+        *("## Data, licence and limits", ""),
+        "The data and the licence are not recorded here. The features reflect the pretraining data, "
+        "and may carry",
+        "identity, such as a voice. Probe them on your own labels, beside the untrained network, "
+        "before relying on them.",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _evaluation(run: Run, model: Model) -> list[str]:
+    scores = run.saved_probe()
+    if scores is None or scores["protocol"]["model"] != fingerprint(model):
+        return ["No probe of these weights was recorded."]
+    protocol, controls, (low, high) = scores["protocol"], scores["controls"], scores["interval"]
+    return [
+        f"A {'kNN' if protocol['solver'] == 'knn' else 'linear'} probe on the {protocol['layer']}, for "
+        f"{protocol['classes']:,} classes of {_literal(protocol['label'] or 'segments')}, tested on "
+        f"{protocol['rows']['test']:,} rows:",
+        "",
+        "| Accuracy | 95% interval | Untrained | Raw input | Chance |",
+        "| --- | --- | --- | --- | --- |",
+        f"| {scores['accuracy']:.1%} | {low:.1%} to {high:.1%} | {controls['untrained']:.1%} | "
+        f"{controls['input']:.1%} | {controls['chance']:.1%} |",
+    ]
+
+
+def _literal(text: str) -> str:
+    """In Markdown, a backslash makes any ASCII punctuation plain."""
+    return re.sub(r"([!-,/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,88 @@
+"""Write a model as one ONNX file, after checking it against torch."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cpc.features.extractor import require_finite
+from cpc.outputs import claim
+from cpc.sharing.portable import PortableAudio, PortableImage
+from encoders.audio_model import AudioModel
+from encoders.errors import InputError
+from encoders.extras import require_extra
+from encoders.model import Model
+from encoders.storage import fingerprint, load, write_atomically
+
+OPSET = 18
+# Of the features' largest value. Beyond it, the export is wrong, not rounded.
+LARGEST_ERROR = 1e-3
+
+
+def export_onnx(run: Path, out: Path, overwrite: bool) -> float:
+    """Returns the largest difference from torch, on noise of another shape than the traced one."""
+    require_extra("onnx", "Exporting to ONNX", "onnx", "onnxscript", "onnxruntime")
+    import onnx
+    import onnxruntime
+
+    model = load(run)
+    claim(out.parent, [out.name], overwrite)
+    traced, other = _example(model, 3, 300), _example(model, 2, 71)
+    with torch.no_grad():
+        expected = [require_finite(each) for each in model(*other.values())[:2]]
+    facts: dict[str, object]
+    shapes: tuple[object, ...]
+    dynamic = torch.export.Dim.DYNAMIC
+    if isinstance(model, AudioModel):
+        portable: torch.nn.Module = PortableAudio(model)
+        shapes, outputs = ({0: dynamic, 1: dynamic}, {0: dynamic}), ["latent", "context", "frames"]
+        facts = {
+            "sample_rate": model.sample_rate,
+            "hop": model.geometry.hop,
+            "min_samples": model.geometry.min_samples,
+        }
+        facts |= {"first_frame_seconds": float(model.frame_times(1))}
+    else:
+        portable, shapes, outputs = PortableImage(model), ({0: dynamic},), ["latent", "context"]
+        facts = {"image_size": model.image_size, "short_side": model.spec.image.short_side}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            portable.eval(),
+            tuple(traced.values()),
+            input_names=list(traced),
+            output_names=outputs,
+            dynamic_shapes=shapes,
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    proto = program.model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # Stack traces, with this machine's paths.
+    onnx.helper.set_model_props(
+        proto, {name: str(value) for name, value in (facts | {"model": fingerprint(model)}).items()}
+    )
+    content = proto.SerializeToString()
+    found = onnxruntime.InferenceSession(content).run(
+        outputs[:2], {name: each.numpy() for name, each in other.items()}
+    )
+    error = max(float((torch.from_numpy(a) - b).abs().max()) for a, b in zip(found, expected, strict=True))
+    if not error <= LARGEST_ERROR * max(float(each.abs().max()) for each in expected):
+        raise InputError(
+            f"The ONNX model differs from torch by {error:.2g}, so it was not written. Update torch "
+            "and onnxscript."
+        )
+    write_atomically(out, content)
+    return error
+
+
+def _example(model: Model, items: int, frames: int) -> dict[str, Tensor]:
+    generator = torch.Generator().manual_seed(frames)
+    if not isinstance(model, AudioModel):
+        return {"x": torch.rand(items, 3, model.image_size, model.image_size, generator=generator)}
+    samples = model.geometry.samples(frames) + 1
+    x = 0.1 * torch.randn(items, samples, model.channels, generator=generator)
+    return {"x": x, "lengths": torch.linspace(samples // 2, samples, items).long()}

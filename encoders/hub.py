@@ -1,0 +1,32 @@
+"""Model folders on the Hugging Face Hub."""
+
+import re
+from pathlib import Path
+
+from encoders.errors import InputError
+from encoders.extras import require_extra
+
+
+def is_hub_id(name: str) -> bool:
+    """`owner/name[@revision]`. A mistyped run in an existing folder is not sent to the Hub."""
+    return (
+        bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", name)) and not Path(name.split("/")[0]).exists()
+    )
+
+
+def download(name: str, files: tuple[str, ...]) -> Path:
+    """The folder in the Hub's cache that holds these files, all of one commit."""
+    require_extra("hub", f"{name} is no folder here. Loading it from the Hugging Face Hub", "huggingface_hub")
+    import huggingface_hub
+
+    repository, _, revision = name.partition("@")
+    try:
+        for file in files:
+            folder = Path(huggingface_hub.hf_hub_download(repository, file, revision=revision or None)).parent
+            revision = folder.name
+    except Exception as error:  # Its errors come from several HTTP libraries, by version.
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"{name} is no folder here, and the Hugging Face Hub did not give it: {cause}"
+        ) from error
+    return folder

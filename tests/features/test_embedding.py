@@ -1,0 +1,152 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, tone, write_audio
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cpc.features.audio
+import cpc.features.embedding
+import encoders
+from cpc.data.items import Item
+from cpc.features.naming import distinct_names, utterance_ids
+
+
+def read_index(out):
+    with (out / "index.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def assert_as_embedded(run, out, count, **options):
+    model, rows = encoders.load(run), read_index(out)
+    assert len({row["features"] for row in rows}) == count
+    for row in rows:
+        np.testing.assert_allclose(
+            np.load(out / row["features"]), model.embed(row["path"], **options), atol=1e-4
+        )
+
+
+@pytest.mark.parametrize(
+    ("run", "data", "count", "layer", "pool"),
+    [
+        ("tiny_run", "tones", 30, "context", "none"),
+        ("tiny_run", "tones", 30, "latent", "mean"),
+        ("image_run", "pictures", 40, "context", "none"),
+        ("image_run", "pictures", 40, "latent", "2x2"),
+        ("image_run", "pictures", 40, "latent", "mean"),
+    ],
+)
+def test_batched_features_equal_single_ones(run, data, count, layer, pool, request, tmp_path, cli):
+    run, data = request.getfixturevalue(run), request.getfixturevalue(data)
+    assert cli("embed", run, "--data", data, "--out", tmp_path, "--layer", layer, "--pool", pool)[0] == 0
+    assert_as_embedded(run, tmp_path, count, layer=layer, pool=pool)
+    assert all(row["folder"] == Path(row["features"]).parent.name for row in read_index(tmp_path))
+
+
+@pytest.mark.parametrize("limit", [4000, 1 << 22])
+def test_long_resampled_and_lossy_files_and_spans(tiny_run, tmp_path, cli, monkeypatch, limit):
+    monkeypatch.setattr(cpc.features.audio, "MEL_BATCH_SAMPLES", limit)
+    noise = np.random.default_rng(0).normal(0, 0.1, 48_000).astype(np.float32)
+    for name, rate in (("a.wav", 16_000), ("a.ogg", 16_000), ("A.flac", 8000)):
+        write_audio(
+            tmp_path / "data" / "test" / name, noise, rate, **({"subtype": "FLOAT"} if "wav" in name else {})
+        )
+    assert cli("embed", tiny_run, "--data", tmp_path / "data", "--out", tmp_path / "whole")[0] == 0
+    assert_as_embedded(tiny_run, tmp_path / "whole", 3)
+
+    (tmp_path / "spans.csv").write_text("path,start,end\ndata/test/a.wav,0.5,2\ndata/test/a.wav,1,\n")
+    assert cli("embed", tiny_run, "--data", tmp_path / "spans.csv", "--out", tmp_path / "spans")[0] == 0
+    for row, span in zip(read_index(tmp_path / "spans"), (noise[8000:32_000], noise[16_000:]), strict=True):
+        expected = encoders.load(tiny_run).embed(span)
+        np.testing.assert_allclose(np.load(tmp_path / "spans" / row["features"]), expected, atol=1e-4)
+
+
+def test_an_interrupted_job_resumes_and_other_settings_are_refused(tiny_run, tones, tmp_path, cli):
+    command, write, calls = (
+        ("embed", tiny_run, "--data", tones, "--out", tmp_path),
+        cpc.features.embedding._write,
+        [],
+    )
+
+    def interrupted(*arguments):
+        if len(calls) == 12:
+            raise KeyboardInterrupt
+        calls.append(write(*arguments))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpc.features.embedding, "_write", interrupted)
+        assert cli(*command)[0] == 130 and not (tmp_path / "index.csv").exists()
+    cut = next(tmp_path.rglob("*.npy"))
+    cut.write_bytes(cut.read_bytes()[:-4])
+    assert "19 items, and kept 11" in cli(*command)[1]
+    status, _, error = cli(*command, "--layer", "latent")
+    assert status == 2 and "another layer" in error
+    assert_as_embedded(tiny_run, tmp_path, 30)
+    assert cli(*command, "--layer", "latent", "--overwrite")[0] == 0
+    assert_as_embedded(tiny_run, tmp_path, 30, layer="latent")
+
+
+def test_a_users_own_files_are_never_replaced(tiny_run, tones, tmp_path, cli):
+    (tmp_path / "index.csv").write_text("mine")
+    assert cli("embed", tiny_run, "--data", tones, "--out", tmp_path, "--overwrite")[0] == 2
+    assert (tmp_path / "index.csv").read_text() == "mine"
+
+
+def test_damaged_files_are_named_and_skipped(tiny_run, tones, tmp_path, cli):
+    data = shutil.copytree(tones, tmp_path / "data")
+    (data / "empty.wav").write_text("no audio")
+    content = bytearray(
+        write_audio(data / "torn.flac", np.random.default_rng(0).normal(0, 0.1, 400_000)).read_bytes()
+    )
+    content[len(content) // 4 : len(content) // 4 + 9000] = bytes(9000)
+    (data / "torn.flac").write_bytes(content)
+    status, _, error = cli("embed", tiny_run, "--data", data, "--out", tmp_path / "out")
+    assert status == 0 and "empty.wav" in error and "torn.flac" in error
+    assert len(read_index(tmp_path / "out")) == len(list((tmp_path / "out").rglob("*.npy*"))) == 30
+
+
+def test_manifest_paths_stay_inside_and_labels_stay_text(tiny_run, tmp_path, cli):
+    names, labels = ["../up.wav", "in/x.wav", str(tmp_path / "far" / "x.wav")], ["=1+1", "-3", "@ünï"]
+    for name in names:
+        write_audio((tmp_path / "lists" / name).resolve(), tone(440))
+    rows = (json.dumps({"path": name, "label": label}) for name, label in zip(names, labels, strict=True))
+    (manifest := tmp_path / "lists" / "m.jsonl").write_text("\n".join(rows))
+    assert cli("embed", tiny_run, "--data", manifest, "--out", out := tmp_path / "deep" / "out")[0] == 0
+    assert all(out in file.parents for file in tmp_path.rglob("*.npy"))
+    assert_as_embedded(tiny_run, out, 3)
+    assert [row["label"] for row in read_index(out)] == ["'=1+1", "-3", "'@ünï"]
+
+
+PARTS = st.sampled_from(
+    ["a", "A", "a.npy", "a.wav", "...", "..wav", "a\\..", "é", "e\u0301", "x" * 250, "\udcff"]
+)
+
+
+@given(
+    st.lists(
+        st.tuples(st.lists(PARTS, min_size=1, max_size=3), st.sampled_from([None, 1.0, 1.0001])), min_size=1
+    )
+)
+def test_names_are_distinct_and_stay_inside(rows):
+    items = [Item(Path("/", *parts), start=start) for parts, start in rows]
+    files = [Path(f"{name}.npy".casefold()) for name in distinct_names(items)]
+    assert len(set(files)) == len(set(utterance_ids(items))) == len(items)
+    assert not set(files) & {parent for file in files for parent in file.parents}
+    assert all(not f.is_absolute() and ".." not in f.parts and len(f.name.encode()) < 240 for f in files)
+
+
+def test_ranks_share_the_work(tiny_run, tones, tmp_path):
+    (script := tmp_path / "job.py").write_text(
+        "import runpy, cpc.features.audio as a; a.MEL_BATCH_SAMPLES = 50_000; runpy.run_module('cpc')"
+    )
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", script]
+    flags = ["embed", tiny_run, "--data", tones, "--out", tmp_path / "out", "--device", "cpu"]
+    job = subprocess.run([*torchrun, *flags], cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert job.stdout.count("30 items") == 1, job.stderr
+    assert_as_embedded(tiny_run, tmp_path / "out", 30)
