@@ -23,6 +23,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     **{policy: {"negatives": policy} for policy in ("group", "group-others", "batch", "others")},
     "bank": {"bank_size": 1024},
     "hard-negatives": {"bank_size": 1024, "hard_negatives": 64},
+    "batch-unaugmented": {"negatives": "batch", "gain_db": 0, "colour_db": 0, "warp": 0, "noise": 0},
     "gru": {"context": "gru"},
     "transformer": {"context": "transformer"},
 }
@@ -52,7 +53,7 @@ def main(
         ProbeConfig(DataConfig((by_speaker,), "speaker"), segments=data / "phones-pocketsphinx.tsv"),
         ProbeConfig(DataConfig((data / "by-utterance.tsv",)), "speaker", pool="none"),
     )
-    print(f"{'variant':16}minutes  phones  speakers")
+    print(f"{'variant':18}minutes  phones  speakers")
     for name in variants:
         settings, start = BASE | {"steps": steps, "seed": seed} | VARIANTS[name], time.perf_counter()
         run = out / f"{name}-{seed}"
@@ -63,7 +64,7 @@ def main(
         phones, speakers = (
             ValidationProbe(model, each, BUDGET).accuracy(torch.device(device)) for each in probes
         )
-        print(f"{name:16}{minutes:7.1f}{phones:8.1%}{speakers:10.1%}", flush=True)
+        print(f"{name:18}{minutes:7.1f}{phones:8.1%}{speakers:10.1%}", flush=True)
 
 
 if __name__ == "__main__":

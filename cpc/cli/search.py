@@ -68,11 +68,8 @@ def run(flags: list[str]) -> None:
     if chosen.source.data:
         keep_freed_memory()
         options = (chosen.layer, chosen.pool, chosen.seconds, chosen.exact, chosen.overwrite, device)
-        print(
-            "Indexed "
-            f"{counted(write_index(model, chosen.run, chosen.source, folder, *options), 'vector')} "
-            f"in {folder}"
-        )
+        count = write_index(model, chosen.run, chosen.source, folder, *options)
+        print(f"Indexed {counted(count, 'vector')} in {folder}")
     if chosen.query:
         index = Index(folder, model, chosen.layer)
         results = {

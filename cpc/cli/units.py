@@ -42,22 +42,9 @@ def run(flags: list[str]) -> None:
     chosen = parse_flags(Flags, flags, "units")
     from cpc.evaluation.units import UNITS_FILE, write_units  # After --help, because it imports torch.
 
-    config, out = (
-        ProbeConfig(chosen.source, chosen.label, chosen.segments, chosen.layer, device=chosen.device),
-        chosen.out.expanduser(),
-    )
-    print(
-        describe(
-            write_units(
-                chosen.run,
-                config,
-                out,
-                chosen.units,
-                chosen.centres and chosen.centres.expanduser(),
-                chosen.overwrite,
-            )
-        )
-    )
+    config = ProbeConfig(chosen.source, chosen.label, chosen.segments, chosen.layer, device=chosen.device)
+    out, centres = chosen.out.expanduser(), chosen.centres and chosen.centres.expanduser()
+    print(describe(write_units(chosen.run, config, out, chosen.units, centres, chosen.overwrite)))
     print(f"The units are in {out / UNITS_FILE}")
 
 

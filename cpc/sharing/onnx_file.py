@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cpc.evaluation.audit.bench import worst
 from cpc.features.extractor import require_finite
 from cpc.outputs import claim
 from cpc.sharing.portable import PortableAudio, PortableImage
@@ -69,7 +70,9 @@ def export_onnx(run: Path, out: Path, overwrite: bool) -> float:
     found = onnxruntime.InferenceSession(content).run(
         outputs[:2], {name: each.numpy() for name, each in other.items()}
     )
-    error = max(float((torch.from_numpy(a) - b).abs().max()) for a, b in zip(found, expected, strict=True))
+    error = worst(
+        [float((torch.from_numpy(a) - b).abs().max()) for a, b in zip(found, expected, strict=True)]
+    )
     if not error <= LARGEST_ERROR * max(float(each.abs().max()) for each in expected):
         raise InputError(
             f"The ONNX model differs from torch by {error:.2g}, so it was not written. Update torch "

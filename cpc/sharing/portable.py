@@ -10,7 +10,7 @@ from encoders.audio_model import AudioModel
 from encoders.context import TransformerContext
 from encoders.image_model import ImageModel
 from encoders.latent import WAVEFORM_LAYERS, MelEncoder, WaveformEncoder, zero_padding
-from encoders.logmel import LogMel
+from encoders.logmel import POWER_FLOOR, LogMel
 
 # Where ONNX keeps each of torch's gates.
 GATE_ORDER = {"GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2]}
@@ -52,7 +52,9 @@ class PortableAudio(nn.Module):
         mel, stacking = encoder.front_end, encoder.stacking
         frames = _windows(x.transpose(1, 2), mel.geometry.receptive_field, mel.geometry.hop, axis=2)
         real, imaginary = (frames @ self.fourier).transpose(1, 2).square().chunk(2, dim=3)
-        logs = mel.compress((real + imaginary) @ mel.filters)
+        # The exporter's optimiser takes so small a scalar for zero and drops it, but it keeps a vector.
+        power = (real + imaginary) @ mel.filters + torch.full_like(mel.filters[0], POWER_FLOOR)
+        logs = (power.log().flatten(2) - mel.mean) / mel.deviation
         return encoder.layers(_windows(logs, stacking.receptive_field, stacking.hop).flatten(2))
 
 
@@ -99,7 +101,7 @@ def _attend(context: TransformerContext, latent: Tensor) -> Tensor:
     x = context.project(latent)[:, places.clamp_min(0).minimum(torch.full((), frames - 1))]
     is_padding = (places[:, None, None] < 0) & (places[:, None, :, None] >= 0)
     mask = context.mask(before + size, 0).masked_fill(is_padding, -torch.inf)
-    mask, blocks = mask.repeat(latent.shape[0], 1, 1, 1), x.flatten(0, 1)
+    mask, blocks = mask[None].expand(latent.shape[0], -1, -1, -1, -1).flatten(0, 1), x.flatten(0, 1)
     for block in context.blocks:
         blocks, _ = block(blocks, mask)
     wanted = torch.arange(frames)

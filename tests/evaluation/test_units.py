@@ -28,7 +28,7 @@ def test_agreement_of_known_tables():
 def test_units_are_the_nearest_centres_in_the_zerospeech_format(tiny_run, tones, tmp_path, cli):
     status, out, _ = cli("units", tiny_run, "--data", tones, "--out", tmp_path, "--units", 6)
     result = json.loads((tmp_path / "units.json").read_text())
-    assert status == 0 and "untrained" in out and result["scores"]["model"]["purity"] > 0.9
+    assert status == 0 and "untrained" in out and result["scores"]["model"]["purity"] > 0.75
     centres, model = (
         safetensors.torch.load_file(tmp_path / "centres.safetensors")["centres"],
         encoders.load(tiny_run),

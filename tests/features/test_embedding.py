@@ -117,7 +117,8 @@ def test_manifest_paths_stay_inside_and_labels_stay_text(tiny_run, tmp_path, cli
         write_audio((tmp_path / "lists" / name).resolve(), tone(440))
     rows = (json.dumps({"path": name, "label": label}) for name, label in zip(names, labels, strict=True))
     (manifest := tmp_path / "lists" / "m.jsonl").write_text("\n".join(rows))
-    assert cli("embed", tiny_run, "--data", manifest, "--out", out := tmp_path / "deep" / "out")[0] == 0
+    out = tmp_path / "deep" / "out"
+    assert cli("embed", tiny_run, "--data", manifest, "--out", out)[0] == 0
     assert all(out in file.parents for file in tmp_path.rglob("*.npy"))
     assert_as_embedded(tiny_run, out, 3)
     assert [row["label"] for row in read_index(out)] == ["'=1+1", "-3", "'@ünï"]

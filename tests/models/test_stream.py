@@ -51,6 +51,7 @@ def test_each_frame_arrives_exactly_at_the_stated_latency(encoder, layer):
     np.testing.assert_allclose(arrivals, model.frame_times(len(arrivals)) + stream.latency, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:Resampling")
 def test_a_stream_resamples_scales_pcm_and_starts_again_after_a_flush():
     model, pcm = network("mel", "lstm", 2), (np.stack([SIGNAL, SIGNAL[::-1]], 1) * 32768).astype(np.int16)
     stream = model.stream(sample_rate=44_100)

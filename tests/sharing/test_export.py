@@ -48,6 +48,7 @@ def test_onnx_equals_torch_at_other_lengths_and_batches(encoder, context, tmp_pa
     session, least = exported(model, tmp_path, cli), model.geometry.min_samples
     for lengths in ([least], [5000, least, 3333, 4999], [model.geometry.samples(255)], [100_001, 77_000]):
         x = 0.1 * torch.randn(len(lengths), max(lengths), model.channels)
+        x[0, 2000:3000] = 0  # Digital silence.
         found = session.run(None, {"x": x.numpy(), "lengths": np.array(lengths)})
         for ours, expected in zip(found, model(x, torch.tensor(lengths)), strict=True):
             np.testing.assert_allclose(ours, expected.detach(), atol=1e-4)

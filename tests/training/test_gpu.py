@@ -14,6 +14,7 @@ from cpc.training.setup import set_up
 
 pytestmark = pytest.mark.gpu
 EVERYTHING = {"bank_size": 300, "bank_momentum": 0.9, "reverb": 0.5, "drop_time": 0.1, "negatives": "mixed"}
+EVERYTHING |= {"hard_negatives": 40}
 
 
 def learner_on(device, data, **settings):
@@ -112,6 +113,13 @@ def test_the_options_keep_learning_and_never_wait_for_the_gpu(pictures, options)
 def test_the_audit_passes(run, request):
     result = cpc.audit(request.getfixturevalue(run), device="cuda")
     assert result.passed, str(result)
+
+
+def test_embedded_files_match_the_cpus(tiny_run, tones, tmp_path, cli):
+    for device in ("cpu", "cuda"):
+        assert cli("embed", tiny_run, "--data", tones, "--out", tmp_path / device, "--device", device)[0] == 0
+    cpu, gpu = ([np.load(f) for f in sorted((tmp_path / d).rglob("*.npy"))] for d in ("cpu", "cuda"))
+    np.testing.assert_allclose(np.concatenate(gpu), np.concatenate(cpu), atol=2e-2)
 
 
 def test_running_out_of_memory_gives_advice(pictures, tmp_path):
