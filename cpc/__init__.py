@@ -7,14 +7,16 @@ from cpc.training.presets import make_config
 
 if TYPE_CHECKING:
     from cpc.evaluation.audit.suite import audit
+    from cpc.features.surprise import surprise
     from cpc.objective.infonce import InfoNCE
     from cpc.training.loop import train
 
-__all__ = ["InfoNCE", "audit", "make_config", "train"]
+__all__ = ["InfoNCE", "audit", "make_config", "surprise", "train"]
 
 # These import torch, which takes seconds, so `--help` must not reach them.
 _LAZY = {
     "audit": "cpc.evaluation.audit.suite",
+    "surprise": "cpc.features.surprise",
     "InfoNCE": "cpc.objective.infonce",
     "train": "cpc.training.loop",
 }

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from cpc.messages import some
 from encoders.errors import InputError
+from encoders.messages import some
 from encoders.storage import write_atomically
 
 FORMAT_VERSION = 1

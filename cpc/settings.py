@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from encoders.errors import InputError, flag
 
@@ -45,6 +45,10 @@ def _override(settings: Any, values: Mapping[str, Any]) -> Any:
 
 
 def _convert(value: Any, kind: Any, name: str) -> Any:
+    if get_origin(kind) is Annotated:
+        kind = get_args(kind)[0]
+    if get_origin(kind) is dict:
+        return dict(value)
     if get_origin(kind) in (Union, UnionType):
         (kind,) = (option for option in get_args(kind) if option is not NoneType)
         if value is None or value == "None":

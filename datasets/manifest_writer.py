@@ -22,8 +22,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 # The scripts take these names from here, so that the line above has always run first.
 from cpc.data.tables import read_table, read_text  # noqa: F401
-from cpc.messages import counted, some
 from encoders.errors import InputError
+from encoders.messages import counted, some
 
 AUDIO, JPEG = (".flac", ".wav"), (".jpeg", ".jpg")
 SPLITS = ("train", "val", "test")

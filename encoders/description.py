@@ -5,10 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from encoders.errors import InputError
-from encoders.spec import AudioSpec, ImageSpec, ModelSpec, NetworkSpec
+from encoders.spec import AudioSpec, ImageSpec, ModelSpec, NetworkSpec, SeriesSpec, TokenSpec
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
+_SECTIONS = {
+    "audio": AudioSpec,
+    "image": ImageSpec,
+    "series": SeriesSpec,
+    "text": TokenSpec,
+    "network": NetworkSpec,
+}
 
 
 class NewerFormat(InputError):
@@ -36,7 +43,11 @@ def read_spec(folder: Path) -> ModelSpec:
     config = read_config(folder)
     try:
         saved = config["model"]
-        sections = {"audio": AudioSpec, "image": ImageSpec, "network": NetworkSpec}
-        return ModelSpec(**saved | {name: kind(**saved[name]) for name, kind in sections.items()})
-    except (InputError, KeyError, TypeError) as error:
+        sections = {
+            name: kind(**{key: tuple(v) if isinstance(v, list) else v for key, v in saved[name].items()})
+            for name, kind in _SECTIONS.items()
+            if name in saved or name == "network"
+        }
+        return ModelSpec(**saved | sections)
+    except (InputError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / CONFIG_FILE} does not describe a model ({error!r}).") from error

@@ -28,6 +28,15 @@ def _frame_norm(width: int, norm: bool) -> nn.Module:
     return nn.LayerNorm(width) if norm else nn.Identity()
 
 
+def perceptron(inputs: int, width: int, layers: int, dim: int, norm: bool) -> nn.Sequential:
+    network = nn.Sequential()
+    for index in range(layers):
+        network.extend(
+            [nn.Linear(width if index else inputs, width), _frame_norm(width, norm), nn.ReLU(inplace=True)]
+        )
+    return network.extend([nn.Linear(width, dim), _frame_norm(dim, norm)])
+
+
 class WaveformEncoder(nn.Module):
     """Five strided convolutions, each followed by a per-frame norm and a ReLU."""
 
@@ -99,11 +108,7 @@ class MelEncoder(nn.Module):
         self.front_end = front_end
         self.stacking = Geometry(stride, stack)
         self.geometry = Geometry.of_stack([front_end.geometry, self.stacking])
-        self.layers = nn.Sequential()
-        for index in range(layers):
-            linear = nn.Linear(width if index else stack * front_end.dim, width)
-            self.layers.extend([linear, _frame_norm(width, norm), nn.ReLU(inplace=True)])
-        self.layers.extend([nn.Linear(width, dim), _frame_norm(dim, norm)])
+        self.layers = perceptron(stack * front_end.dim, width, layers, dim, norm)
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         return self.from_power(self.front_end.power(zero_padding(x, lengths)))

@@ -1,14 +1,25 @@
 """Build the model that a spec describes."""
 
+from collections.abc import Callable
+
 import torch
 from torch import nn
 
 from encoders.audio_model import AudioModel
 from encoders.errors import InputError
 from encoders.image_model import ImageModel
+from encoders.sequence_model import SequenceModel
+from encoders.series_model import SeriesModel
 from encoders.spec import ModelSpec
+from encoders.token_model import TokenModel
 
-Model = AudioModel | ImageModel
+Model = SequenceModel | ImageModel
+_MODELS: dict[str, Callable[[ModelSpec, nn.Module | None], Model]] = {
+    "audio": AudioModel,
+    "image": ImageModel,
+    "series": SeriesModel,
+    "tokens": TokenModel,
+}
 
 
 def build_model(spec: ModelSpec, custom_encoder: nn.Module | None = None) -> Model:
@@ -22,4 +33,4 @@ def build_model(spec: ModelSpec, custom_encoder: nn.Module | None = None) -> Mod
         )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
-        return (ImageModel if spec.kind == "image" else AudioModel)(spec, custom_encoder)
+        return _MODELS[spec.kind](spec, custom_encoder)

@@ -1,7 +1,9 @@
 """Everything needed to rebuild a model. Each field is a flag of `cpc train` and a key of `config.json`."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+import tyro
 
 from encoders.errors import InputError, require_choices, require_range
 from encoders.geometry import Geometry
@@ -12,8 +14,13 @@ MAX_GRID_SIDE = 64
 ENCODERS = {
     "audio": ("mel", "waveform"),
     "image": ("small", "resnet14", "resnet34", "resnet50", "resnet101", "resnet161"),
+    "series": ("frames",),
+    "tokens": ("token", "sentence"),
 }
-CONTEXTS = {"audio": ("gru", "lstm", "transformer"), "image": ("pixelcnn", "transformer")}
+CONTEXTS: dict[str, tuple[str, ...]] = dict.fromkeys(ENCODERS, ("gru", "lstm", "transformer")) | {
+    "image": ("pixelcnn", "transformer")
+}
+MAX_VOCABULARY, MAX_ALPHABET = 100_000, 4096
 
 
 @dataclass(frozen=True)
@@ -111,22 +118,77 @@ class ImageSpec:
 
 
 @dataclass(frozen=True)
+class SeriesSpec:
+    """Which signals are read, and how they are cut into frames."""
+
+    signals: tuple[str, ...] = ()
+    """The columns to learn from, or names for an array's channels. By default, those that look measured."""
+    time_step: float | None = None
+    """Seconds between samples, which tables are resampled to. None is their usual step, or one row."""
+    frame_samples: int | None = None
+    """Samples that one latent sees. None is 16, or fewer for short recordings."""
+    hop_samples: int | None = None
+    """Samples between latents. None is a quarter of a frame."""
+
+    def __post_init__(self) -> None:
+        require_range(self, "time_step", 0, above=True)
+        require_range(self, "frame_samples hop_samples", 1, 4096)
+        if len(set(self.signals)) < len(self.signals):
+            raise InputError("--signals names a column twice. Give each once.")
+
+
+@dataclass(frozen=True)
+class TokenSpec:
+    """How text or events become tokens."""
+
+    tokens: Literal["words", "characters", "symbols"] | None = None
+    """Words in lower case, characters, or symbols as typed. None takes symbols if nearly all have digits."""
+    max_vocabulary: int = 10_000
+    """The commonest so many tokens are kept, and all others are one unknown token."""
+    sentence_words: int = 32
+    """For --encoder sentence, the tokens that are read of each sentence."""
+    lexinvariant: bool = False
+    """Learn from the pattern of repeats alone, so that renaming the symbols changes nothing."""
+    vocabulary: Annotated[tuple[str, ...], tyro.conf.Suppress] = ()
+    """From the training split. Token `n` has the number `n + 1`, and 0 is unknown."""
+    alphabet: Annotated[int | None, tyro.conf.Suppress] = None
+    """For a lexinvariant model, the most symbols in one training sequence."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_range(self, "max_vocabulary", 2, MAX_VOCABULARY)
+        require_range(self, "sentence_words", 1, 1024)
+
+
+@dataclass(frozen=True)
 class NetworkSpec:
     """The encoder and the context network."""
 
     encoder: Literal[
-        "mel", "waveform", "small", "resnet14", "resnet34", "resnet50", "resnet101", "resnet161", "custom"
+        "mel",
+        "waveform",
+        "small",
+        "resnet14",
+        "resnet34",
+        "resnet50",
+        "resnet101",
+        "resnet161",
+        "frames",
+        "token",
+        "sentence",
+        "custom",
     ] = "mel"
     """For audio, mel (a small network on log-mel frames) or waveform (the paper's convolutions). For images,
-    small or a ResNet cut after its third stage. custom: Python only."""
+    small or a ResNet cut after its third stage. For series, frames. For tokens, token or sentence.
+    custom: Python only."""
     latent_dim: int = 64
     """Width of the latents z, and of every layer of the waveform encoder. A ResNet has its own."""
     encoder_norm: Literal["layer", "none"] = "layer"
     """Normalisation inside the encoder. It sees one frame or patch at a time."""
     encoder_width: int = 256
-    """Hidden width of the mel encoder, or filters of the small one."""
+    """Hidden width of the mel, frames and sentence encoders, or filters of the small one."""
     encoder_layers: int = 2
-    """Layers with a ReLU in the mel and small encoders."""
+    """Layers with a ReLU in the mel, frames and small encoders."""
     mel_stack: int = 1
     """Log-mel frames that one latent sees."""
     mel_stride: int = 1
@@ -170,9 +232,13 @@ class ModelSpec:
     """The kind of input. By default it is the preset's, or else detected from --data."""
     audio: AudioSpec = field(default_factory=AudioSpec)
     image: ImageSpec = field(default_factory=ImageSpec)
+    series: SeriesSpec = field(default_factory=SeriesSpec)
+    text: TokenSpec = field(default_factory=TokenSpec)
     network: NetworkSpec = field(default_factory=NetworkSpec)
     seed: int = 0
     """Decides the initial weights and every random draw of training."""
+    read_with: Annotated[dict[str, Any], tyro.conf.Suppress] = field(default_factory=dict)
+    """The flags that training read its tables with, as defaults for later ones."""
 
     def __post_init__(self) -> None:
         require_choices(self)

@@ -22,6 +22,8 @@ from cpc.training.precision import HALF_TYPES, choose_precision
 from cpc.training.presets import PRESETS
 from encoders import InputError
 
+OWN_PRESETS = tuple(name for name, preset in PRESETS.items() if preset.model.kind in ("audio", "image"))
+
 
 def measure(config: TrainConfig) -> str:
     device, steps = choose_device(config.run.device), config.schedule.steps
@@ -53,7 +55,9 @@ def measure(config: TrainConfig) -> str:
 def main(
     audio: Path | None = None,
     images: Path | None = None,
-    presets: tuple[str, ...] = tuple(PRESETS),
+    presets: tuple[str, ...] = tuple(
+        name for name in PRESETS if PRESETS[name].model.kind in ("audio", "image")
+    ),
     steps: int = 80,
     flags: str = "",
 ) -> None:

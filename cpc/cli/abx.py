@@ -6,7 +6,7 @@ from typing import Any
 from cpc.cli.flags import RunFolder, parse_flags
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.evaluation.config import AbxConfig
-from cpc.messages import counted
+from encoders.messages import counted
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Literal
 from cpc.cli.flags import Device, Overwrite, RunFolder, parse_flags
 from cpc.console import SPEAKS
 from cpc.data.config import DataConfig
-from cpc.messages import counted
+from encoders.errors import InputError
+from encoders.messages import counted
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,16 @@ class Flags:
     """The context c, or the latents z."""
     pool: Literal["none", "mean", "2x2"] = "none"
     """none keeps every frame or patch, mean gives one vector, and 2x2 joins an image's quarters."""
+    surprise: bool = False
+    """Also write how far each frame was from the model's prediction. For tokens, that is -log p."""
+    start_from: Literal["marginal", "stationary"] = "marginal"
+    """For the surprise of tokens, the distribution of a sequence's first ones."""
     device: Device = "auto"
     overwrite: Overwrite = False
+
+    def __post_init__(self) -> None:
+        if self.start_from != "marginal" and not self.surprise:
+            raise InputError("--start-from is for --surprise. Add that, or leave it out.")
 
 
 def run(flags: list[str]) -> None:
@@ -32,7 +41,14 @@ def run(flags: list[str]) -> None:
 
     out = chosen.out.expanduser()
     written, kept = embed_all(
-        chosen.run, chosen.source, out, chosen.layer, chosen.pool, chosen.device, chosen.overwrite
+        chosen.run,
+        chosen.source,
+        out,
+        chosen.layer,
+        chosen.pool,
+        chosen.device,
+        chosen.overwrite,
+        chosen.start_from if chosen.surprise else None,
     )
     if SPEAKS:
         earlier = f", and kept {kept:,} from before" if kept else ""

@@ -12,12 +12,12 @@ from cpc.console import ConsoleHandler, console
 from encoders.errors import InputError
 
 COMMANDS = {
-    "train": "Pretrain an encoder on unlabelled recordings or images.",
+    "train": "Pretrain an encoder on unlabelled recordings, images, series or tokens.",
     "probe": "Score a run's features with a linear probe, beside its controls.",
     "report": "Write a page that shows what runs have learned, and whether it helped.",
     "audit": "Check that a model cannot cheat.",
-    "embed": "Write the features of many recordings or images.",
-    "search": "Build an index, and find clips or images like a given one.",
+    "embed": "Write the features of many items.",
+    "search": "Build an index, and find items like a given one.",
     "units": "Turn features into discrete units, by k-means.",
     "abx": "Measure how well features tell phones apart.",
     "export": "Write a small model folder to share, or an ONNX file.",

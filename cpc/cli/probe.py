@@ -6,7 +6,7 @@ from typing import Any
 from cpc.cli.flags import RunFolder, parse_flags
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.evaluation.config import ProbeConfig
-from cpc.messages import counted
+from encoders.messages import counted
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ def run(flags: list[str]) -> None:
 def describe(result: dict[str, Any]) -> str:
     protocol, (low, high) = result["protocol"], result["interval"]
     unit = "frame" if protocol["pool"] == "none" else "segment" if protocol["segments"] else "recording"
+    if protocol["kind"] == "tokens" and not protocol["segments"]:
+        unit = "token" if protocol["pool"] == "none" else "sequence"
     if protocol["kind"] == "image":
         unit = "patch" if protocol["pool"] == "none" else "image"
     lines = [

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from cpc.cli.flags import Device, Overwrite, RunFolder, parse_flags
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.data.config import DataConfig
-from cpc.messages import counted
 from encoders.errors import InputError, require_range
+from encoders.messages import counted
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,12 @@ class Flags:
     index: Path
     """The folder of the index."""
     layer: Literal["context", "latent"] | None = None
-    """By default c for audio, and z for images."""
+    """By default c, but z for images."""
     pool: Literal["none", "mean", "2x2"] | None = None
-    """What is indexed: none is every frame or patch, and mean every item. By default, windows of audio and
-    whole images."""
+    """What is indexed: none is every frame or patch, and mean every item. By default, windows of
+    sequences, and whole images."""
     seconds: float | None = None
-    """The length of those windows. None is 1."""
+    """The length of those windows. None is 1 for audio, and 16 frames for series and tokens."""
     exact: bool = False
     """Search exactly, however large the index is."""
     query: tuple[Path, ...] = ()

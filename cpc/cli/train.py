@@ -9,14 +9,14 @@ from typing import Any
 import cpc
 from cpc.cli.flags import parse_flags
 from cpc.console import SPEAKS
-from cpc.data.tables import column_name, read_text
 from cpc.training.config import TrainConfig
 from cpc.training.presets import PRESETS, make_config
 from encoders.errors import InputError
+from encoders.text import column_name, read_text
 
 ABOUT = f"""Pretrain an encoder with Contrastive Predictive Coding.
 --preset NAME sets every default below: {", ".join(PRESETS)}.
-Without it, the kind of the data picks audio-small or image-small.
+Without it, the kind of the data picks its small preset.
 --config FILE reads settings from TOML or JSON, named like the flags. Flags win over the file."""
 
 
@@ -30,10 +30,23 @@ def run(flags: list[str]) -> None:
 def parse(flags: list[str]) -> TrainConfig:
     """The preset gives the defaults, the file overrides those, and flags override both."""
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name in ("--preset", "--config", "--steps", "--minutes", "--kind", "--init", "--out"):
+    for name in (
+        "--preset",
+        "--config",
+        "--steps",
+        "--minutes",
+        "--kind",
+        "--init",
+        "--out",
+        "--text",
+        "--layout",
+        "--tokens",
+    ):
         early.add_argument(name)
-    early.add_argument("--data", nargs="*")
-    early.add_argument("--resume", action="store_const", const=True)
+    for name in ("--data", "--signals"):
+        early.add_argument(name, nargs="*")
+    for name in ("--resume", "--lexinvariant"):
+        early.add_argument(name, action="store_const", const=True)
     try:
         chosen, _ = early.parse_known_args(flags)
     except argparse.ArgumentError as error:
@@ -44,8 +57,8 @@ def parse(flags: list[str]) -> TrainConfig:
     settings = {} if chosen.config is None else _read_settings(Path(chosen.config))
     settings |= {
         name: value
-        for name in ("preset", "kind", "data", "init", "out", "resume")
-        if (value := getattr(chosen, name)) is not None
+        for name, value in vars(chosen).items()
+        if value is not None and name not in ("config", "steps", "minutes")
     }
     if chosen.steps or minutes:
         settings = {name: value for name, value in settings.items() if name not in ("steps", "minutes")}

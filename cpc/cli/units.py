@@ -7,8 +7,8 @@ from typing import Any, Literal
 from cpc.cli.flags import Device, Overwrite, RunFolder, parse_flags
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
-from cpc.messages import counted
 from encoders.errors import InputError, require_range
+from encoders.messages import counted
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Flags:
     centres: Path | None = None
     """Use the centres in this earlier --out, instead of fitting new ones."""
     layer: Literal["context", "latent"] | None = None
-    """By default c for audio, and z for images."""
+    """By default c, but z for images."""
     label: str | None = None
     """The labels to compare the units with, as for cpc probe."""
     segments: Path | None = None

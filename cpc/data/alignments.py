@@ -11,10 +11,11 @@ from praatio.utilities.errors import PraatioException
 from praatio.utilities.textgrid_io import parseTextgridStr
 
 from cpc.data.folders import visible_files
-from cpc.data.tables import column_name, parse_seconds, read_table, read_text
+from cpc.data.tables import parse_seconds, read_table
 from cpc.data.utterances import UtteranceIndex, shared_folders
-from cpc.messages import some
 from encoders.errors import InputError
+from encoders.messages import some
+from encoders.text import column_name, read_text
 
 NAMED_LIKE_THE_AUDIO = (".textgrid", ".phn")
 ID_COLUMNS = ("utterance", "utterance_id", "utt", "utt_id", "path", "file", "filename", "id")

@@ -1,9 +1,7 @@
-"""Images in .npy and .npz files, with the arrays beside them as columns."""
+"""The arrays of .npy and .npz files by name and split, and the images among them."""
 
 import logging
 import re
-import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,19 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from cpc.data.items import SPLIT_NAMES, Item, Split
-from cpc.data.tables import column_name
-from cpc.messages import some
+from encoders.arrays import as_text, read_arrays
 from encoders.errors import InputError
+from encoders.messages import some
+from encoders.text import column_name
 
 log = logging.getLogger(__name__)
 
-MAX_NPZ_BYTES = 1 << 32
 IMAGE_NAMES = frozenset({"x", "image", "images", "img", "imgs", "data"})
 LABEL_NAMES = frozenset({"y", "label", "labels", "target", "targets"})
 
 
 @dataclass(frozen=True)
-class _Array:
+class Array:
     file: Item
     key: str
     name: str
@@ -33,33 +31,23 @@ class _Array:
     values: np.ndarray
 
     @property
-    def table(self) -> tuple[Path, Split, int]:
-        """Arrays that agree in this describe the same rows."""
+    def home(self) -> tuple[Path, Split]:
+        """Arrays that agree in this belong together."""
         path = self.file.path
-        return path if path.suffix.lower() == ".npz" else path.parent, self.split, len(self.values)
+        return path if path.suffix.lower() == ".npz" else path.parent, self.split
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """By name. A .npy file is mapped, but a .npz file has to be read into memory."""
-    try:
-        if not zipfile.is_zipfile(path):
-            return {path.stem: np.lib.format.open_memmap(path, mode="r")}
-        with np.load(path) as archive:
-            if sum(member.file_size for member in archive.zip.infolist()) > MAX_NPZ_BYTES:
-                raise ValueError("it holds over 4 GiB, the limit for .npz; use .npy files")
-            return {key: np.asarray(archive[key]) for key in archive.files}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "it holds Python objects; convert text with astype(str)" if "bject" in str(error) else error
-        raise InputError(f"Cannot read {path} as arrays: {cause}.") from None
+def described_arrays(files: Sequence[Item]) -> list[Array]:
+    return [_describe(file, *named) for file in files for named in read_arrays(file.path).items()]
 
 
 def array_items(files: Sequence[Item]) -> list[Item]:
     """An item for each image in these files."""
-    arrays = [_describe(file, *named) for file in files for named in read_arrays(file.path).items()]
+    arrays = described_arrays(files)
     tables = defaultdict(list)
     for array in arrays:
         if array.values.ndim:
-            tables[array.table].append(array)
+            tables[array.home, len(array.values)].append(array)
     items = [item for table in tables.values() for item in _rows(table)]
     if not items:
         raise InputError(
@@ -70,12 +58,12 @@ def array_items(files: Sequence[Item]) -> list[Item]:
     return items
 
 
-def _describe(file: Item, key: str, values: np.ndarray) -> _Array:
+def _describe(file: Item, key: str, values: np.ndarray) -> Array:
     words = re.split(r"[\W_]+", key.casefold())
     around = [] if key == file.path.stem else re.split(r"[\W_]+", file.path.stem.casefold())
     split = next((SPLIT_NAMES[word] for word in words + around if word in SPLIT_NAMES), file.split)
     name = column_name("_".join(word for word in words if word not in SPLIT_NAMES))
-    return _Array(file, key, name, split, values)
+    return Array(file, key, name, split, values)
 
 
 def _holds_images(values: np.ndarray) -> bool:
@@ -85,7 +73,7 @@ def _holds_images(values: np.ndarray) -> bool:
     return values.ndim == 4 and min(values.shape[1], values.shape[3]) <= 4 and values.size > 0
 
 
-def _rows(table: list[_Array]) -> list[Item]:
+def _rows(table: list[Array]) -> list[Item]:
     candidates = [array for array in table if _holds_images(array.values)]
     images = [array for array in candidates if array.name in IMAGE_NAMES] or candidates
     if others := [array.key for array in candidates if all(array is not image for image in images)]:
@@ -93,7 +81,7 @@ def _rows(table: list[_Array]) -> list[Item]:
     # With several sets of images, there is no telling which of them a column belongs to.
     described = table if len(images) == 1 else []
     columns = {
-        "label" if array.name in LABEL_NAMES else array.name: [_cell(value) for value in array.values.flat]
+        "label" if array.name in LABEL_NAMES else array.name: [as_text(value) for value in array.values.flat]
         for array in described
         if array.values.size == len(array.values)
     }
@@ -108,11 +96,3 @@ def _rows(table: list[_Array]) -> list[Item]:
         for array in images
         for row in range(len(array.values))
     ]
-
-
-def _cell(value: np.generic) -> str:
-    """3.0 is the class 3, and NaN is no class."""
-    plain = value.item()
-    if isinstance(plain, float):
-        return "" if np.isnan(plain) else str(int(plain) if plain.is_integer() else plain)
-    return plain.decode(errors="replace") if isinstance(plain, bytes) else str(plain)

@@ -13,8 +13,8 @@ from typing import IO, Any, TypeVar
 import platformdirs
 from filelock import FileLock
 
-from cpc.messages import counted, some
 from encoders.errors import InputError
+from encoders.messages import counted, some
 from encoders.storage import write_json
 
 T = TypeVar("T")

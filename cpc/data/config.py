@@ -1,18 +1,19 @@
 """Settings for finding and augmenting data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from encoders.errors import require_choices, require_range
+from encoders.tabular.reading import Reading
 
 
 @dataclass(frozen=True)
 class DataConfig:
-    """Where the recordings or images are, and how they are split."""
+    """Where the data is, and how it is split."""
 
     data: tuple[Path, ...] = ()
-    """Folders, files, arrays of images, or manifests (CSV, TSV or JSON Lines with a path column)."""
+    """Folders, files, tables, arrays, or manifests (CSV, TSV or JSON Lines with a path column)."""
     group: str | None = None
     """The column whose values are kept whole in splits, such as speaker. None makes each file a group."""
     train_split: Path | None = None
@@ -23,6 +24,7 @@ class DataConfig:
     """Where decoded data is kept. None is $CPC_CACHE_DIR, or else the user's cache folder."""
     cache: Literal["auto", "on", "off"] = "auto"
     """Decode the data once, or each time that it is used. auto caches all audio, and 4 GiB of images."""
+    reading: Reading = field(default_factory=Reading)
 
     def __post_init__(self) -> None:
         require_choices(self)
@@ -97,3 +99,23 @@ class ImageAugmentConfig:
         require_range(self, "patch_crop patch_shift hue", 0, 0.5)
         require_range(self, "zoom", 0, 10)
         require_range(self, "rotate", 0, 180)
+
+
+@dataclass(frozen=True)
+class SeriesAugmentConfig:
+    """Augmentation of series. 0 turns each off."""
+
+    scale: float = 0.0
+    """Largest relative change of a window's amplitude."""
+    signal_jitter: float = 0.0
+    """Largest added noise, as a share of each signal's deviation."""
+    time_warp: float = 0.0
+    """Largest relative change of speed, which varies smoothly within a window."""
+    turn: float = 0.0
+    """Largest rotation of the 3-axis groups, in degrees."""
+    axes: tuple[str, ...] = ()
+    """The signals of the 3-axis groups, three by three, or none. By default, they are found by name."""
+
+    def __post_init__(self) -> None:
+        require_range(self, "scale signal_jitter time_warp", 0, 1)
+        require_range(self, "turn", 0, 180)

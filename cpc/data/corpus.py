@@ -11,12 +11,14 @@ import numpy as np
 from cpc.data.cache import AudioCache
 from cpc.data.cache_files import require_mostly_good
 from cpc.data.config import DataConfig
+from cpc.data.held import Held, HeldSamples
 from cpc.data.items import Item, Split
 from cpc.data.manifest import require_column
 from cpc.data.seeking import SeekingReader
-from cpc.messages import counted, some
 from encoders.audio import BLOCK_SAMPLES, MUCH_ENERGY, as_samples
 from encoders.errors import InputError
+from encoders.messages import counted, some
+from encoders.sequence_model import SequenceModel
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,16 @@ def dataset_length(dataset: Any) -> int:
     return len(dataset)
 
 
+def dataset_items(dataset: Any) -> Iterator[tuple[Item, Any]]:
+    """Each item's content: itself, or the first of its tuple."""
+    for index in range(dataset_length(dataset)):
+        content = dataset[index]
+        yield (
+            Item(Path("dataset"), array="item", row=index),
+            content[0] if isinstance(content, tuple) else content,
+        )
+
+
 class DatasetSamples:
     """Reads a map-style Dataset of arrays, or of tuples that begin with one."""
 
@@ -86,11 +98,11 @@ class DatasetSamples:
 @dataclass(frozen=True)
 class Corpus:
     recordings: Sequence[Recording]
-    samples: AudioFiles | DatasetSamples
-    rate: int
+    samples: AudioFiles | DatasetSamples | HeldSamples
+    rate: float
 
     def read(self, recording: Recording, offset: int = 0, count: int | None = None) -> np.ndarray:
-        """(time, channels) float32, cut off at the recording's end."""
+        """(time, channels), cut off at the recording's end."""
         left = recording.length - offset
         return self.samples.read(recording.source, recording.start + offset, min(left, count or left))
 
@@ -111,11 +123,11 @@ class Corpus:
             self.samples.digests[recording.source], recording.start, recording.start + recording.length
         )
 
-    def at_least(self, samples: int, purpose: str) -> "Corpus":
+    def at_least(self, model: SequenceModel, samples: int, purpose: str) -> "Corpus":
         """Without the recordings that are shorter than `samples`, which are counted and named."""
         kept = [r for r in self.recordings if r.length >= samples]
-        short = [r.item.path for r in self.recordings if r.length < samples]
-        need = f"the {1000 * samples / self.rate:.4g} ms that {purpose} needs"
+        short = [r.item.name for r in self.recordings if r.length < samples]
+        need = f"the {model.duration(samples)} that {purpose} needs"
         if not kept:
             raise InputError(f"Every recording is shorter than {need}. Use longer ones, or shorter frames.")
         if short:
@@ -161,6 +173,22 @@ def dataset_corpus(dataset: Any, rate: int, channels: int) -> Corpus:
         for index, length in enumerate(samples.lengths)
     ]
     return Corpus(recordings, samples, rate)
+
+
+def held_corpus(held: Sequence[Held], config: DataConfig, rate: float, names: Sequence[str] = ()) -> Corpus:
+    group = config.group and require_column([each.item for each in held], config.group, "--group")
+    recordings = [
+        Recording(
+            each.item,
+            index,
+            0,
+            len(each.values),
+            (group and each.item.columns.get(group)) or each.group,
+            each.item.split,
+        )
+        for index, each in enumerate(held)
+    ]
+    return Corpus(recordings, HeldSamples(held, names), rate)
 
 
 def _report(cache: AudioFiles) -> None:

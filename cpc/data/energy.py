@@ -10,14 +10,14 @@ from filelock import FileLock
 
 from cpc.console import track
 from cpc.data.cache_files import cache_folder, cache_name
-from cpc.data.corpus import Corpus, DatasetSamples
+from cpc.data.corpus import AudioFiles, Corpus
 from encoders.audio import BLOCK_SAMPLES
 from encoders.storage import write_atomically
 
 
 def block_energies(corpus: Corpus, block: int, folder: Path | None) -> np.ndarray:
     """The variance of each `block` samples of each recording. It takes a pass over all, so it is saved."""
-    if isinstance(corpus.samples, DatasetSamples):
+    if not isinstance(corpus.samples, AudioFiles):
         return np.fromiter(_measure(corpus, block), float)
     spans = [corpus.span(recording) for recording in corpus.recordings]
     settings = ["energy", type(corpus.samples).__name__, corpus.rate, corpus.samples.channels, block, spans]

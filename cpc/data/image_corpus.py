@@ -21,8 +21,8 @@ from cpc.data.items import Item, Split
 from cpc.data.manifest import list_items, require_column
 from cpc.data.splits import complete_splits
 from cpc.data.windows import Batch
-from cpc.messages import counted
 from encoders.errors import InputError
+from encoders.messages import counted
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ def image_corpus(
         surveyed = spread(range(len(items)), SURVEYED_IMAGES)
         reader.read(surveyed)
         require_mostly_good(sorted(reader.problems.values()), len(surveyed), "sampled image")
-    names = ((group and item.columns.get(group)) or _own_group(item) for item in items)
+    names = ((group and item.columns.get(group)) or item.own_group for item in items)
     recordings = [
         Recording(item, index, 0, 1, name, item.split)
         for index, (item, name) in enumerate(zip(items, names, strict=True))
@@ -113,10 +113,6 @@ def image_corpus(
     corpus = ImageCorpus([r for r in recordings if r.source not in reader.problems], reader, len(items), root)
     corpus.report_problems()
     return corpus
-
-
-def _own_group(item: Item) -> str:
-    return item.name if item.array is None else f"{item.path}:{item.array}:{item.row:012}"
 
 
 class ImageSampler:

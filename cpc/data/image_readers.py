@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image
 
 from cpc.console import track
-from cpc.data.arrays import read_arrays
 from cpc.data.cache_files import (
     built_once,
     cache_folder,
@@ -22,6 +21,7 @@ from cpc.data.cache_files import (
     worker_count,
 )
 from cpc.data.items import Item
+from encoders.arrays import read_arrays
 from encoders.errors import InputError
 from encoders.image import fit_short_side, image_from_array, read_image, white_level
 

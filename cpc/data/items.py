@@ -27,5 +27,10 @@ class Item:
     row: int = 0
 
     @property
+    def own_group(self) -> str:
+        """Sorts as the rows do."""
+        return self.name if self.array is None else f"{self.path}:{self.array}:{self.row:012}"
+
+    @property
     def name(self) -> str:
         return os.fspath(self.path) if self.array is None else f"{self.path}:{self.array}[{self.row}]"

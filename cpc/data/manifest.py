@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,24 +12,41 @@ from cpc.data.arrays import array_items
 from cpc.data.config import DataConfig
 from cpc.data.folders import suffix, visible_folders
 from cpc.data.items import SPLIT_NAMES, Item, Split
-from cpc.data.tables import TABLE_SUFFIXES, Table, column_name, read_table, read_text
+from cpc.data.tables import Table, is_manifest, read_table
 from cpc.data.utterances import UtteranceIndex
-from cpc.messages import counted, some
 from encoders.errors import InputError
-from encoders.kinds import ARRAY_SUFFIXES, AUDIO_SUFFIXES, IMAGE_SUFFIXES, Kind
+from encoders.kinds import (
+    ARRAY_SUFFIXES,
+    AUDIO_SUFFIXES,
+    IMAGE_SUFFIXES,
+    SERIES_SUFFIXES,
+    TABLE_SUFFIXES,
+    TOKEN_SUFFIXES,
+    Kind,
+)
+from encoders.messages import counted, some
+from encoders.text import column_name, read_text
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = {"audio": AUDIO_SUFFIXES, "image": IMAGE_SUFFIXES}
+SUFFIXES = {
+    "audio": AUDIO_SUFFIXES,
+    "image": IMAGE_SUFFIXES,
+    "series": SERIES_SUFFIXES,
+    "tokens": TOKEN_SUFFIXES,
+}
+_NOTES = ("readme", "license", "licence")
 DESCRIPTIONS = {
     "audio": "audio files (WAV, FLAC, MP3, Ogg, M4A and the like)",
     "image": "images (JPEG, PNG, WebP, TIFF and the like, or .npy and .npz arrays)",
+    "series": "tables or arrays (CSV, TSV, Parquet, .npy or .npz)",
+    "tokens": "text files, tables or arrays (.txt, .log, CSV, TSV, Parquet, .npy or .npz)",
 }
 
 
 def list_items(config: DataConfig, kind: Kind = "audio") -> list[Item]:
     if not config.data:
-        raise InputError("Give --data: a folder of recordings or images, a file or a manifest.")
+        raise InputError("Give --data: a folder, a file or a manifest.")
     items = [item for path in config.data for item in _items_at(path.expanduser(), kind)]
     if config.train_split or config.test_split:
         items = _apply_split_lists(items, config.train_split, config.test_split)
@@ -69,13 +86,13 @@ def _items_at(path: Path, kind: Kind) -> list[Item]:
         return _read_folder(_absolute(path), kind)
     if not path.exists():
         raise InputError(f"--data {path} does not exist. Give a folder, a file or a manifest.")
-    if suffix(path.name) in TABLE_SUFFIXES:
+    if suffix(path.name) in TABLE_SUFFIXES and (kind in ("audio", "image") or is_manifest(path)):
         return _read_manifest(read_table(path, ["path"]), kind)
     if kind == "image" and suffix(path.name) in ARRAY_SUFFIXES:
         return array_items([Item(_absolute(path))])
     if suffix(path.name) not in SUFFIXES[kind]:
         raise InputError(
-            f"--data {path} is neither {'audio' if kind == 'audio' else 'an image'} nor a manifest, going by "
+            f"--data {path} is neither {'an image' if kind == 'image' else kind} nor a manifest, going by "
             "its name. A manifest is a .csv, .tsv or .jsonl file, and it may list files of any name."
         )
     return [Item(_absolute(path))]
@@ -83,14 +100,34 @@ def _items_at(path: Path, kind: Kind) -> list[Item]:
 
 def _read_folder(folder: Path, kind: Kind) -> list[Item]:
     listing = list(visible_folders(folder))
-    if items := _files_as_items(folder, listing, SUFFIXES[kind]):
+    items = _files_as_items(folder, listing, SUFFIXES[kind])
+    if items := items if kind in ("audio", "image") else _data_files(items):
         return items
     if kind == "image" and (files := _files_as_items(folder, listing, ARRAY_SUFFIXES)):
         return array_items(files)
     present = {suffix(name) for _, names in listing for name in names}
-    other = next((name for name, known in SUFFIXES.items() if present & known), None)
-    hint = f" Its {other} files need an {other} model, such as --preset {other}-small." if other else ""
+    other = next((name for name, known in SUFFIXES.items() if present & known and name != kind), None)
+    hint = f" Its {other} files need another kind of model, such as --preset {other}-small." if other else ""
     raise InputError(f"--data {folder} holds no {DESCRIPTIONS[kind]}.{hint}")
+
+
+def _data_files(items: list[Item]) -> list[Item]:
+    """Notes, manifests and lists of names often lie beside the data, and are much smaller."""
+    sizes: Counter[str] = Counter()
+    found = [
+        item
+        for item in items
+        if not item.path.stem.casefold().startswith(_NOTES) and not is_manifest(item.path)
+    ]
+    types = ["arrays" if (name := suffix(item.path.name)) in ARRAY_SUFFIXES else name for item in found]
+    for item, name in zip(found, types, strict=True):
+        sizes[name] += item.path.stat().st_size if item.path.exists() else 0
+    main = {name for name, size in sizes.items() if 10 * size >= max(sizes.values())}
+    if others := [item.path.name for item, name in zip(found, types, strict=True) if name not in main]:
+        log.warning(
+            "Ignored %s of another type than the rest: %s.", counted(len(others), "file"), some(others)
+        )
+    return [item for item, name in zip(found, types, strict=True) if name in main]
 
 
 def _files_as_items(
@@ -116,14 +153,14 @@ def _read_manifest(table: Table, kind: Kind) -> list[Item]:
     if not table.rows:
         raise InputError(f"{table.path} has a header but no rows. List one file per row.")
     folder, items = table.path.parent.resolve(), []
-    reserved = ("path", "split", "start", "end") if kind == "audio" else ("path", "split")
+    reserved = ("path", "split", "start", "end") if kind != "image" else ("path", "split")
     for index, row in enumerate(table.rows):
         if not row["path"]:
             raise InputError(f"{table.where(index)} has no path. Fill it in or remove the row.")
         split = SPLIT_NAMES.get(row.get("split", "").lower() or "train")
         if split is None:
             raise InputError(f"{table.where(index)}: split is {row['split']!r}; use train, val or test.")
-        start, end = (table.seconds(index, name) if kind == "audio" else None for name in ("start", "end"))
+        start, end = (table.seconds(index, name) if kind != "image" else None for name in ("start", "end"))
         if end is not None and end <= (start or 0):
             raise InputError(
                 f"{table.where(index)}: end ({end:g} s) must come after start ({start or 0:g} s)."

@@ -1,18 +1,23 @@
 """Complete the train, val and test splits. Pretraining and the probe both call this, so they agree."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from cpc.data.corpus import Recording
+from cpc.data.corpus import Corpus, Recording
 from cpc.data.items import Split
 from encoders.errors import InputError
+from encoders.sequence_model import SequenceModel
 
 # Not --seed: runs with different seeds must be tested on the same recordings.
 SPLIT_SEED = 0
 MAX_HELD_OUT_GROUPS = 2000
+# For a split by time, from the end backwards.
+TIME_SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}
+GAP_SHARE, BLOCK_SAMPLES, MOST_BLOCKS = 0.01, 128, 10
 
 
 def complete_splits(recordings: Sequence[Recording]) -> list[Recording]:
@@ -31,6 +36,16 @@ def complete_splits(recordings: Sequence[Recording]) -> list[Recording]:
     for split in missing:
         recordings = carve(recordings, split)
     return list(recordings)
+
+
+def draw_splits(corpus: Corpus, model: SequenceModel) -> list[Recording]:
+    """Of the recordings that give a frame, which are those that the probe keeps."""
+    recordings = complete_splits(corpus.recordings)
+    return (
+        recordings
+        if model.spec.kind == "audio"
+        else split_by_time(recordings, 2 * model.geometry.min_samples)
+    )
 
 
 def carve(recordings: Sequence[Recording], split: Split) -> list[Recording]:
@@ -64,3 +79,45 @@ def hold_out_endings(recordings: Sequence[Recording], min_samples: int) -> list[
         else:
             result.append(recording)
     return result
+
+
+def split_by_time(recordings: Sequence[Recording], least: int) -> list[Recording]:
+    """For too few groups to spare one: what is missing comes from the end of each, after a gap.
+
+    `least` is the shortest stretch worth keeping, and the shortest gap.
+    """
+    missing = [split for split in TIME_SHARES if all(recording.split != split for recording in recordings)]
+    by_group: dict[str, list[Recording]] = {}
+    for recording in recordings:
+        if missing and recording.split == "train":
+            by_group.setdefault(recording.group, []).append(recording)
+    result = [recording for recording in recordings if not missing or recording.split != "train"]
+    for own in by_group.values():
+        total = stop = sum(recording.length for recording in own)
+        gap, later = max(least, round(GAP_SHARE * total)), []
+        for split in missing:
+            size = max(least, round(TIME_SHARES[split] * total))
+            if 2 * (stop - size - gap) < total:
+                break
+            # Each block of the test is a group, or no interval could be given.
+            blocks = min(max(size // max(BLOCK_SAMPLES, least), 1), MOST_BLOCKS) if split == "test" else 1
+            for block, (start, end) in enumerate(
+                pairwise(np.linspace(stop - size, stop, blocks + 1).astype(int).tolist())
+            ):
+                later += [
+                    replace(r, split=split, group=f"{r.group}:{split}-{block}")
+                    for r in _between(own, start, end, least)
+                ]
+            stop -= size + gap
+        result += [*_between(own, 0, stop, least), *later]
+    return result
+
+
+def _between(recordings: Sequence[Recording], start: int, end: int, least: int) -> Iterator[Recording]:
+    """That stretch of the recordings end to end."""
+    offset = 0
+    for recording in recordings:
+        first, stop = max(start - offset, 0), min(end - offset, recording.length)
+        if stop - first >= min(least, recording.length):
+            yield replace(recording, start=recording.start + first, length=stop - first)
+        offset += recording.length

@@ -1,43 +1,20 @@
-"""Read text and tables as people and spreadsheets save them. Every cell stays as it was typed."""
+"""Read manifests and other tables with known columns. Every cell stays as it was typed."""
 
 import csv
 import json
 import math
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cpc.messages import some
 from encoders.errors import InputError
+from encoders.kinds import JSON_SUFFIXES, TABLE_SUFFIXES
+from encoders.messages import some
+from encoders.text import column_name, read_text
 
-JSON_SUFFIXES = frozenset({".jsonl", ".ndjson"})
-TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".tab"}) | JSON_SUFFIXES
-MAX_TEXT_BYTES = 1 << 30
 HEADER_SEARCH_LINES = 30
-
-
-def read_text(path: Path) -> str:
-    """The text of a UTF-8, UTF-16 or Windows-1252 file, with Unix line ends."""
-    if not path.is_file():
-        raise InputError(f"{path} is not a file. Check the path.")
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise InputError(f"{path} is larger than 1 GiB, the limit for a table or list. Split it.")
-    content = path.read_bytes()
-    try:
-        text = content.decode("utf-16" if content[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path} holds NUL bytes, so it is not plain text. Save it as UTF-8 text.")
-    return re.sub(r"\r\r?\n|\r", "\n", text).rstrip("\x1a")
-
-
-def column_name(typed: str) -> str:
-    """Names match whatever their letter case and spacing."""
-    return re.sub(r"[\s_-]+", "_", typed.strip().lstrip("#").strip().casefold())
 
 
 @dataclass(frozen=True)
@@ -74,6 +51,18 @@ def read_table(path: Path, required: Sequence[str], text: str | None = None) -> 
     text = read_text(path) if text is None else text
     reader = _read_json_lines if path.suffix.lower() in JSON_SUFFIXES else _read_delimited
     return reader(path, text.split("\n"), required)
+
+
+def is_manifest(path: Path) -> bool:
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        return False
+    try:
+        lines = read_text(path, 1 << 16).split("\n")[:HEADER_SEARCH_LINES]
+        if path.suffix.lower() in JSON_SUFFIXES:
+            return bool(_read_json_lines(path, lines[:-1] or lines, ["path"]))
+        return bool(_find_header(path, lines, ["path"]))
+    except InputError:
+        return False
 
 
 def _missing_columns(path: Path, required: Sequence[str], found: str) -> InputError:

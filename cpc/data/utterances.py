@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from cpc.messages import some
 from encoders.errors import InputError
-from encoders.kinds import AUDIO_SUFFIXES, IMAGE_SUFFIXES
+from encoders.kinds import AUDIO_SUFFIXES, IMAGE_SUFFIXES, TOKEN_SUFFIXES
+from encoders.messages import some
+
+_SUFFIXES = AUDIO_SUFFIXES | IMAGE_SUFFIXES | TOKEN_SUFFIXES
 
 
 class UtteranceIndex:
@@ -23,7 +25,7 @@ class UtteranceIndex:
         The folders of a `typed` id must match. Those of an alignment file's own path only break ties.
         """
         name = PurePosixPath(utterance.replace("\\", "/").casefold())
-        stem = name.stem if name.suffix in AUDIO_SUFFIXES or name.suffix in IMAGE_SUFFIXES else name.name
+        stem = name.stem if name.suffix in _SUFFIXES else name.name
         shared = {path: shared_folders(name, path) for path in self._by_stem.get(stem, [])}
         most = max(shared.values(), default=0)
         if typed and most == 0 and name.parent.name:

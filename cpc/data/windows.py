@@ -92,7 +92,10 @@ class WindowSampler:
         # Short clips need not fill the whole window, but few different shapes should occur.
         quarter = -(-self._window // 4)
         width = min(-(-lengths.max() // quarter) * quarter, self._window)
-        x = np.zeros((len(chosen), width, self._corpus.samples.channels), np.float32)
+        x = np.zeros(
+            (len(chosen), width, self._corpus.samples.channels),
+            getattr(self._corpus.samples, "dtype", np.float32),
+        )
 
         def fill(row: int) -> None:
             x[row, : lengths[row]] = self._corpus.read(

@@ -11,9 +11,10 @@ from cpc.data.alignments import Alignment
 from cpc.data.corpus import Recording
 from cpc.data.items import Item
 from cpc.data.manifest import require_column
-from cpc.messages import counted, some
-from encoders.audio_model import AudioModel
+from cpc.features.sequences import SequenceSource
 from encoders.errors import InputError
+from encoders.messages import counted, some
+from encoders.sequence_model import SequenceModel
 
 log = logging.getLogger(__name__)
 
@@ -46,39 +47,35 @@ def label_column(items: Sequence[Item], typed: str | None) -> str:
     return default
 
 
-def label_by_column(
-    recordings: Sequence[Recording], model: AudioModel, column: str, pool: bool
-) -> list[Labelled]:
+def label_by_column(source: SequenceSource, column: str, pool: bool) -> list[Labelled]:
+    """A label that changes within a recording makes a segment of each run."""
     labelled = []
-    for recording in recordings:
-        if label := recording.item.columns.get(column):
-            frames = model.geometry.frames(recording.length)
-            labelled.append(_rows(recording, np.zeros(frames, int), [label], pool))
+    for recording in source.recordings:
+        if (track := source.track(recording, column)) is not None:
+            starts = np.concatenate([[True], track[1:] != track[:-1]])
+            if (segments := np.where(track == "", -1, starts.cumsum() - 1)).max() >= 0:
+                labelled.append(_rows(recording, segments, list(track[starts]), pool))
+        elif label := recording.item.columns.get(column):
+            labelled.append(_rows(recording, np.zeros(source.frames(recording), int), [label], pool))
     return labelled
 
 
-def time_tolerance(model: AudioModel) -> float:
+def time_tolerance(model: SequenceModel) -> float:
     """How many seconds labels may run past their audio."""
     return 2 * max(model.geometry.hop / model.sample_rate, MIN_FRAME_SECONDS) + 1e-9
 
 
-def label_by_time(
-    recordings: Sequence[Recording],
-    model: AudioModel,
-    alignments: dict[Path, Alignment],
-    file_lengths: Sequence[int],
-    pool: bool,
-) -> list[Labelled]:
+def label_by_time(source: SequenceSource, alignments: dict[Path, Alignment], pool: bool) -> list[Labelled]:
     """Each frame takes the label at its centre."""
-    tolerance, labelled = time_tolerance(model), []
-    for recording in recordings:
+    model, labelled = source.model, []
+    for recording in source.recordings:
         if (alignment := alignments.get(recording.item.path)) is None:
             continue
-        alignment.require_fit(
-            recording.item.path, file_lengths[recording.source] / model.sample_rate, tolerance
-        )
-        times = model.frame_times(model.geometry.frames(recording.length)).numpy()
-        segments = alignment.segment_at((times + recording.start / model.sample_rate).round(9))
+        if model.spec.kind == "audio":
+            duration = source.corpus.samples.lengths[recording.source] / model.sample_rate
+            alignment.require_fit(recording.item.path, duration, time_tolerance(model))
+        times = model.frame_times(source.frames(recording)).numpy()
+        segments = alignment.segment_at((times + source.seconds(recording)[0]).round(9))
         if segments.max() >= 0:
             labelled.append(_rows(recording, segments, [label for *_, label in alignment.segments], pool))
     return labelled

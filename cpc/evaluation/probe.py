@@ -19,10 +19,10 @@ from cpc.evaluation.sampling import Budget
 from cpc.evaluation.sgd import default_steps, fit_by_sgd
 from cpc.evaluation.task import ProbeTask
 from cpc.features.store import FeatureStore
-from cpc.messages import counted, some
 from cpc.training.run_folder import pretrained_on
 from cpc.world import joined
 from encoders.description import read_config
+from encoders.messages import counted, some
 from encoders.storage import fingerprint, load
 
 log = logging.getLogger(__name__)

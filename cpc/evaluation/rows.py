@@ -9,19 +9,21 @@ import torch
 from torch import Tensor
 
 from cpc.data.alignments import Alignment, read_alignments
-from cpc.data.corpus import DatasetSamples
+from cpc.data.corpus import AudioFiles
+from cpc.data.held import HeldSamples
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.labels import Labelled, count_unlabelled, label_by_column, label_by_time, label_column
 from cpc.evaluation.sampling import Budget, thin
 from cpc.evaluation.task import ProbeTask, by_split
-from cpc.features.audio import AudioSource
 from cpc.features.extractor import Extractor
 from cpc.features.images import ImageSource
+from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source, extract, open_source
 from cpc.features.store import FeatureStore, require_room
 from cpc.world import ALONE, World
 from encoders.errors import InputError
 from encoders.model import Model
+from encoders.text import column_name
 
 MAX_DEFAULT_FEATURES = 2048
 SCORED = ("model", "untrained", "input")
@@ -38,7 +40,7 @@ class ProbeRows:
         self.dim = self.extractor("model", next(model.parameters()).device).dim
         if config.max_frames and (self.pool != "none" or isinstance(self.source, ImageSource)):
             raise InputError(
-                "--max-frames samples single frames: it is for audio, and needs --pool none. "
+                "--max-frames samples single frames: it is for sequences, and needs --pool none. "
                 "To probe fewer items, list them in a manifest."
             )
         self.label, labelled = find_labels(self.source, config, self.pool)
@@ -57,7 +59,7 @@ class ProbeRows:
         self, device: torch.device, folder: Path | None, names: Sequence[str] = SCORED
     ) -> Iterator[tuple[str, FeatureStore]]:
         """Only the leader's are filled. Images that turn out to be bad are dropped from `task`."""
-        # Audio frames take much room and little decoding. For images it is the other way round.
+        # Frames take much room and little decoding. For images it is the other way round.
         for together in [names] if isinstance(self.source, ImageSource) else [[name] for name in names]:
             stores = self._fill({name: self.extractor(name, device) for name in together}, device, folder)
             for name in together:
@@ -101,35 +103,41 @@ def labelled_features(
     return extract(source, [each.recording for each in labelled], extractors, average, device, world)
 
 
+def labels_change(source: Source, config: ProbeConfig) -> bool:
+    """Whether labels belong to moments, and not to whole recordings."""
+    if config.segments is not None or source.model.spec.kind in ("audio", "image"):
+        return config.segments is not None
+    assert isinstance(source, SequenceSource) and isinstance(source.corpus.samples, HeldSamples)
+    return any(column_name(config.label or "label") in each.tracks for each in source.corpus.samples.held)
+
+
 def choose_pool(source: Source, config: ProbeConfig) -> str:
-    if isinstance(source, AudioSource):
-        return config.pool or ("none" if config.segments else "mean")
+    if isinstance(source, SequenceSource):
+        return config.pool or ("none" if labels_change(source, config) else "mean")
     width = source.model.context_dim if config.layer == "context" else source.model.latent_dim
     return config.pool or ("2x2" if 4 * width <= MAX_DEFAULT_FEATURES else "mean")
 
 
-def alignments_of(source: AudioSource, segments: Path, label: str | None) -> dict[Path, Alignment]:
+def alignments_of(source: SequenceSource, segments: Path, label: str | None) -> dict[Path, Alignment]:
     files = source.corpus.samples
-    assert not isinstance(files, DatasetSamples)
-    rates = {r.item.path: files.entries[r.source].source_rate for r in source.recordings}
+    rates = {
+        r.item.path: files.entries[r.source].source_rate if isinstance(files, AudioFiles) else 1
+        for r in source.recordings
+    }
     return read_alignments(segments.expanduser(), rates, label)
 
 
 def find_labels(source: Source, config: ProbeConfig, pool: str) -> tuple[str | None, list[Labelled]]:
     """The name of the label, and the items that have one."""
     if config.segments is not None:
-        if not isinstance(source, AudioSource):
+        if not isinstance(source, SequenceSource):
             raise InputError("--segments gives labels in time, which images do not have. Use --label.")
-        alignments, lengths = (
-            alignments_of(source, config.segments, config.label),
-            source.corpus.samples.lengths,
-        )
         return config.label, label_by_time(
-            source.recordings, source.model, alignments, lengths, pool == "mean"
+            source, alignments_of(source, config.segments, config.label), pool == "mean"
         )
     column = label_column(source.items, config.label)
-    if isinstance(source, AudioSource):
-        return column, label_by_column(source.recordings, source.model, column, pool == "mean")
+    if isinstance(source, SequenceSource):
+        return column, label_by_column(source, column, pool == "mean")
     rows = np.arange(source.side**2 if pool == "none" else 1)
     repeated = cache(lambda label: np.full(len(rows), label, object))
     labelled = [

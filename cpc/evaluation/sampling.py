@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cpc.evaluation.labels import Labelled
-from cpc.features.audio import AudioSource
+from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source
 
 # Longer recordings are sampled in pieces of this many frames.
@@ -29,7 +29,7 @@ QUICK = Budget(items=2500, frames=80_000, rows=15_000)
 def thin(source: Source, labelled: Sequence[Labelled], budget: Budget) -> list[Labelled]:
     """What fits the budget is returned as it is."""
     rng = np.random.default_rng(0)
-    if not isinstance(source, AudioSource):
+    if not isinstance(source, SequenceSource):
         return [labelled[index] for index in np.sort(rng.permutation(len(labelled))[: budget.items])]
     if len(labelled) <= budget.items and sum(len(each.rows) for each in labelled) <= budget.frames:
         return list(labelled)
@@ -44,7 +44,7 @@ def thin(source: Source, labelled: Sequence[Labelled], budget: Budget) -> list[L
     return [_piece(source, *pieces[index]) for index in np.sort(order[: max(1, fitting)])]
 
 
-def _piece(source: AudioSource, whole: Labelled, frames: range) -> Labelled:
+def _piece(source: SequenceSource, whole: Labelled, frames: range) -> Labelled:
     rows = whole.rows[frames.start : frames.stop].copy()
     kept, rows[rows >= 0] = np.unique(rows[rows >= 0], return_inverse=True)
     return Labelled(source.cut(whole.recording, frames), rows, whole.labels[kept])

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from cpc.data.splits import carve
 from cpc.evaluation.labels import Labelled, sample_frames
-from cpc.messages import some
 from encoders.errors import InputError
+from encoders.messages import some
 
 SPLITS = ("train", "val", "test")
 MAX_CLASSES = 5000

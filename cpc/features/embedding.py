@@ -15,20 +15,21 @@ from cpc.data.cache_files import cache_name, require_mostly_good
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
 from cpc.device import choose_device, keep_freed_memory, memory_advice
-from cpc.features.audio import AudioSource
 from cpc.features.frames import Unreadable, frames_of
 from cpc.features.naming import distinct_names
+from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source, open_source
-from cpc.messages import counted
+from cpc.features.surprise import Start, Surprise
 from cpc.outputs import claim, read_stamp, stamp, write_csv
 from cpc.world import joined
 from encoders.errors import InputError
+from encoders.messages import counted
 from encoders.output import Layer, mean_of
 from encoders.storage import fingerprint, load, replacing, write_json
 
 log = logging.getLogger(__name__)
 
-FEATURES, INDEX_FILE, DESCRIPTION_FILE = "features", "index.csv", "features.json"
+FEATURES, SURPRISE, INDEX_FILE, DESCRIPTION_FILE = "features", "surprise", "index.csv", "features.json"
 
 
 class Outcome(NamedTuple):
@@ -38,25 +39,39 @@ class Outcome(NamedTuple):
 
 
 def embed_all(
-    run: Path, data: DataConfig, out: Path, layer: Layer, pool: str, device_name: str, overwrite: bool
+    run: Path,
+    data: DataConfig,
+    out: Path,
+    layer: Layer,
+    pool: str,
+    device_name: str,
+    overwrite: bool,
+    start: Start | None = None,
 ) -> Outcome:
-    """Under torchrun, each rank writes its own share."""
+    """Under torchrun, each rank writes its own share. With a `start`, it writes surprise too."""
     device, model = choose_device(device_name), load(run)
     keep_freed_memory()
+    measure = None if start is None else Surprise(run, model, start)
     # Each file is read once, so a cache would only cost room, and round the samples.
     source = open_source(
         model, replace(data, cache="on" if data.cache == "on" else "off"), completes_splits=False
     )
     dim = source.extractor("model", layer, pool, device).dim
     with joined(device) as world, memory_advice("Give --device cpu."), ExitStack() as held:
-        facts = stamp(fingerprint(model), layer, run=str(run), pool=pool, dim=dim, **_timing(source, pool))
+        facts = stamp(
+            fingerprint(model), layer, run=str(run), pool=pool, dim=dim, surprise=start, **_timing(source)
+        )
         recordings = source.recordings
         world.on_leader(lambda: _begin(out, facts | {"data": _digest(source)}, overwrite, held))
         files = [Path(FEATURES, f"{name}.npy") for name in distinct_names([r.item for r in recordings])]
         shapes = [_shape(source, recording, pool, dim) for recording in recordings]
-        missing = world.on_leader(
-            lambda: [i for i, file in enumerate(files) if not _is_whole(out / file, shapes[i])]
-        )
+        counts = [(source.frames(recording),) for recording in recordings]
+
+        def is_done(index: int) -> bool:
+            has_surprise = measure is None or _is_whole(out / _surprise_file(files[index]), counts[index])
+            return has_surprise and _is_whole(out / files[index], shapes[index])
+
+        missing = world.on_leader(lambda: [index for index in range(len(files)) if not is_done(index)])
         problems = {}
         for number, pieces in frames_of(source, [recordings[i] for i in missing], layer, pool, device, world):
             index = missing[number]
@@ -64,21 +79,33 @@ def embed_all(
                 _write(
                     out / files[index], shapes[index], iter([mean_of(pieces)]) if pool == "mean" else pieces
                 )
+                if measure is not None and isinstance(source, SequenceSource):
+                    _write(
+                        out / _surprise_file(files[index]),
+                        counts[index],
+                        measure.over(source.corpus.blocks(recordings[index])),
+                    )
             except Unreadable as error:
                 problems[index] = str(error)
         problems = {index: text for share in world.everyones(problems) for index, text in share.items()}
         require_mostly_good(list(problems.values()), len(recordings))
-        if problems and isinstance(source, AudioSource):  # Bad images are named as they are met.
+        if problems and isinstance(source, SequenceSource):  # Bad images are named as they are met.
             log.warning(
                 "Skipped %s:\n  %s", counted(len(problems), "recording"), "\n  ".join(problems.values())
             )
         done = [index for index in range(len(files)) if index not in problems]
-        world.on_leader(lambda: _write_index(out, source, [(recordings[i], files[i]) for i in done]))
+        world.on_leader(
+            lambda: _write_index(out, source, [(recordings[i], files[i]) for i in done], measure is not None)
+        )
     return Outcome(len(missing) - len(problems), len(files) - len(missing))
 
 
-def _timing(source: Source, pool: str) -> dict[str, float]:
-    if not isinstance(source, AudioSource) or pool != "none":
+def _surprise_file(features: Path) -> Path:
+    return Path(SURPRISE, *features.parts[1:])
+
+
+def _timing(source: Source) -> dict[str, float]:
+    if not isinstance(source, SequenceSource):
         return {}
     model = source.model
     return {
@@ -89,12 +116,16 @@ def _timing(source: Source, pool: str) -> dict[str, float]:
 
 def _digest(source: Source) -> str:
     spans = [(item.start, item.end, item.array, item.row) for item in source.items]
-    return cache_name([spans], (item.path for item in source.items))
+    return cache_name(
+        [spans, source.config.reading.given()], dict.fromkeys(item.path for item in source.items)
+    )
 
 
 def _begin(out: Path, facts: dict[str, Any], overwrite: bool, held: ExitStack) -> None:
     is_ours = (out / DESCRIPTION_FILE).exists()
-    if not is_ours and (present := [name for name in (FEATURES, INDEX_FILE) if (out / name).exists()]):
+    if not is_ours and (
+        present := [name for name in (FEATURES, SURPRISE, INDEX_FILE) if (out / name).exists()]
+    ):
         raise InputError(
             f"{out} has {' and '.join(present)}, which cpc embed did not write. Choose another --out."
         )
@@ -105,13 +136,21 @@ def _begin(out: Path, facts: dict[str, Any], overwrite: bool, held: ExitStack) -
         raise InputError(f"Another job is writing {out}. Stop it, or choose another --out.") from None
     if is_ours:
         saved = read_stamp(out / DESCRIPTION_FILE, "features")
-        changed = [name for name in ("model", "layer", "pool", "data") if saved.get(name) != facts[name]]
+        changed = [
+            name for name in ("model", "layer", "pool", "data", "surprise") if saved.get(name) != facts[name]
+        ]
         if changed and not overwrite:
             raise InputError(
                 f"{out} holds features of another {' and '.join(changed)}. Choose another --out, or "
                 "give --overwrite."
             )
-    stale = [*(out / FEATURES).rglob(".*.partial"), *((out / FEATURES).rglob("*.npy") if overwrite else ())]
+    patterns = (".*.partial", "*.npy") if overwrite else (".*.partial",)
+    stale = [
+        file
+        for folder in (FEATURES, SURPRISE)
+        for pattern in patterns
+        for file in (out / folder).rglob(pattern)
+    ]
     for file in (out / INDEX_FILE, *(each for each in stale if each.is_file())):
         file.unlink(missing_ok=True)
     write_json(out / DESCRIPTION_FILE, facts)
@@ -122,7 +161,7 @@ def _shape(source: Source, recording: Recording, pool: str, dim: int) -> tuple[i
         return (dim,)
     return (
         (source.frames(recording), dim)
-        if isinstance(source, AudioSource)
+        if isinstance(source, SequenceSource)
         else (source.side, source.side, dim)
     )
 
@@ -142,15 +181,30 @@ def _write(path: Path, shape: tuple[int, ...], pieces: Iterator[Tensor]) -> None
             file.write(piece.numpy().astype("<f4", copy=False).tobytes())
 
 
-def _write_index(out: Path, source: Source, done: Sequence[tuple[Recording, Path]]) -> None:
-    is_audio = isinstance(source, AudioSource)
-    own = ["features", "path", "split", *(("start", "end") if is_audio else ())]
+def _write_index(
+    out: Path, source: Source, done: Sequence[tuple[Recording, Path]], has_surprise: bool
+) -> None:
+    is_sequence = isinstance(source, SequenceSource)
+    own = [
+        "features",
+        "path",
+        "split",
+        *(("start", "end") if is_sequence else ()),
+        *[SURPRISE] * has_surprise,
+    ]
     columns = list(dict.fromkeys(name for recording, _ in done for name in recording.item.columns))
 
     def row(recording: Recording, file: Path) -> list[object]:
-        span = source.seconds(recording) if isinstance(source, AudioSource) else ()
+        span = source.seconds(recording) if isinstance(source, SequenceSource) else ()
         labels = (recording.item.columns.get(name, "") for name in columns)
-        return [file.as_posix(), recording.item.name, recording.split, *span, *labels]
+        return [
+            file.as_posix(),
+            recording.item.name,
+            recording.split,
+            *span,
+            *[_surprise_file(file).as_posix()] * has_surprise,
+            *labels,
+        ]
 
     header = own + [f"{name}_column" if name in own else name for name in columns]
     write_csv(out / INDEX_FILE, header, (row(*each) for each in done))

@@ -9,8 +9,8 @@ from torch import Tensor
 from cpc.console import track
 from cpc.data.corpus import Recording
 from cpc.data.windows import prefetch
-from cpc.features.audio import AudioSource
 from cpc.features.extractor import require_finite
+from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source
 from cpc.world import ALONE, World
 from encoders.errors import InputError
@@ -40,7 +40,7 @@ def frames_of(
 
     def load(number: int) -> list[np.ndarray | Iterator[Tensor]]:
         batch = [recordings[index] for index in batches[number]]
-        if not isinstance(source, AudioSource):
+        if not isinstance(source, SequenceSource):
             images = zip(batch, source.read(batch), strict=True)
             return [_failing(f"{r.item.name}: it cannot be read") if x is None else x for r, x in images]
         return [_read_or_stream(source, recording, layer) for recording in batch]
@@ -58,10 +58,12 @@ def frames_of(
             yield index, map(require_finite, pieces)
 
 
-def _read_or_stream(source: AudioSource, recording: Recording, layer: Layer) -> np.ndarray | Iterator[Tensor]:
+def _read_or_stream(
+    source: SequenceSource, recording: Recording, layer: Layer
+) -> np.ndarray | Iterator[Tensor]:
     def streamed() -> Iterator[Tensor]:
         try:
-            yield from source.model.stream(layer=layer).over(source.corpus.blocks(recording))
+            yield from source.model.pieces(source.corpus.blocks(recording), layer)
         except InputError as error:
             raise Unreadable(f"{recording.item.name}: {error}") from None
 

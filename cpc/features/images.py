@@ -27,7 +27,7 @@ CPU_BATCH_PIXELS, GPU_BATCH_PIXELS = 1 << 18, 1 << 21
 
 
 class ImageSource:
-    """audio.py has the same members. No file is decoded before `recordings` is read."""
+    """sequences.py has the same members. No file is decoded before `recordings` is read."""
 
     unit = "image"
     default_layer: Layer = "latent"

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from cpc.data.cache_files import cache_folder
 from cpc.data.config import DataConfig
-from cpc.features.audio import AudioSource
 from cpc.features.frames import Unreadable, frames_of
+from cpc.features.sequences import SequenceSource
 from cpc.features.source import open_source
 from cpc.features.store import FeatureStore
 from cpc.features.vector_index import build_index
@@ -31,7 +31,7 @@ DESCRIPTION_FILE, VECTORS_FILE, ITEMS_FILE, PLACES_FILE = (
     "items.jsonl",
     "places.safetensors",
 )
-DEFAULT_SECONDS = 1.0
+DEFAULT_SECONDS, DEFAULT_FRAMES = 1.0, 16
 
 
 def write_index(
@@ -46,22 +46,25 @@ def write_index(
     overwrite: bool,
     device: torch.device,
 ) -> int:
-    """Returns the number of vectors. Without `pool`, audio is indexed in windows, and images are pooled."""
+    """Returns the number of vectors. Without `pool`, sequences go in windows, and images whole."""
     source = open_source(model, data, completes_splits=False)
-    layer, is_audio = layer or source.default_layer, isinstance(source, AudioSource)
-    if seconds is not None and (pool is not None or not is_audio):
-        raise InputError("--seconds sets the windows of audio. Leave it out for images, and with --pool.")
-    pool = pool or ("windows" if is_audio else "mean")
+    layer, is_sequence = layer or source.default_layer, isinstance(source, SequenceSource)
+    if seconds is not None and (pool is not None or not is_sequence):
+        raise InputError(
+            "--seconds sets the windows of a sequence. Leave it out for images, and with --pool."
+        )
+    pool = pool or ("windows" if is_sequence else "mean")
     dim = source.extractor("model", layer, pool, device).dim
     claim(folder, (DESCRIPTION_FILE, VECTORS_FILE, ITEMS_FILE, PLACES_FILE), overwrite, "--index")
     window = 1
-    if isinstance(source, AudioSource) and pool == "windows":
+    if isinstance(source, SequenceSource) and pool == "windows":
         window = max(
             1, round((seconds or DEFAULT_SECONDS) * source.model.sample_rate / source.model.geometry.hop)
         )
+        window = window if seconds or model.spec.kind == "audio" else DEFAULT_FRAMES
 
     recordings = source.recordings
-    frames = [source.frames(recording) if is_audio or pool == "none" else 1 for recording in recordings]
+    frames = [source.frames(recording) if is_sequence or pool == "none" else 1 for recording in recordings]
     spans = [_spans(count, count if pool == "mean" else window) for count in frames]
     store, order, count = FeatureStore(sum(map(len, spans)), dim, cache_folder(data.cache_dir)), [], 0
     for index, pieces in frames_of(source, recordings, layer, pool, device):
@@ -71,7 +74,7 @@ def write_index(
                 store.write(written, vectors)
                 written += len(vectors)
         except Unreadable as error:
-            if is_audio:  # Bad images are named as they are met.
+            if is_sequence:  # Bad images are named as they are met.
                 log.warning("Skipped %s.", error)
             continue
         order.append(index)
@@ -87,7 +90,7 @@ def write_index(
         faiss.write_index(vectors, faiss.PyCallbackIOWriter(file.write))
     places = np.column_stack([owners, np.concatenate([spans[index] for index in order])]).astype(np.int32)
     write_tensors(folder / PLACES_FILE, {"places": torch.from_numpy(places), "mean": mean})
-    starts = (source.seconds(r)[0] if isinstance(source, AudioSource) else None for r in recordings)
+    starts = (source.seconds(r)[0] if isinstance(source, SequenceSource) else None for r in recordings)
     items = (
         {"path": r.item.name, "start": at, "columns": dict(r.item.columns)}
         for r, at in zip(recordings, starts, strict=True)

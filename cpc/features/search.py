@@ -14,10 +14,10 @@ from cpc.features.extractor import require_finite
 from cpc.features.indexing import DESCRIPTION_FILE, ITEMS_FILE, PLACES_FILE, VECTORS_FILE
 from cpc.features.vector_index import unit
 from cpc.outputs import read_stamp, require_same_features
-from encoders.audio_model import AudioModel
 from encoders.errors import InputError
 from encoders.model import Model
 from encoders.output import Layer
+from encoders.sequence_model import SequenceModel
 from encoders.storage import fingerprint
 
 # Neighbouring windows and frames are alike, so this many are fetched for each result that is kept.
@@ -68,11 +68,11 @@ class Index:
     def _embed(
         self, query: Path, start: float | None, end: float | None, patch: tuple[int, int] | None
     ) -> tuple[Tensor, int]:
-        """One vector, and how many frames of audio it covers."""
+        """One vector, and how many frames it covers."""
         model, layer, pool = self.model, self.facts["layer"], self.facts["pool"]
-        if patch is not None and (isinstance(model, AudioModel) or pool != "none"):
+        if patch is not None and (isinstance(model, SequenceModel) or pool != "none"):
             raise InputError("--patch is for an index of image patches, which --pool none builds.")
-        if isinstance(model, AudioModel):
+        if isinstance(model, SequenceModel):
             frames = model.embed(query, layer=layer)
             times = model.frame_times(len(frames))
             frames = frames[(times >= (start or 0)) & (times <= (torch.inf if end is None else end))]
@@ -82,7 +82,7 @@ class Index:
                 )
             return require_finite(frames.mean(0)), len(frames)
         if start is not None or end is not None:
-            raise InputError("--start and --end are for audio.")
+            raise InputError("--start and --end are for sequences.")
         features = model.embed(query, layer=layer, pool=pool)
         if patch is not None and not all(0 <= place < len(features) for place in patch):
             raise InputError(f"--patch takes a row and a column from 0 to {len(features) - 1}.")
@@ -93,7 +93,7 @@ class Index:
     def _describe(self, score: float, number: int, first: int, stop: int) -> dict[str, Any]:
         item, model = json.loads(self._items[number]), self.model
         hit = {"similarity": score, "path": item["path"]}
-        if isinstance(model, AudioModel):
+        if isinstance(model, SequenceModel):
             edges = (model.geometry.centres(frame - 0.5) / model.sample_rate for frame in (first, stop))
             hit["start"], hit["end"] = (round(item["start"] + max(0, edge), 6) for edge in edges)
         elif self.facts["pool"] == "none":

@@ -14,17 +14,28 @@ from cpc.data.windows import prefetch
 from cpc.features.audio import AudioSource
 from cpc.features.extractor import Extractor
 from cpc.features.images import ImageSource
+from cpc.features.sequences import SequenceSource
+from cpc.features.series import SeriesSource
+from cpc.features.tokens import TokenSource
 from cpc.world import ALONE, World
+from encoders.audio_model import AudioModel
 from encoders.image_model import ImageModel
 from encoders.model import Model
+from encoders.series_model import SeriesModel
+from encoders.token_model import TokenModel
 
 T = TypeVar("T")
-Source = AudioSource | ImageSource
+Source = SequenceSource | ImageSource
 
 
 def open_source(model: Model, config: DataConfig, completes_splits: bool = True) -> Source:
     if isinstance(model, ImageModel):
         return ImageSource(model, config, completes_splits)
+    if isinstance(model, SeriesModel):
+        return SeriesSource(model, config, completes_splits)
+    if isinstance(model, TokenModel):
+        return TokenSource(model, config, completes_splits)
+    assert isinstance(model, AudioModel)
     return AudioSource(model, config, completes_splits)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpc.objective.infonce import InfoNCE
+from cpc.objective.infonce import InfoNCE, Tally
 from cpc.objective.negatives import UNUSED
 from encoders.geometry import Geometry
 
@@ -41,21 +41,31 @@ def information_bound(
     """
     edge = geometry.edge_frames
     context, latent, lengths = context[:, edge:], latent[:, edge:], np.maximum(lengths - 2 * edge, 0)
-    sources = np.unique(recordings[lengths > 0])
-    if len(sources) < 2 or lengths.max() <= head.steps[0]:
+    if lengths.max() <= head.steps[0]:
         return Bound([None] * len(head.steps), 0.0)
-
     per_row = latent.shape[2:-1].numel()  # 1 for a sequence.
+    negatives = one_from_each_other(lengths, recordings, latent.shape[1], per_row, rng)
+    tally = head.score(context, latent, torch.from_numpy(lengths), torch.from_numpy(negatives)).tally
+    return as_bound(tally, head.steps, geometry.first_disjoint_step, negatives.shape[1])
+
+
+def one_from_each_other(
+    lengths: np.ndarray, recordings: np.ndarray, frames: int, per_row: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(windows, recordings) addresses, with UNUSED for a window's own recording."""
+    sources = np.unique(recordings[lengths > 0])
     negatives = np.empty((len(lengths), len(sources)), np.int64)
     for column, source in enumerate(sources):
         windows = rng.choice(np.flatnonzero((recordings == source) & (lengths > 0)), size=len(lengths))
-        addresses = windows * latent.shape[1] * per_row + rng.integers(lengths[windows] * per_row)
+        addresses = windows * frames * per_row + rng.integers(lengths[windows] * per_row)
         negatives[:, column] = np.where(recordings == source, UNUSED, addresses)
+    return negatives
 
-    tally = head.score(context, latent, torch.from_numpy(lengths), torch.from_numpy(negatives)).tally
+
+def as_bound(tally: Tally, steps: range, first_disjoint_step: int, candidates: int) -> Bound:
     values = ((tally.chance_loss - tally.loss) / tally.predictions).tolist()
     per_step = [
-        value if step >= geometry.first_disjoint_step and np.isfinite(value) else None
-        for step, value in zip(head.steps, values, strict=True)
+        value if candidates > 1 and step >= first_disjoint_step and np.isfinite(value) else None
+        for step, value in zip(steps, values, strict=True)
     ]
-    return Bound(per_step, float(np.log(len(sources))))
+    return Bound(per_step, float(np.log(candidates)))

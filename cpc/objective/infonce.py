@@ -109,6 +109,8 @@ class InfoNCE(nn.Module):
         self.negatives, self.num_negatives = negatives, num_negatives
         self.context_dim, self.latent_dim, self.key_dim = context_dim, latent_dim, target_dim or latent_dim
         self.similarity = similarity
+        self.vocabulary_size = 0
+        """The trainer's, for tokens; see `Task.symbols`."""
         self.temperature = temperature or (0.1 if similarity == "cosine" else self.key_dim**0.5)
         self.scorers = nn.Linear(context_dim // directions, directions * horizon * self.key_dim, bias=False)
         self.project = nn.Linear(latent_dim, target_dim, bias=False) if target_dim else nn.Identity()
@@ -177,19 +179,25 @@ class InfoNCE(nn.Module):
         ids: Tensor | None = None,
         bank: MemoryBank | None = None,
         pool: Pool | None = None,
+        symbols: Tensor | None = None,
     ) -> Result:
         """The loss for negatives that are already chosen.
 
         ids: (batch, frames) non-negative names of the frames. Where windows overlap, or the bank holds
             an older copy of a target, equal ids keep the positive out of its own negatives.
+        symbols: (batch, frames). With them, `latent` is a table for each item, and these pick the targets.
         """
         device, places = latent.device, latent.shape[1:-1].numel()
         lengths, negatives = lengths.to(device), negatives.to(device)
         if self.similarity == "dot":
             context = context / self.temperature
         if latent.ndim == 3:
-            context, latent = zero_padding(context, lengths), zero_padding(latent, lengths)
+            context, latent = (
+                zero_padding(context, lengths),
+                zero_padding(latent, lengths if symbols is None else None),
+            )
         pairs = self._pairs(context, lengths)
+        targets = pairs.targets if symbols is None else symbols[:, pairs.targets]
         queries = self.comparable(pairs.predictions)
         if self.similarity == "cosine":
             queries = queries / self.temperature
@@ -200,7 +208,7 @@ class InfoNCE(nn.Module):
         keys = pool.gather(self.keys(latent)).flatten(0, -2)
         addresses = torch.arange(len(keys), device=device)
         task = Task(
-            positives=(addresses[::places, None][pool.first : pool.first + len(latent)] + pairs.targets).view(
+            positives=(addresses[::places, None][pool.first : pool.first + len(latent)] + targets).view(
                 blocks, -1
             ),
             weights=(valid / valid.sum()).reshape(blocks, -1),
@@ -209,6 +217,7 @@ class InfoNCE(nn.Module):
             bank=None
             if bank is None
             else Bank(bank.latents.to(queries.dtype), bank.ids, bank.weight, bank.hardest),
+            symbols=0 if ids is None else self.vocabulary_size,
         )
         if bank is not None:
             # See MemoryBank. Padding is zero here.

@@ -55,6 +55,8 @@ class Task(NamedTuple):
     ids: Tensor
     """(candidates,): a negative with the positive's id is the positive, and is left out."""
     bank: Bank | None = None
+    symbols: int = 0
+    """Above 0, an id modulo this is its token. A copy of the right token stays in the loss, and is a hit."""
 
 
 class Scores(NamedTuple):
@@ -112,10 +114,18 @@ class _Rivals(NamedTuple):
     best: Tensor
     """The highest logit of a negative."""
     size: Tensor
+    copies: Tensor
+    """How many negatives are the positive's token."""
 
 
 def _rivals(
-    queries: Tensor, positive_logit: Tensor, positive_ids: Tensor, keys: Tensor, ids: Tensor, hardest: int = 0
+    queries: Tensor,
+    positive_logit: Tensor,
+    positive_ids: Tensor,
+    keys: Tensor,
+    ids: Tensor,
+    symbols: int,
+    hardest: int = 0,
 ) -> _Rivals:
     excluded = (positive_ids[..., None] == ids[:, None]).logical_or_((ids == UNUSED)[:, None])
     size = ids.shape[1] - excluded.sum(2, dtype=queries.dtype)
@@ -126,10 +136,13 @@ def _rivals(
             logits.fill_(-torch.inf).scatter_(2, kept.indices, kept.values),
             size.clamp_max(hardest),
         )
-    best = logits.amax(2)
+    best, copies = logits.amax(2), torch.zeros_like(size)
     peak = torch.maximum(best, positive_logit)
+    if symbols:
+        is_copy = ((positive_ids % symbols)[..., None] == (ids % symbols)[:, None]) & (logits > -torch.inf)
+        best, copies = logits.masked_fill(is_copy, -torch.inf).amax(2), is_copy.sum(2, dtype=size.dtype)
     exponentials = logits.sub_(peak[..., None]).clamp_min_(LOWEST_LOGIT).exp_()
-    return _Rivals(exponentials, exponentials.sum(2), peak, best, size)
+    return _Rivals(exponentials, exponentials.sum(2), peak, best, size, copies)
 
 
 class _ChunkScorer:
@@ -170,10 +183,10 @@ class _ChunkScorer:
         queries, indices = self.queries[chunk], self.task.positives[chunk]
         positives, positive_ids = _rows(self.candidates, indices), self.task.ids[indices]
         positive_logit = torch.linalg.vecdot(queries, positives)
-        own = _rivals(queries, positive_logit, positive_ids, negatives, ids)
+        own = _rivals(queries, positive_logit, positive_ids, negatives, ids, self.task.symbols)
         total = own.mass + (positive_logit - own.peak).exp()
         losses = total.log() + (own.peak - positive_logit)
-        best, rivals, rival_weight = own.best, own.size, own.size
+        best, rivals, rival_weight, copies = own.best, own.size, own.size, own.copies
 
         if self.needs_gradient:
             # A logit's gradient is its softmax, less one for the positive. Scaling the narrow queries
@@ -187,18 +200,29 @@ class _ChunkScorer:
             self.candidate_gradient.index_add_(0, indices.flatten(), scaled.mul_(-mass).flatten(0, 1))
 
         if bank := self.task.bank:
-            old = _rivals(queries, positive_logit, positive_ids, bank.keys, bank.ids[None], bank.hardest)
+            old = _rivals(
+                queries,
+                positive_logit,
+                positive_ids,
+                bank.keys,
+                bank.ids[None],
+                self.task.symbols,
+                bank.hardest,
+            )
             bank_weight = bank.weight * own.size * (old.size > 0)
             bank_term = (old.mass * bank_weight / old.size.clamp_min(1)).log() + (old.peak - positive_logit)
             losses = torch.logaddexp(losses, bank_term)
             best, rivals, rival_weight = best.maximum(old.best), rivals + old.size, rival_weight + bank_weight
+            copies = copies + old.copies
             if self.needs_gradient:
                 bank_gradient = (old.exponentials @ bank.keys).div_(old.mass[..., None]).sub_(positives)
                 gradient.lerp_(bank_gradient.mul_(weights), (bank_term - losses).exp()[..., None])
 
         rounding = torch.finfo(queries.dtype).eps * queries.norm(dim=2) * positives.norm(dim=2)
         hits = positive_logit > best + TIE_EPSILONS * rounding
-        self.results[chunk] = torch.stack([losses, hits, 1 / (1 + rivals), rival_weight.log1p()], dim=2)
+        self.results[chunk] = torch.stack(
+            [losses, hits, (1 + copies) / (1 + rivals), rival_weight.log1p()], dim=2
+        )
 
 
 def _rows(table: Tensor, indices: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """What the features look like: a map, nearest neighbours, and one recording frame by frame."""
 
+import copy
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,16 +11,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from cpc.data.corpus import Recording
 from cpc.evaluation.labels import Labelled
-from cpc.features.audio import AudioSource
 from cpc.features.extractor import NON_FINITE
+from cpc.features.sequences import SequenceSource
+from cpc.features.series import SeriesSource
 from cpc.features.source import Source
+from cpc.features.tokens import TokenSource
 from cpc.report import media
 from cpc.report.excerpts import Excerpt, choose_excerpts, embed_excerpts, flatten_to_map, nearest
 from encoders.errors import InputError
 from encoders.output import Layer
 
 QUERIES, NEAREST_CLIPS, NEAREST_IMAGES, COLOURED_LABELS, TIMELINE_FRAMES = 4, 3, 7, 12, 200
+MOST_CHARACTERS = 300
 
 
 class Point(NamedTuple):
@@ -34,11 +39,13 @@ class Exhibit(NamedTuple):
     origin: str
     image: str | None = None
     clip: media.Clip | None = None
+    trace: str | None = None
+    text: str | None = None
 
 
 class Timeline(NamedTuple):
     origin: str
-    seconds: tuple[float, float]
+    ends: tuple[str, str]
     strips: dict[str, str]
     labels: list[tuple[str, int]]
     """Each label, and for how many frames it lasts."""
@@ -82,11 +89,11 @@ def make_gallery(
         for name in names
         if (points := flatten_to_map(vectors[name])) is not None
     }
-    count = NEAREST_CLIPS if isinstance(source, AudioSource) else NEAREST_IMAGES
+    count = NEAREST_CLIPS if isinstance(source, SequenceSource) else NEAREST_IMAGES
     near = {name: nearest(excerpts, vectors[name], count) for name in names}
     shown = _queries(excerpts, QUERIES if with_control else QUERIES // 2)
     timeline = None
-    if isinstance(source, AudioSource):
+    if isinstance(source, SequenceSource):
         longest = max(
             labelled if labelled and in_time else chosen,
             key=lambda each: (each.recording.split != "train", min(len(each.rows), TIMELINE_FRAMES)),
@@ -121,18 +128,38 @@ def _queries(excerpts: Sequence[Excerpt], count: int) -> list[int]:
 
 def _origin(source: Source, excerpt: Excerpt) -> str:
     name = Path(excerpt.recording.item.name).name
-    if not isinstance(source, AudioSource):
+    if not isinstance(source, SequenceSource):
         return name
-    return f"{name} at {source.cut(excerpt.recording, excerpt.frames).start / source.model.sample_rate:.2f} s"
+    return f"{name} at {_place(source, source.cut(excerpt.recording, excerpt.frames).start)}"
+
+
+def _place(source: SequenceSource, sample: int) -> str:
+    spec = source.model.spec
+    if spec.kind == "audio" or spec.series.time_step:
+        return f"{sample / source.model.sample_rate:,.2f} s"
+    return source.model.duration(sample)
+
+
+def _trace(source: SeriesSource, stretch: Recording) -> str:
+    values, known = copy.deepcopy(source.model.encoder.scaler).cpu()(
+        torch.from_numpy(source.corpus.read(stretch))
+    )
+    return media.trace(values.where(known > 0, torch.nan).numpy())
 
 
 def _exhibit(source: Source, excerpt: Excerpt) -> Exhibit:
-    if not isinstance(source, AudioSource):
+    if not isinstance(source, SequenceSource):
         return Exhibit(
             excerpt.label, _origin(source, excerpt), image=media.thumbnail(source.original(excerpt.recording))
         )
-    recording, rate = excerpt.recording, source.model.sample_rate
-    stretch = source.cut(recording, excerpt.frames)
+    recording, stretch = excerpt.recording, source.cut(excerpt.recording, excerpt.frames)
+    if isinstance(source, SeriesSource):
+        return Exhibit(excerpt.label, _origin(source, excerpt), trace=_trace(source, stretch))
+    if isinstance(source, TokenSource):
+        return Exhibit(
+            excerpt.label, _origin(source, excerpt), text=" ".join(source.words(stretch))[:MOST_CHARACTERS]
+        )
+    rate = round(source.model.sample_rate)
     margin = max(0, round(media.SHORTEST_CLIP_SECONDS * media.playback_rate(rate)) - stretch.length) // 2
     samples = source.corpus.read(
         recording, max(0, stretch.start - recording.start - margin), stretch.length + 2 * margin
@@ -140,7 +167,7 @@ def _exhibit(source: Source, excerpt: Excerpt) -> Exhibit:
     return Exhibit(excerpt.label, _origin(source, excerpt), clip=media.clip(samples, rate))
 
 
-def _timeline(source: AudioSource, whole: Labelled, in_time: bool, device: torch.device) -> Timeline:
+def _timeline(source: SequenceSource, whole: Labelled, in_time: bool, device: torch.device) -> Timeline:
     first = int(np.argmax(whole.rows >= 0)) if in_time else 0
     frames = range(len(whole.rows))[max(0, min(first, len(whole.rows) - TIMELINE_FRAMES)) :][:TIMELINE_FRAMES]
     piece = source.cut(whole.recording, frames)
@@ -150,13 +177,18 @@ def _timeline(source: AudioSource, whole: Labelled, in_time: bool, device: torch
         return source.extractor(name, layer, "none", device).compute(*batch)[0].numpy()
 
     strips = {
-        "Log-mel input": media.spectrogram(features("input", "latent")),
         "Latents z": media.feature_map(features("model", "latent")),
         "Context c": media.feature_map(features("model", "context")),
     }
+    if isinstance(source, SeriesSource):
+        strips = {
+            "Signals": media.feature_map(features("input", "latent")[:, : source.model.channels])
+        } | strips
+    elif not isinstance(source, TokenSource):
+        strips = {"Log-mel input": media.spectrogram(features("input", "latent"))} | strips
     runs = groupby(whole.rows[frames.start : frames.stop]) if in_time else ()
     labels = [(whole.labels[row] if row >= 0 else "", len(list(run))) for row, run in runs]
-    rate = source.model.sample_rate
-    return Timeline(
-        piece.item.path.name, (piece.start / rate, (piece.start + piece.length) / rate), strips, labels
-    )
+    if isinstance(source, TokenSource) and not in_time:
+        labels = [(word, 1) for word in source.words(piece)]
+    ends = (_place(source, piece.start), _place(source, piece.start + piece.length))
+    return Timeline(Path(piece.item.name).name, ends, strips, labels)

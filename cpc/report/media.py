@@ -1,4 +1,4 @@
-"""Clips, thumbnails and heat maps, as data URLs."""
+"""Clips, thumbnails, traces and heat maps, as data URLs."""
 
 import base64
 import io
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 from matplotlib import colormaps
+from matplotlib.figure import Figure
 from PIL import Image
 from scipy.cluster.hierarchy import leaves_list, linkage
 
@@ -16,6 +17,7 @@ from encoders.audio import Converter
 AUDIBLE_RATES, MP3_RATE = (8_000, 48_000), 32_000
 LONGEST_CLIP_SECONDS, SHORTEST_CLIP_SECONDS, FADE_SECONDS = 4.0, 0.4, 0.005
 THUMBNAIL_SIDE, MOST_FEATURES_SHOWN = 112, 96
+TRACE_DEVIATIONS, MOST_TRACES, MOST_TRACE_POINTS = 5, 10, 1000
 
 
 class Clip(NamedTuple):
@@ -53,6 +55,16 @@ def thumbnail(image: Image.Image) -> str:
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     image.save(content := io.BytesIO(), "JPEG", quality=88)
     return data_url("image/jpeg", content.getvalue())
+
+
+def trace(standardised: np.ndarray) -> str:
+    """Lines of (time, signals), on one scale in every picture. A missing value breaks its line."""
+    figure = Figure((2.6, 1.2))
+    axes = figure.add_axes((0, 0, 1, 1), ylim=(-TRACE_DEVIATIONS, TRACE_DEVIATIONS), xmargin=0)
+    axes.plot(standardised[:: -(-len(standardised) // MOST_TRACE_POINTS), :MOST_TRACES], linewidth=0.8)
+    axes.set_axis_off()
+    figure.savefig(content := io.BytesIO(), format="png", dpi=130)
+    return data_url("image/png", content.getvalue())
 
 
 def spectrogram(log_mel: np.ndarray) -> str:

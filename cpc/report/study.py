@@ -10,7 +10,7 @@ from cpc.evaluation.audit.structure import structural_checks
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.labels import NoLabels
 from cpc.evaluation.probe import probe
-from cpc.evaluation.rows import choose_pool, find_labels
+from cpc.evaluation.rows import choose_pool, find_labels, labels_change
 from cpc.evaluation.sampling import QUICK
 from cpc.features.extractor import NON_FINITE
 from cpc.features.source import open_source
@@ -64,7 +64,10 @@ def examine(
         study.obstacle = f"The run's data could not be used, so give --data. {error}"
         return
     try:
-        layer, in_time = config.layer or source.default_layer, bool(labelled and config.segments)
+        layer, in_time = (
+            config.layer or source.default_layer,
+            bool(labelled) and labels_change(source, config),
+        )
         study.gallery = make_gallery(source, labelled, in_time, layer, pool, is_alone, device)
         if study.scores is None and study.obstacle is None:
             study.scores = probe(study.run.path, config, QUICK)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from cpc.messages import counted
 from cpc.report.runs import Run, is_number
 from cpc.training.health import diagnose
+from encoders.messages import counted
 
 CONTROL_NAMES = {"untrained": "the same network untrained", "input": "the raw input", "chance": "chance"}
 NEARLY_PERFECT = 0.97
@@ -109,6 +109,10 @@ def _remedies(run: Run, scores: dict[str, Any]) -> Iterator[str]:
     near = run.settings.get("negatives") in ("recording", "group")
     if run.spec.kind == "image":
         yield "Augment away what the labels ignore, such as colour, and try another --patch-size."
+    elif run.spec.kind == "series":
+        yield "Augment away only what the labels ignore (--turn, --scale), and try another --frame-samples."
+    elif run.spec.kind == "tokens":
+        yield "Pretrain on more text of the same kind. It needs no labels."
     elif protocol["segments"] and not near:
         yield (
             "These labels change within a recording. Use --negatives recording, as --preset "

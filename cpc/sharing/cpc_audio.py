@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpc.data.tables import read_text
-from cpc.messages import some
 from cpc.sharing.folder import write_model
 from encoders.errors import InputError
 from encoders.latent import WAVEFORM_LAYERS
+from encoders.messages import some
 from encoders.model import Model, build_model
 from encoders.spec import AudioSpec, ModelSpec, NetworkSpec
+from encoders.text import read_text
 
 ARGUMENTS_FILE = "checkpoint_args.json"
 # The first of each is CPC_audio's default.

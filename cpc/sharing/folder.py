@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cpc.data.config import DataConfig
+from cpc.objective.scorers import SCORERS_FILE, load_scorers, save_scorers
 from cpc.outputs import claim
 from cpc.report.runs import Run
 from cpc.settings import flatten
@@ -13,6 +14,8 @@ from encoders.audio_model import AudioModel
 from encoders.description import CONFIG_FILE, read_config
 from encoders.errors import InputError
 from encoders.model import Model
+from encoders.sequence_model import SequenceModel
+from encoders.series_model import SeriesModel
 from encoders.storage import WEIGHTS_FILE, fingerprint, load, write_atomically, write_config, write_tensors
 
 CARD_FILE = "README.md"
@@ -24,14 +27,18 @@ def export_folder(path: Path, out: Path, overwrite: bool) -> None:
     private = {*flatten(RunConfig()), *flatten(DataConfig()), "data_digest"} - {"group"}
     recipe = {name: value for name, value in run.settings.items() if name not in private}
     origin = {name: value for name, value in read_config(run.path).items() if name == "imported"}
+    head = load_scorers(path, model) if (run.path / SCORERS_FILE).is_file() else None
     write_model(model, out, overwrite, [CARD_FILE], training=recipe, **origin)
+    if head is not None:
+        save_scorers(out, head, model)
     write_atomically(out / CARD_FILE, _card(run, model, bool(origin)).encode(errors="replace"))
 
 
 def write_model(model: Model, out: Path, overwrite: bool, others: list[str], **sections: Any) -> None:
     if (out / "checkpoints").exists():
         raise InputError(f"--out {out} is a training run, which would be lost. Choose another folder.")
-    claim(out, (CONFIG_FILE, WEIGHTS_FILE, *others), overwrite)
+    claim(out, (CONFIG_FILE, WEIGHTS_FILE, SCORERS_FILE, *others), overwrite)
+    (out / SCORERS_FILE).unlink(missing_ok=True)
     write_tensors(out / WEIGHTS_FILE, model.state_dict())
     write_config(out, model.spec, **sections)
 
@@ -49,6 +56,17 @@ def _card(run: Run, model: Model, is_imported: bool) -> str:
         )
         facts["Input"] = f"Audio, resampled to {model.sample_rate:,} Hz"
         facts["Frames"] = f"Every {hop:.4g} ms, seeing {ahead:.4g} ms past their time"
+    elif isinstance(model, SeriesModel):
+        step = "one row" if spec.series.time_step is None else f"{spec.series.time_step:g} s"
+        facts["Input"] = f"The signals {_literal(', '.join(model.signals))}, {step} apart"
+        facts["Frames"] = f"Of {model.geometry.receptive_field} samples, {model.geometry.hop} apart"
+    elif isinstance(model, SequenceModel):
+        known = (
+            "of any names"
+            if spec.text.lexinvariant
+            else f"from a vocabulary of {len(spec.text.vocabulary):,}"
+        )
+        facts["Input"] = f"{str(spec.text.tokens).title()}, {known}"
     else:
         side = model.geometry.frames(model.image_size)
         facts["Input"] = f"Images, resized and cut to {model.image_size} pixels"

@@ -1,20 +1,22 @@
 """Write a model as one ONNX file, after checking it against torch."""
 
+import json
 import logging
 import warnings
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.evaluation.audit.bench import worst
+from cpc.evaluation.audit.bench import Bench, worst
 from cpc.features.extractor import require_finite
 from cpc.outputs import claim
-from cpc.sharing.portable import PortableAudio, PortableImage
-from encoders.audio_model import AudioModel
+from cpc.sharing.portable import PortableImage, PortableSequence
 from encoders.errors import InputError
 from encoders.extras import require_extra
 from encoders.model import Model
+from encoders.sequence_model import SequenceModel
 from encoders.storage import fingerprint, load, write_atomically
 
 OPSET = 18
@@ -36,8 +38,8 @@ def export_onnx(run: Path, out: Path, overwrite: bool) -> float:
     facts: dict[str, object]
     shapes: tuple[object, ...]
     dynamic = torch.export.Dim.DYNAMIC
-    if isinstance(model, AudioModel):
-        portable: torch.nn.Module = PortableAudio(model)
+    if isinstance(model, SequenceModel):
+        portable: torch.nn.Module = PortableSequence(model)
         shapes, outputs = ({0: dynamic, 1: dynamic}, {0: dynamic}), ["latent", "context", "frames"]
         facts = {
             "sample_rate": model.sample_rate,
@@ -45,6 +47,8 @@ def export_onnx(run: Path, out: Path, overwrite: bool) -> float:
             "min_samples": model.geometry.min_samples,
         }
         facts |= {"first_frame_seconds": float(model.frame_times(1))}
+        lists = {"signals": model.spec.series.signals, "vocabulary": model.spec.text.vocabulary}
+        facts |= {name: json.dumps(values) for name, values in lists.items() if values}
     else:
         portable, shapes, outputs = PortableImage(model), ({0: dynamic},), ["latent", "context"]
         facts = {"image_size": model.image_size, "short_side": model.spec.image.short_side}
@@ -83,9 +87,9 @@ def export_onnx(run: Path, out: Path, overwrite: bool) -> float:
 
 
 def _example(model: Model, items: int, frames: int) -> dict[str, Tensor]:
-    generator = torch.Generator().manual_seed(frames)
-    if not isinstance(model, AudioModel):
-        return {"x": torch.rand(items, 3, model.image_size, model.image_size, generator=generator)}
+    bench = Bench(model, torch.device("cpu"))
+    if not isinstance(model, SequenceModel):
+        return {"x": torch.rand(items, 3, model.image_size, model.image_size, generator=bench.generator)}
     samples = model.geometry.samples(frames) + 1
-    x = 0.1 * torch.randn(items, samples, model.channels, generator=generator)
+    x = model.checked(F.pad(bench.noise(items, frames), (0, 0, 0, 1)))
     return {"x": x, "lengths": torch.linspace(samples // 2, samples, items).long()}

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from encoders.audio_model import AudioModel
 from encoders.context import TransformerContext
 from encoders.image_model import ImageModel
 from encoders.latent import WAVEFORM_LAYERS, MelEncoder, WaveformEncoder, zero_padding
 from encoders.logmel import POWER_FLOOR, LogMel
+from encoders.sequence_model import SequenceModel
+from encoders.series_encoder import SeriesEncoder
 
 # Where ONNX keeps each of torch's gates.
 GATE_ORDER = {"GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2]}
@@ -23,8 +24,8 @@ def _windows(x: Tensor, size: int, hop: int, axis: int = 1) -> Tensor:
     return x[(slice(None),) * axis + (starts[:, None] + torch.arange(size),)]
 
 
-class PortableAudio(nn.Module):
-    def __init__(self, model: AudioModel) -> None:
+class PortableSequence(nn.Module):
+    def __init__(self, model: SequenceModel) -> None:
         super().__init__()
         self.model = model
         self.fourier = (
@@ -35,9 +36,15 @@ class PortableAudio(nn.Module):
         encoder, context, geometry = self.model.encoder, self.model.context, self.model.geometry
         if isinstance(encoder, MelEncoder):
             latent = self._mel(encoder, zero_padding(x, lengths))
-        else:
-            assert isinstance(encoder, WaveformEncoder)
+        elif isinstance(encoder, WaveformEncoder):
             latent = _waveform(encoder, x, lengths)
+        elif isinstance(encoder, SeriesEncoder):
+            size, hop = encoder.geometry.receptive_field, encoder.geometry.hop
+            latent = encoder.from_frames(
+                *(_windows(each, size, hop).transpose(2, 3) for each in encoder.scaler(x))
+            )
+        else:
+            latent = encoder(zero_padding(x, lengths))
         summary = (
             _attend(context, latent)
             if isinstance(context, TransformerContext)

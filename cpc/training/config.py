@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from cpc.data.config import AugmentConfig, DataConfig, ImageAugmentConfig
+from cpc.data.config import AugmentConfig, DataConfig, ImageAugmentConfig, SeriesAugmentConfig
 from cpc.settings import flatten
 from encoders.errors import InputError, flag, require_choices, require_range
 from encoders.spec import ModelSpec
+
+MAX_WINDOW_FRAMES = 4096
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class ObjectiveConfig:
     horizon: int = 12
     """Number of steps predicted: frames, or rows of patches."""
     first_step: int | None = None
-    """The nearest step predicted. None is 1 for audio, and for images the first row past the overlap."""
+    """The nearest step predicted. None is 1, but for images and series the first past the overlap."""
     negatives: Literal["recording", "image", "row", "group", "batch", "mixed", "others", "group-others"] = (
         "recording"
     )
@@ -73,7 +75,9 @@ class ScheduleConfig:
     batch_size: int = 16
     """Windows or images per update, over all processes."""
     window_seconds: float = 1.28
-    """Length of a training window. Shorter clips are padded and masked."""
+    """Length of a training window of audio. Shorter clips are padded and masked."""
+    window_frames: int = 64
+    """The same for series and tokens, in frames."""
     energy_power: float = 0.0
     """Draw windows in proportion to their energy to this power, to skip silence. 0.5 goes by amplitude."""
     learning_rate: float = 2e-3
@@ -96,6 +100,7 @@ class ScheduleConfig:
         require_range(self, "learning_rate transformer_rate clip_norm", 0, above=True)
         require_range(self, "minutes window_seconds", 0, 1_000_000, above=True)
         require_range(self, "warmup", 0, 1)
+        require_range(self, "window_frames", 2, MAX_WINDOW_FRAMES)
         require_range(self, "energy_power", 0, 2)
 
 
@@ -174,23 +179,37 @@ class TrainConfig:
     model: ModelSpec = field(default_factory=ModelSpec)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     image_augment: ImageAugmentConfig = field(default_factory=ImageAugmentConfig)
+    series_augment: SeriesAugmentConfig = field(default_factory=SeriesAugmentConfig)
 
     def __post_init__(self) -> None:
         """A setting for another kind of input would be ignored, so it is refused."""
-        kind, network = self.model.kind, self.model.network
-        if kind == "audio":
-            foreign = _changed(self.model.image, self.image_augment) + _changed(
-                network, only="directions pixelcnn_width"
+        kind, model, objective = self.model.kind, self.model, self.objective
+        changed_by_kinds = {
+            "audio": _changed(model.audio, self.augment)
+            + _changed(self.schedule, model.network, only="window_seconds energy_power mel_stack mel_stride"),
+            "image": _changed(model.image, self.image_augment)
+            + _changed(model.network, only="directions pixelcnn_width"),
+            "series": _changed(model.series, self.series_augment),
+            "tokens": _changed(model.text),
+            "audio series": _changed(model.network, only="context_delay"),
+            "series tokens": _changed(self.source.reading) + _changed(self.schedule, only="window_frames"),
+            "audio series tokens": _changed(model.network, only="attention_window"),
+        }
+        for kinds, changed in changed_by_kinds.items():
+            if changed and kind not in kinds.split():
+                raise InputError(f"{flag(changed[0])} does not apply to {kind} input. Leave it out.")
+        if kind != "image" and objective.negatives in ("image", "row"):
+            raise InputError(f"--negatives {objective.negatives} is for images. Choose recording.")
+        if model.text.lexinvariant and (
+            objective.negatives != "recording"
+            or objective.num_negatives
+            or objective.bank_size
+            or model.network.encoder != "token"
+        ):
+            raise InputError(
+                "--lexinvariant scores each token against its own window's symbols, so it takes no other "
+                "--negatives, --num-negatives, --bank-size or --encoder. Use --preset tokens-lexinvariant."
             )
-            if self.objective.negatives in ("image", "row"):
-                raise InputError(f"--negatives {self.objective.negatives} is for images. Choose recording.")
-        else:
-            foreign = _changed(self.model.audio, self.augment) + _changed(
-                self.schedule, only="window_seconds energy_power"
-            )
-            foreign += _changed(network, only="mel_stack mel_stride context_delay attention_window")
-        if foreign:
-            raise InputError(f"{flag(foreign[0])} does not apply to {kind} input. Leave it out.")
 
 
 def _changed(*sections: object, only: str = "") -> list[str]:

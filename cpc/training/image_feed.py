@@ -1,4 +1,4 @@
-"""How a batch of images becomes latents and contexts. audio_feed.py has the same methods."""
+"""How a batch of images becomes latents and contexts. sequence_feed.py has the same methods."""
 
 from dataclasses import dataclass
 
@@ -31,7 +31,7 @@ class ImageFeed:
         return draws | {
             "x": batch.x,
             "frames": np.full(size, rows),
-            "ids": batch.first_ids[:, None] + np.arange(rows**2),
+            "ids": self.ids(batch),
         }
 
     def negatives(
@@ -56,6 +56,12 @@ class ImageFeed:
 
     def unaugmented(self, x: Tensor, lengths: Tensor) -> Output:
         return self.model(centre_square(x, self.model.image_size).permute(0, 3, 1, 2) / 255)
+
+    def ids(self, batch: Batch) -> np.ndarray:
+        return batch.first_ids[:, None] + np.arange(self.model.geometry.frames(self.model.image_size) ** 2)
+
+    def follow_model(self) -> None:
+        """Nothing here depends on the weights."""
 
     def throughput(self, images_per_second: float) -> dict[str, float]:
         return {"images_per_second": images_per_second}

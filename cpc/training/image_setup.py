@@ -7,11 +7,11 @@ from torch import nn
 
 from cpc.data.corpus import Seen
 from cpc.data.image_corpus import ImageSampler, image_corpus, open_images, suitable_size
-from cpc.messages import counted
 from cpc.settings import override
 from cpc.training.config import TrainConfig
 from encoders.errors import InputError
 from encoders.image_model import ImageModel
+from encoders.messages import counted
 from encoders.model import build_model
 from encoders.patches import declared_geometry
 

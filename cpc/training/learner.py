@@ -16,9 +16,8 @@ from torch.utils.checkpoint import checkpoint
 from cpc.data.windows import Batch
 from cpc.objective.bank import MemoryBank
 from cpc.objective.infonce import InfoNCE, Pool, Tally
-from cpc.training.audio_feed import AudioFeed
 from cpc.training.config import TrainConfig
-from cpc.training.image_feed import ImageFeed
+from cpc.training.feeds import make_feed
 from cpc.training.optimiser import Guard, make_optimiser
 from cpc.training.planner import plan_update
 from cpc.training.precision import autocast, choose_precision, fast_kernels
@@ -27,8 +26,8 @@ from cpc.training.runner import EagerRunner, GraphRunner, Inputs, Staged, stage,
 from cpc.training.shares import divide
 from cpc.world import ALONE, World
 from encoders.errors import InputError
-from encoders.image_model import ImageModel
 from encoders.model import Model
+from encoders.token_model import TokenModel
 
 
 class Targets(NamedTuple):
@@ -50,7 +49,7 @@ class Learner(nn.Module):
         objective, self.config, self.device, self.world = config.objective, config, device, world
         self.parts, self.precision = divide(config, world), choose_precision(config, device)
         self.model, self.head = model, _make_head(model, config)
-        self.feed = ImageFeed(config, model) if isinstance(model, ImageModel) else AudioFeed(config, model)
+        self.feed = make_feed(config, model)
         self.bank = self.momentum = None
         if objective.bank_size:
             self.bank = MemoryBank(
@@ -124,6 +123,7 @@ class Learner(nn.Module):
             ids=ids,
             bank=self.bank,
             pool=pool,
+            symbols=part.get("symbols"),
         )
         return result.loss, torch.stack(result.tally), Targets(target_view, lengths, targets.detach())
 
@@ -187,7 +187,7 @@ def _make_head(model: Model, config: TrainConfig) -> InfoNCE:
         torch.default_generator.manual_seed(
             int(generator(config.model.seed, Purpose.SCORERS).integers(2**32))
         )
-        return InfoNCE(
+        head = InfoNCE(
             model.context_dim,
             model.latent_dim,
             objective.horizon,
@@ -199,6 +199,9 @@ def _make_head(model: Model, config: TrainConfig) -> InfoNCE:
             target_dim=objective.target_dim,
             directions=config.model.network.directions,
         )
+    if isinstance(model, TokenModel) and not (model.by_sentence or model.is_lexinvariant):
+        head.vocabulary_size = model.size
+    return head
 
 
 def _replicate(learner: Learner, may_skip_weights: bool) -> DistributedDataParallel:

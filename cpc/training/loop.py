@@ -39,9 +39,9 @@ def train(config: TrainConfig, *, dataset: Any = None, encoder: nn.Module | None
     """Pretrain, write the run folder, and return the model as `encoders.load` would.
 
     dataset: a torch Dataset instead of `data`. Its items are what `embed` takes as arrays.
-    encoder: your own module, which is trained in place. For audio it maps (batch, time, channels) to
-        (batch, frames, dim), and for images patches (n, channels, size, size) to (n, dim). It has an
-        attribute `geometry = encoders.Geometry(hop, receptive_field)`, in samples or pixels.
+    encoder: your own module, which is trained in place. For audio and series it maps (batch, time,
+        channels) to (batch, frames, dim), and for images patches (n, channels, size, size) to (n, dim). It
+        has an attribute `geometry = encoders.Geometry(hop, receptive_field)`, in samples or pixels.
 
     Ctrl-C and SIGTERM save a checkpoint, and then raise KeyboardInterrupt and SystemExit.
     """
@@ -91,6 +91,7 @@ def _start(
         seen += pretrained_on(init) or []
         if len(set(world.everyones(checksum("", learner.state_dict())))) > 1:
             raise InputError(f"The ranks read different weights from {init}. Wait until that run has ended.")
+    learner.feed.follow_model()
     resumes_at = None if checkpoint is None else position.step
     world.on_leader(lambda: folder.begin(setup.config.model, setup.settings(), seen, resumes_at))
     return setup, learner, position
@@ -160,6 +161,9 @@ def _memory_advice(config: TrainConfig, ranks: int) -> str:
     held = min(run.recompute or share, share)
     remedies = [f"--recompute {max(1, held // 4)}, which keeps the same updates"] if held > 1 else []
     remedies += [f"--accumulate {2 * run.accumulate}"] if share > 1 else []
-    sizes = ["--batch-size", "--image-size" if config.model.kind == "image" else "--window-seconds"]
+    sizes = [
+        "--batch-size",
+        {"image": "--image-size", "audio": "--window-seconds"}.get(config.model.kind, "--window-frames"),
+    ]
     sizes += ["--bank-size"] if config.objective.bank_size else []
     return f"Give {'; or '.join([*remedies, 'a lower ' + ', '.join(sizes)])}."

@@ -4,16 +4,13 @@ import numpy as np
 
 from cpc.data.windows import Batch
 from cpc.objective.negatives import UNUSED
-from cpc.training.audio_feed import AudioFeed
-from cpc.training.image_feed import ImageFeed
+from cpc.training.feeds import Feed
 from cpc.training.randomness import Purpose, generator
 from cpc.training.schedule import learning_rate
 from cpc.training.shares import Part, take, take_all
 
 
-def plan_update(
-    feed: AudioFeed | ImageFeed, parts: list[Part], batch: Batch, step: int
-) -> dict[str, np.ndarray]:
+def plan_update(feed: Feed, parts: list[Part], batch: Batch, step: int) -> dict[str, np.ndarray]:
     """The entries of part `n` are called `n/...`. `frames` and `ids` cover the global batch."""
     config, everything = feed.config, range(len(batch.x))
     inputs = feed.inputs(batch, step)

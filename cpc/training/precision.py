@@ -17,7 +17,7 @@ def choose_precision(config: TrainConfig, device: torch.device) -> str:
     if device.type != "cuda":
         return "fp32"
     # These have too little arithmetic to gain from the casts, and a user's own may not survive them.
-    if config.model.network.encoder in ("mel", "small", "custom"):
+    if config.model.network.encoder in ("mel", "small", "frames", "token", "sentence", "custom"):
         return "tf32"
     return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
 

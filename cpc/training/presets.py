@@ -1,4 +1,4 @@
-"""Named settings. docs/audio.md and docs/images.md say what each is for, and where it leaves its source."""
+"""Named settings. The page of its kind in docs/ says what each is for, and where it leaves its source."""
 
 from dataclasses import replace
 from typing import Any, get_args
@@ -156,6 +156,60 @@ _IMAGENET_V2 = override(
         "colour_drop": 0.5,
     },
 )
+_SERIES_SMALL = override(
+    TrainConfig(),
+    {
+        "kind": "series",
+        "encoder": "frames",
+        "context": "lstm",
+        "horizon": 4,
+        "window_frames": 32,
+        "similarity": "cosine",
+        "negatives": "batch",
+        "num_negatives": 128,
+        "batch_size": 32,
+        "steps": 3000,
+        "scale": 0.2,
+        "signal_jitter": 0.05,
+        "time_warp": 0.2,
+        "turn": 30,
+    },
+)
+_TOKENS_SMALL = override(
+    TrainConfig(),
+    {
+        "kind": "tokens",
+        "encoder": "token",
+        "context": "lstm",
+        "horizon": 3,
+        "window_frames": 32,
+        # From other windows they are draws from the marginal, which the probabilities of tokens rest on.
+        "negatives": "others",
+        "num_negatives": 128,
+        "batch_size": 64,
+        "steps": 1500,
+        "learning_rate": 4e-3,
+        "weight_decay": 0.1,
+    },
+)
+_TOKENS_LEXINVARIANT = override(
+    TrainConfig(),
+    {
+        "kind": "tokens",
+        "encoder": "token",
+        "tokens": "symbols",
+        "lexinvariant": True,
+        "latent_dim": 32,
+        "context": "transformer",
+        "context_dim": 64,
+        "attention_window": 64,
+        "horizon": 1,
+        "batch_size": 32,
+        "steps": 10_000,
+        "learning_rate": 3e-3,
+        "transformer_rate": 3e-3,
+    },
+)
 
 PRESETS = {
     "audio-small": override(_SPEECH_SMALL, {"sample_rate": None, "warp": 0, "negatives": "mixed"}),
@@ -176,6 +230,21 @@ PRESETS = {
     "image-medium": _IMAGE_MEDIUM,
     "imagenet-paper": _IMAGENET_PAPER,
     "imagenet-v2": _IMAGENET_V2,
+    "series-small": _SERIES_SMALL,
+    "tokens-small": _TOKENS_SMALL,
+    "tokens-lexinvariant": _TOKENS_LEXINVARIANT,
+    "tokens-sentences": override(
+        _TOKENS_SMALL,
+        {
+            "encoder": "sentence",
+            "tokens": "words",
+            "encoder_width": 64,
+            "latent_dim": 256,
+            "context": "gru",
+            "window_frames": 8,
+            "batch_size": 16,
+        },
+    ),
 }
 
 
@@ -191,10 +260,12 @@ def make_config(preset: str | None = None, **settings: Any) -> TrainConfig:
     kind = settings.get("kind")
     if kind is not None and kind not in get_args(Kind):
         raise InputError(f"--kind must be one of {', '.join(get_args(Kind))}, not {kind!r}.")
+    if preset in (None, "tokens-small") and kind in (None, "tokens") and settings.get("lexinvariant"):
+        preset = "tokens-lexinvariant"
     if preset is None:
-        preset = (
-            f"{kind or detect_kind(override(DataConfig(), {'data': settings.get('data', ())}).data)}-small"
-        )
+        source = override(DataConfig(), {k: v for k, v in settings.items() if k in flatten(DataConfig())})
+        hinted = "series" if settings.get("signals") else "tokens" if settings.get("tokens") else None
+        preset = f"{kind or hinted or detect_kind(source.data, source.reading)}-small"
     if not isinstance(preset, str) or preset not in PRESETS:
         raise InputError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}.")
     if kind not in (None, own := PRESETS[preset].model.kind):
@@ -214,7 +285,13 @@ def _inherited(settings: dict[str, Any], with_recipe: bool) -> dict[str, Any]:
         source = run.out.expanduser()
     inherited, defaults = flatten(read_spec(source)), TrainConfig()
     if with_recipe:
-        sections = (defaults.schedule, defaults.objective, defaults.augment, defaults.image_augment)
+        sections = (
+            defaults.schedule,
+            defaults.objective,
+            defaults.augment,
+            defaults.image_augment,
+            defaults.series_augment,
+        )
         names = {name for section in sections for name in flatten(section)}
         inherited |= {k: v for k, v in read_config(source).get("training", {}).items() if k in names}
     return {name: value for name, value in inherited.items() if name not in ("seed", "minutes")}

@@ -37,12 +37,9 @@ class TrainingProgress:
     def show(self, row: dict[str, Any]) -> None:
         step, elapsed = row["step"], time.monotonic() - self._started
         left = timedelta(seconds=round(elapsed / (step - self._first_step) * (self._steps - step)))
-        images = row.get("images_per_second")
-        speed = (
-            f"{row['audio_seconds_per_second']:,.0f}x real time"
-            if images is None
-            else f"{images:,.1f} images/s"
-        )
+        name = next(name for name in row if name.endswith("_per_second"))
+        unit = "x real time" if name.startswith("audio") else f" {name.removesuffix('_per_second')}/s"
+        speed = f"{row[name]:,.{int(row[name] < 100)}f}{unit}"
         text = (
             f"loss {row['loss']:.2f}  acc {row['accuracy']:.1%} (chance {row['chance']:.1%})  "
             f"{speed}  {left} left"

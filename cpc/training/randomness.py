@@ -13,6 +13,7 @@ class Purpose(IntEnum):
     VALIDATION = 4
     CALIBRATION = 5
     SCORERS = 6
+    TIME_WARP = 7
 
 
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from cpc.messages import counted, some
 from cpc.settings import flatten
 from cpc.training.checkpoints import read_header
 from cpc.training.run_folder import pretrained_on
 from cpc.training.setup import Setup
 from encoders.errors import InputError, flag
+from encoders.messages import counted, some
 
 
 def as_resumed(setup: Setup, checkpoint: Path) -> Setup:
@@ -16,7 +16,9 @@ def as_resumed(setup: Setup, checkpoint: Path) -> Setup:
     saved = read_header(checkpoint)["settings"]
     if setup.config.schedule.minutes is not None:
         setup = setup.with_steps(saved["steps"])
-    free = {*flatten(setup.config.run), *flatten(setup.config.source), "steps", "data_count"} - {"group"}
+    free = {*flatten(setup.config.run), *flatten(setup.config.source), "steps", "data_count", "read_with"} - {
+        "group"
+    }
     if setup.config.schedule.minutes is None:
         free.add("minutes")
     changes = [

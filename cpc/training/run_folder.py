@@ -13,13 +13,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cpc.data.corpus import Span
-from cpc.messages import some
+from cpc.objective.scorers import SCORERS_FILE, save_scorers
 from cpc.training import tensorboard
 from cpc.training.checkpoints import DamagedCheckpoint, Position, read_tensors, save_checkpoint
 from cpc.training.config import RunConfig
 from cpc.training.learner import Learner
 from encoders.description import CONFIG_FILE, NewerFormat, read_spec
 from encoders.errors import InputError
+from encoders.messages import some
 from encoders.spec import ModelSpec
 from encoders.storage import WEIGHTS_FILE, write_atomically, write_config, write_tensors
 
@@ -93,6 +94,7 @@ class RunFolder:
             self.path / "checkpoints" / f"step-{position.step:09}.safetensors", learner, position, settings
         )
         write_tensors(self.path / WEIGHTS_FILE, learner.model.state_dict())
+        save_scorers(self.path, learner.head, learner.model)
         for old in checkpoints_in(self.path)[: -self._config.keep_checkpoints]:
             old.unlink()
 
@@ -161,7 +163,7 @@ class RunFolder:
 
     def _files(self) -> list[Path]:
         # The model goes first and the settings last, so that --resume accepts a half-emptied folder.
-        names = (METRICS_FILE, SEEN_FILE, CONFIG_FILE)
+        names = (SCORERS_FILE, METRICS_FILE, SEEN_FILE, CONFIG_FILE)
         events = self.path.glob(f"{tensorboard.FOLDER}/events.out.tfevents.*")
         return [
             self.path / WEIGHTS_FILE,

@@ -16,7 +16,9 @@ from cpc.training.audio_setup import set_up_audio
 from cpc.training.config import TrainConfig
 from cpc.training.image_setup import set_up_images
 from cpc.training.randomness import Purpose, generator
+from cpc.training.series_setup import set_up_series
 from cpc.training.shares import Part, own_rows
+from cpc.training.token_setup import set_up_tokens
 from encoders.errors import InputError
 from encoders.model import Model
 
@@ -50,6 +52,7 @@ class Setup:
     def settings(self) -> dict[str, Any]:
         """Flat and ready for JSON."""
         flat = flatten(self.config) | {"data_count": len(self.seen), "data_digest": self._data_digest}
+        del flat["vocabulary"]  # It is long, and follows from the data.
         # Absolute paths let a report find the data from any folder.
         return json.loads(json.dumps(flat, default=lambda path: str(path.expanduser().absolute())))
 
@@ -65,4 +68,5 @@ def set_up(config: TrainConfig, dataset: Any = None, encoder: nn.Module | None =
         config = override(config, {"encoder": "custom"})
     if config.model.kind == "image":
         return Setup(*set_up_images(config, dataset, encoder))
-    return Setup(*set_up_audio(config, dataset, encoder))
+    set_up_sequences = {"audio": set_up_audio, "series": set_up_series, "tokens": set_up_tokens}
+    return Setup(*set_up_sequences[config.model.kind](config, dataset, encoder))

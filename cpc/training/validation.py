@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from cpc.objective.bound import information_bound
+from cpc.data.windows import Batch
+from cpc.objective.bound import Bound, information_bound
 from cpc.objective.infonce import InfoNCE, Tally
 from cpc.training.health import alignment, effective_rank, uniformity
 from cpc.training.learner import Learner
+from cpc.training.lexinvariant_validation import score_windows
 from cpc.training.randomness import Purpose, generator
 from cpc.training.setup import Sampler
 from encoders.output import Output
+from encoders.token_model import TokenModel
 
 VALIDATION_WINDOWS = 128
 ALIGNMENT_WINDOWS, UNIFORMITY_POINTS = 32, 1024
@@ -32,9 +35,24 @@ def summarise(tally: Tally) -> dict[str, Any]:
 @torch.no_grad()
 def validate(learner: Learner, sampler: Sampler) -> dict[str, Any]:
     """The same unaugmented windows or images every time, with no bank, so that rows are comparable."""
-    config, model = learner.config, learner.model.eval()
-    rng, size = generator(config.model.seed, Purpose.VALIDATION), config.schedule.batch_size
+    model, rng = learner.model.eval(), generator(learner.config.model.seed, Purpose.VALIDATION)
     batch = sampler.spread(rng, VALIDATION_WINDOWS)
+    if isinstance(model, TokenModel) and model.is_lexinvariant:
+        out, tally, bound = score_windows(model, learner.head, batch, rng)
+    else:
+        out, tally, bound = _score(learner, batch, rng)
+    model.train()
+    return {f"val_{name}": value for name, value in summarise(tally).items()} | {
+        "bound": bound.mean,
+        "bound_per_step": bound.per_step,
+        "bound_ceiling": bound.ceiling,
+        **health(learner.head, out, rng),
+    }
+
+
+def _score(learner: Learner, batch: Batch, rng: np.random.Generator) -> tuple[Output, Tally, Bound]:
+    config, model, size = learner.config, learner.model, learner.config.schedule.batch_size
+    ids = torch.from_numpy(learner.feed.ids(batch)).to(learner.device)
     x, lengths, groups = (torch.from_numpy(array) for array in (batch.x, batch.lengths, batch.groups))
     outputs, tallies = [], []
     # Under the group policy, batch mates should share a group, as they do in training.
@@ -48,26 +66,18 @@ def validate(learner: Learner, sampler: Sampler) -> dict[str, Any]:
         slices = rows.split(config.run.recompute or len(learner.parts[0].own))
         pieces = (learner.feed.unaugmented(x[each].to(learner.device), lengths[each]) for each in slices)
         out = Output(*map(torch.cat, zip(*pieces, strict=True)))
-        ids = torch.from_numpy(batch.first_ids)[rows, None] + torch.arange(out.latent.shape[1:-1].numel())
         result = learner.head(
-            out.context, out.latent, out.lengths, groups=groups[rows], ids=ids.to(learner.device), rng=rng
+            out.context, out.latent, out.lengths, groups=groups[rows], ids=ids[rows], rng=rng
         )
         outputs.append(out)
         tallies.append(torch.stack(result.tally))
-    model.train()
 
     latent, context, frames = (torch.cat(parts) for parts in zip(*outputs, strict=True))
     sources = batch.sources[order.numpy()]
     bound = information_bound(
         learner.head, context, latent, frames.numpy(), sources, model.encoder.geometry, rng
     )
-    metrics = summarise(Tally(*torch.stack(tallies).sum(0)))
-    return {f"val_{name}": value for name, value in metrics.items()} | {
-        "bound": bound.mean,
-        "bound_per_step": bound.per_step,
-        "bound_ceiling": bound.ceiling,
-        **health(learner.head, Output(latent, context, frames), rng),
-    }
+    return Output(latent, context, frames), Tally(*torch.stack(tallies).sum(0)), bound
 
 
 def health(head: InfoNCE, out: Output, rng: np.random.Generator) -> dict[str, float]:

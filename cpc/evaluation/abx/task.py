@@ -23,8 +23,8 @@ from cpc.evaluation.rows import SCORED, alignments_of
 from cpc.features.audio import AudioSource
 from cpc.features.extractor import require_finite
 from cpc.features.source import extract, open_source
-from cpc.messages import counted
 from encoders.errors import InputError
+from encoders.messages import counted
 from encoders.storage import fingerprint, load
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cpc.data.alignments import Alignment
-from cpc.data.tables import parse_seconds, read_text
+from cpc.data.tables import parse_seconds
 from cpc.data.utterances import UtteranceIndex
-from cpc.messages import counted, some
 from encoders.errors import InputError
+from encoders.messages import counted, some
+from encoders.text import read_text
 
 log = logging.getLogger(__name__)
 

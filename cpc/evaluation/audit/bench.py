@@ -10,6 +10,8 @@ from torch import Tensor
 from cpc.device import allowing_tf32
 from encoders.image_model import ImageModel
 from encoders.model import Model
+from encoders.series_model import SeriesModel
+from encoders.token_model import TokenModel
 
 # A change below this share of the features' size is rounding.
 ROUNDING = 1e-4
@@ -50,15 +52,28 @@ class Bench:
         length = self.geometry.samples(frames)
         if isinstance(self.model, ImageModel):
             return torch.rand(items, length, self.geometry.samples(columns), 3, generator=self.generator)
-        return 0.1 * torch.randn(items, length, self.model.channels, generator=self.generator)
+        shape = (items, length, self.model.channels)
+        if isinstance(self.model, TokenModel):
+            return torch.randint(self.model.size, shape, generator=self.generator)
+        return self._in_its_units(0.1 * torch.randn(shape, generator=self.generator))
 
     def unlike(self, x: Tensor) -> Tensor:
         """Other noise, with another mean and spread too, so that it also moves a norm's statistics."""
-        return 0.2 + 0.8 * torch.rand(x.shape, generator=self.generator) ** 3
+        if isinstance(self.model, TokenModel):
+            return (
+                x + torch.randint(1, max(2, self.model.size), x.shape, generator=self.generator)
+            ) % self.model.size
+        return self._in_its_units(0.2 + 0.8 * torch.rand(x.shape, generator=self.generator) ** 3)
+
+    def _in_its_units(self, x: Tensor) -> Tensor:
+        if not isinstance(self.model, SeriesModel):
+            return x
+        scaler = self.model.encoder.scaler
+        return scaler.mean.cpu() + 5 * scaler.deviation.cpu() * x
 
     def encode(self, x: Tensor) -> Tensor:
         with self._same_dropout():
-            x = x.to(next(self.model.parameters()))
+            x = x.to(next(self.model.parameters())) if x.is_floating_point() else x.to(self.device)
             return (
                 self.model.latents(x) if isinstance(self.model, ImageModel) else self.model.encoder(x)
             ).cpu()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cpc.evaluation.audit.bench import Bench, Check, change, judge, worst
-from encoders.audio_model import AudioModel
+from encoders.sequence_model import SequenceModel
 
 # A context without a finite field has forgotten its start once the error is this share of its size.
 FORGOTTEN = 0.05
@@ -53,7 +53,7 @@ def shift_check(bench: Bench, pool: Tensor) -> Check:
 
 def chunk_check(bench: Bench) -> Check:
     model, geometry = bench.model, bench.geometry
-    if isinstance(model, AudioModel):
+    if isinstance(model, SequenceModel):
         x = bench.noise(2, 40 + model.spec.network.context_delay)
         lengths = torch.full((len(x),), x.shape[1])
         whole = model(x.to(bench.device), lengths)

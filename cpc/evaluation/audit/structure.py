@@ -32,7 +32,7 @@ def structural_checks(bench: Bench) -> list[Check]:
         beside = bench.encode(torch.cat([x[:1], other[1:]]))
         mates += [change(latent[0], beside[0]), change(context[0], bench.downwards(beside)[0])]
         reach.append(_reach(bench, x, other, latent, middle, field))
-    unit = "pixels" if bench.is_grid else "samples"
+    unit = {"image": "pixels", "tokens": "tokens"}.get(bench.model.spec.kind, "samples")
     return [
         judge(
             "future",

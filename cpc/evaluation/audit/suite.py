@@ -2,6 +2,7 @@
 
 import math
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -12,16 +13,20 @@ from cpc.evaluation.audit.bench import Check, on_bench
 from cpc.evaluation.audit.inference import chunk_check, shift_check
 from cpc.evaluation.audit.noise import bound_check, noise_latents, position_check
 from cpc.evaluation.audit.structure import structural_checks
+from cpc.evaluation.audit.symbols import renaming_check, stationarity_check
 from cpc.features.extractor import NON_FINITE
+from cpc.objective.scorers import SCORERS_FILE, load_scorers
 from cpc.settings import override
 from cpc.training.presets import make_config
-from encoders.audio_model import AudioModel
 from encoders.errors import InputError
 from encoders.image_model import ImageModel
 from encoders.kinds import Kind
 from encoders.model import Model, build_model
 from encoders.patches import declared_geometry
+from encoders.sequence_model import SequenceModel
 from encoders.storage import load
+from encoders.tabular.sheet import positional_names
+from encoders.token_model import TokenModel
 
 
 class Audit(NamedTuple):
@@ -57,15 +62,18 @@ def audit(
 ) -> Audit:
     """Audit a run folder or a loaded model, or else your own modules. They are left unchanged.
 
-    encoder: as for `cpc.train`. It takes audio of `channels` channels, or for `kind="image"` colour patches.
+    encoder: as for `cpc.train`. It takes `channels` channels, or for `kind="image"` colour patches.
     context: maps latents (batch, frames, dim), or a grid (batch, rows, cols, dim), to contexts of any width.
         It may return a tuple that starts with them, as `nn.GRU` does. None is a built-in one, untrained.
     """
+    head = None
     if model is None:
         model = _assemble(encoder, context, kind, channels)
     elif isinstance(model, str | os.PathLike) and context is None:
-        model = load(model, encoder=encoder)
-    elif not isinstance(model, AudioModel | ImageModel) or encoder is not None or context is not None:
+        run, model = Path(model), load(model, encoder=encoder)
+        if isinstance(model, TokenModel) and (run.expanduser() / SCORERS_FILE).is_file():
+            head = load_scorers(run, model)
+    elif not isinstance(model, SequenceModel | ImageModel) or encoder is not None or context is not None:
         raise InputError(
             "Give a run or a loaded model, or else your own modules as `encoder=` and `context=`."
         )
@@ -81,6 +89,8 @@ def audit(
             shift_check(bench, latent),
             chunk_check(bench),
         ]
+        if isinstance(model, TokenModel):
+            checks += [renaming_check(bench, model), stationarity_check(model, head)]
     return Audit({check.name: check for check in checks})
 
 
@@ -109,6 +119,8 @@ def _assemble(encoder: nn.Module | None, context: nn.Module | None, kind: Kind, 
     if getattr(context, "batch_first", True) is False:
         raise InputError("Your context must take (batch, frames, dim). Give it batch_first=True.")
     settings: dict[str, Any] = {"sample_rate": 16_000, "channels": channels, "context_delay": 0}
+    if kind != "audio":
+        settings = {"signals": positional_names(channels)}
     if kind == "image":
         grid = declared_geometry(encoder)
         size = grid.samples(grid.first_disjoint_step + 1)

@@ -1,0 +1,142 @@
+"""Series and tokens in .npy and .npz files, with the arrays beside them as labels, ids and times."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cpc.data.arrays import LABEL_NAMES, Array, described_arrays
+from cpc.data.items import Item
+from encoders.arrays import as_text
+from encoders.errors import InputError
+from encoders.messages import some
+from encoders.tabular.roles import is_id_name, is_label_name, is_time_name
+
+log = logging.getLogger(__name__)
+
+CONTENT_NAMES = frozenset(
+    {"x", "data", "signal", "signals", "windows", "series", "tokens", "sequences", "ids"}
+)
+
+
+class Beside(NamedTuple):
+    """One recording or window of an array."""
+
+    item: Item
+    values: np.ndarray
+    columns: dict[str, np.ndarray]
+    """Text: one value, or one for each sample."""
+    times: np.ndarray | None
+
+
+def array_sequences(
+    files: Sequence[Item], shaped: Callable[[Array, list[Array]], np.ndarray]
+) -> Iterator[Beside]:
+    """`shaped` gives an array as (time, channels) or (windows, time, channels), knowing those beside it."""
+    arrays, homes, parallel = described_arrays(files), defaultdict(list), {}
+    for array in arrays:
+        path = array.file.path
+        if path.suffix.lower() == ".npy" and path.parent.name.casefold() in LABEL_NAMES:
+            parallel[path.parents[1], path.name] = replace(array, name="label")
+        elif array.values.size:
+            homes[array.home].append(array)
+    count = 0
+    for home in homes.values():
+        contents = _contents(home)
+        others = [array for array in home if all(array is not each for each in contents)]
+        for content in contents:
+            beside = others if len(contents) == 1 else _named_after(content, others)
+            if twin := parallel.get((content.file.path.parent.parent, content.file.path.name)):
+                beside = [*beside, twin]
+            count += 1
+            yield from _rows(content, shaped(content, beside), beside, len(contents) > 1)
+    if not count:
+        raise InputError(
+            f"Found only labels in {some(file.path for file in files)}: "
+            f"{some(f'{array.key} {array.values.shape}' for array in arrays)}. Call the array to learn "
+            f"from x."
+        )
+
+
+def _contents(home: list[Array]) -> list[Array]:
+    if named := [array for array in home if array.name in CONTENT_NAMES and array.values.ndim]:
+        return named
+    stems = {array.name for array in home}
+
+    def describes(array: Array) -> bool:
+        head, _, tail = array.name.rpartition("_")
+        is_named_so = (
+            is_label_name(array.name) or is_time_name(array.name) or (head in stems and is_label_name(tail))
+        )
+        return is_named_so or (is_id_name(array.name) and array.values.ndim == 1 and len(home) > 1)
+
+    found = [array for array in home if array.values.ndim and not describes(array)]
+    most = max((array.values.ndim for array in found), default=0)
+    rows = {len(array.values) for array in found if array.values.ndim == most}
+    # Whatever has one value for each row of a larger array describes that array.
+    return [a for a in found if a.values.ndim == most or len(a.values) not in rows]
+
+
+def _named_after(content: Array, others: list[Array]) -> list[Array]:
+    prefix = f"{content.name}_"
+    return [
+        replace(each, name=each.name.removeprefix(prefix)) for each in others if each.name.startswith(prefix)
+    ]
+
+
+def _rows(content: Array, values: np.ndarray, beside: list[Array], has_siblings: bool) -> Iterator[Beside]:
+    windows = values if values.ndim == 3 else values[None]
+    count, length = windows.shape[:2]
+    columns, times, unused = {}, None, []
+    for array in beside:
+        name = "label" if array.name in LABEL_NAMES else array.name
+        cells = array.values
+        if name == "label" and cells.ndim == 2 and cells.shape[1] not in (1, length) and _is_one_hot(cells):
+            cells = cells.argmax(1)
+        if cells.size not in (1, count, count * length):
+            if name == "label":
+                raise InputError(
+                    f"{array.key} in {array.file.path} has the shape {cells.shape}, which does not fit "
+                    f"{content.key} {content.values.shape}. Give a label for each window or row, or --layout."
+                )
+            unused.append(array.key)
+        elif is_time_name(name) and cells.size == count * length and cells.dtype.kind in "fiuM":
+            times = cells.reshape(count, length)
+        else:
+            columns[name] = np.broadcast_to(
+                _as_labels(cells, name).reshape(min(count, cells.size), -1),
+                (count, max(1, cells.size // count)),
+            )
+    if unused:
+        log.warning("Read %s in %s, and ignored %s.", content.key, content.file.path, some(unused))
+    is_alone = (
+        values.ndim == 2
+        and (content.file.path.suffix.lower() == ".npy" or not has_siblings)
+        and content.split == content.file.split
+    )
+    for row, window in enumerate(windows):
+        item = replace(content.file, split=content.split, array=None if is_alone else content.key, row=row)
+        yield Beside(
+            item,
+            window,
+            {name: cells[row] for name, cells in columns.items()},
+            None if times is None else times[row],
+        )
+
+
+def _is_one_hot(cells: np.ndarray) -> bool:
+    return cells.dtype.kind in "fiub" and bool(np.isin(cells, (0, 1)).all() and (cells.sum(1) == 1).all())
+
+
+def _as_labels(cells: np.ndarray, name: str) -> np.ndarray:
+    """Among classes that count from 0, -1 is no label."""
+    codes, values = pd.factorize(np.ravel(cells))
+    texts = [as_text(value) for value in values]
+    if name == "label" and "0" in texts and all(re.fullmatch(r"-1|\d+", text) for text in texts):
+        texts = ["" if text == "-1" else text for text in texts]
+    return np.array([*texts, ""], object)[codes]

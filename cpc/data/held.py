@@ -1,0 +1,79 @@
+"""Series and tokens, which are small enough to be read into memory, as a corpus."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from cpc.console import track
+from cpc.data.cache_files import require_mostly_good
+from cpc.data.items import SPLIT_NAMES, Item
+from encoders.errors import InputError
+from encoders.messages import counted
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """A recording with no gap."""
+
+    item: Item
+    values: np.ndarray
+    """(time, channels)."""
+    group: str
+    tracks: Mapping[str, np.ndarray]
+    """The labels that change within it, for each sample."""
+    origin: float = 0.0
+    """The time of its first sample, in seconds."""
+
+
+class HeldSamples:
+    def __init__(self, held: Sequence[Held], names: Sequence[str] = ()) -> None:
+        self.held, self.channels, self.dtype = held, held[0].values.shape[1], held[0].values.dtype
+        self.names = names
+        """Of tokens, the one that each number stands for."""
+        self.lengths = [len(each.values) for each in held]
+        self.digests = [hashlib.sha256(each.values.tobytes()).hexdigest()[:16] for each in held]
+
+    def read(self, source: int, start: int, count: int) -> np.ndarray:
+        return self.held[source].values[start : start + count]
+
+
+def labelled(
+    item: Item, columns: Mapping[str, np.ndarray], rows: np.ndarray | slice
+) -> tuple[Item, dict[str, np.ndarray]]:
+    """The item with the columns that are constant over `rows`, and the others. One value is for all rows."""
+    constant, tracks, split = dict(item.columns), {}, item.split
+    for name, cells in columns.items():
+        cells = cells if len(cells) == 1 else cells[rows]
+        if (cells != cells[0]).any():
+            tracks[name], constant[name] = cells, ""
+        elif name != "split":
+            constant[name] = cells[0]
+        elif (typed := cells[0].casefold()) and typed not in SPLIT_NAMES:
+            raise InputError(f"{item.path}: split is {cells[0]!r}; use train, val or test.")
+        else:
+            split = SPLIT_NAMES.get(typed, split)
+    return replace(item, split=split, columns=constant), tracks
+
+
+def read_each(files: Sequence[Item], read: Callable[[Item], Iterable[T]]) -> list[T]:
+    """Files that cannot be read are skipped, counted and named."""
+    found, problems = list[T](), []
+    for file in track(files, "Reading", len(files)):
+        try:
+            found += list(read(file))
+        except InputError as error:
+            if len(files) == 1:
+                raise
+            problems.append(str(error))
+            require_mostly_good(problems, len(files))
+    if problems:
+        log.warning("Skipped %s:\n  %s", counted(len(problems), "file"), "\n  ".join(problems))
+    return found

@@ -1,0 +1,73 @@
+"""The kind of input that a table, text file or array holds."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from cpc.data.folders import suffix
+from encoders.arrays import read_arrays
+from encoders.errors import InputError
+from encoders.kinds import ARRAY_SUFFIXES, AUDIO_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIXES, Kind
+from encoders.tabular.reading import Reading
+from encoders.tabular.roles import Roles
+from encoders.tabular.sheet import read_sheet
+from encoders.text import read_text
+from encoders.tokens import EVENT_NAMES, TEXT_NAMES, text_column
+
+PEEKED_BYTES = 1 << 21
+
+
+def kind_of_file(path: Path, reading: Reading) -> Kind:
+    if reading.text:
+        return "tokens"
+    if suffix(path.name) in ARRAY_SUFFIXES:
+        return "series" if reading.layout else _kind_of_arrays(path)
+    if suffix(path.name) in TEXT_SUFFIXES:
+        return _kind_of_text(path, reading)
+    roles = Roles(read_sheet(path, PEEKED_BYTES), reading.over({}))
+    cells = roles.sheet.cells
+    if any(suffix(str(cell)) in AUDIO_SUFFIXES | IMAGE_SUFFIXES for cell in cells.iloc[0]):
+        return "audio"  # A manifest that lacks its header, which is what the user will be told.
+    if any(name in cells and " " in "".join(roles.sheet.text(name)[:20]) for name in TEXT_NAMES):
+        return "tokens"
+    if set(roles.measured) - {*TEXT_NAMES, *EVENT_NAMES}:
+        return "series"
+    with suppress(InputError):
+        return "tokens" if text_column(roles) else "series"
+    return "series"
+
+
+def _kind_of_text(path: Path, reading: Reading) -> Kind:
+    lines = [line for line in read_text(path, PEEKED_BYTES).split("\n")[:200] if line.strip()]
+    later = " ".join(lines[len(lines) // 2 :])
+    if suffix(path.name) != ".txt" or len(re.findall(r"[^\W\d]", later)) > 0.3 * len(later):
+        return "tokens"
+    if re.search(r"\d\.\d|(^|\s)-\d", later) or (";" in later and re.search(r"\d,\d", later)):
+        return "series"
+    widths = {len(re.findall(r"[^\s,;]+", line)) for line in lines[len(lines) // 2 : -1]}
+    if len(widths) > 1 or re.search(r"[^\W\d]|\t\d+,\d+,", later):
+        return "tokens"
+    raise InputError(
+        f"{path} holds whole numbers, which may be measurements or ids. Give --kind series or --kind tokens."
+    )
+
+
+def _kind_of_arrays(path: Path) -> Kind:
+    values = max(read_arrays(path).values(), key=lambda each: each.size, default=None)
+    if values is None or values.ndim > 3 or (values.ndim == 3 and values.dtype.kind == "u"):
+        return "image"
+    if values.dtype.kind in "US":
+        return "tokens"
+    if values.ndim == 3:
+        short, long = sorted(values.shape[1:])
+        if short <= 4 or long >= 4 * short:
+            return "series"
+        if long <= 2 * short:
+            return "image"
+    elif values.dtype.kind == "f":
+        return "series"
+    other = "image" if values.ndim == 3 else "tokens"
+    raise InputError(
+        f"{path} holds {values.dtype} {values.shape}, which may be either kind. Give --kind series or "
+        f"--kind {other}."
+    )

@@ -1,0 +1,52 @@
+"""A run's scorers, kept beside its model: for --init, surprise and the probabilities of tokens."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+
+from cpc.objective.infonce import InfoNCE
+from encoders.errors import InputError
+from encoders.model import Model
+from encoders.storage import fingerprint, write_tensors
+
+SCORERS_FILE = "scorers.safetensors"
+
+
+def arguments_of(head: InfoNCE) -> dict[str, Any]:
+    """What gives its weights their meaning."""
+    return {
+        "horizon": len(head.steps),
+        "first_step": head.steps[0],
+        "similarity": head.similarity,
+        "temperature": head.temperature,
+        "target_dim": None if isinstance(head.project, torch.nn.Identity) else head.key_dim,
+        "directions": head.directions,
+    }
+
+
+def save_scorers(folder: Path, head: InfoNCE, model: Model) -> None:
+    facts = {"model": fingerprint(model), "arguments": arguments_of(head)}
+    write_tensors(folder / SCORERS_FILE, head.state_dict(), {"scorers": json.dumps(facts)})
+
+
+def load_scorers(folder: Path, model: Model) -> InfoNCE:
+    if not (path := folder.expanduser() / SCORERS_FILE).is_file():
+        raise InputError(
+            f"{folder} has no {SCORERS_FILE}, so its model cannot predict. Train on from it with --init."
+        )
+    try:
+        with safetensors.safe_open(path, "pt") as file, torch.random.fork_rng(devices=[]):
+            facts = json.loads(file.metadata()["scorers"])
+            head = InfoNCE(model.context_dim, model.latent_dim, **facts["arguments"])
+            head.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+            is_own = facts["model"] == fingerprint(model)
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged, or of another model ({error}).") from error
+    if not is_own:
+        raise InputError(
+            f"{path} is of other weights than the model beside it. If the run is going on, try again."
+        )
+    return head.requires_grad_(False)

@@ -1,0 +1,59 @@
+"""How a batch of windows becomes latents and contexts. image_feed.py has the same methods."""
+
+import numpy as np
+from torch import Tensor, nn
+
+from cpc.data.windows import Batch
+from cpc.objective.negatives import UNUSED, choose_negatives
+from cpc.training.config import TrainConfig
+from cpc.training.runner import Inputs
+from encoders.output import Output
+from encoders.sequence_model import SequenceModel
+
+# Lists of negatives are filled up to a multiple of this, so that few shapes occur.
+NEGATIVES_MULTIPLE = 32
+
+
+class SequenceFeed:
+    """As it is, for windows that are not augmented."""
+
+    def __init__(self, config: TrainConfig, model: SequenceModel) -> None:
+        self.config, self.model = config, model
+
+    def inputs(self, batch: Batch, step: int) -> dict[str, np.ndarray]:
+        """The global batch and its augmentation, as arrays."""
+        geometry = self.model.encoder.geometry
+        plan = {"x": batch.x, "frames": geometry.frames(batch.lengths), "ids": self.ids(batch)}
+        return plan | ({"lengths": batch.lengths} if batch.lengths.min() < batch.x.shape[1] else {})
+
+    def ids(self, batch: Batch) -> np.ndarray:
+        return batch.first_ids[:, None] + np.arange(self.model.encoder.geometry.frames(batch.x.shape[1]))
+
+    def negatives(
+        self, frames: np.ndarray, groups: np.ndarray, places: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        objective = self.config.objective
+        negatives = choose_negatives(
+            objective.negatives, objective.num_negatives, frames, places, groups, rng
+        )
+        filling = np.full((len(negatives), -negatives.shape[1] % NEGATIVES_MULTIPLE), UNUSED)
+        return np.concatenate([negatives, filling], axis=1)
+
+    def views(self, plan: Inputs) -> tuple[Tensor, Tensor]:
+        """The inputs of the context and of the targets."""
+        return plan["x"], plan.get("target", plan["x"])
+
+    def encode(self, encoder: nn.Module, view: Tensor, lengths: Tensor | None) -> Tensor:
+        return encoder(view, lengths)
+
+    def follow_model(self) -> None:
+        """Call this once other weights have been loaded."""
+
+    def summarise(self, latent: Tensor) -> Tensor:
+        return self.model.context(latent)[0]
+
+    def unaugmented(self, x: Tensor, lengths: Tensor) -> Output:
+        return self.model.undelayed(x, lengths)
+
+    def throughput(self, samples_per_second: float) -> dict[str, float]:
+        return {"samples_per_second": samples_per_second}

@@ -1,0 +1,33 @@
+"""Read .npy and .npz files. Nothing in them is ever unpickled."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from encoders.errors import InputError
+
+MAX_NPZ_BYTES = 1 << 32
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """By name. A .npy file is mapped, but a .npz file has to be read into memory."""
+    try:
+        if not zipfile.is_zipfile(path):
+            return {path.stem: np.lib.format.open_memmap(path, mode="r")}
+        with np.load(path) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_NPZ_BYTES:
+                raise ValueError("it holds over 4 GiB, the limit for .npz; use .npy files")
+            return {key: np.asarray(archive[key]) for key in archive.files}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = "it holds Python objects; convert text with astype(str)" if "bject" in str(error) else error
+        raise InputError(f"Cannot read {path} as arrays: {cause}.") from None
+
+
+def as_text(value: object) -> str:
+    """A label. 3.0 is the class 3, and NaN is no class."""
+    plain = value.item() if isinstance(value, np.generic) else value
+    if isinstance(plain, float):
+        return "" if np.isnan(plain) else str(int(plain) if plain.is_integer() else plain)
+    return plain.decode(errors="replace") if isinstance(plain, bytes) else str(plain)

@@ -1,0 +1,1 @@
+"""Tables of measurements or text, as people save them."""

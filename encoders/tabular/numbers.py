@@ -1,0 +1,84 @@
+"""The numbers in a table's cells."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from encoders.errors import InputError
+from encoders.tabular.sheet import MISSING, Sheet
+
+SURVEYED_ROWS = 2000
+# With fewer numbers than this, a column is text. With more, its other cells are mistakes.
+MOSTLY = 0.9
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_ONLY_IF_DECIMAL = {
+    "comma": r"[-+]?(?:\d*,\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:[. '\u00a0\u202f]\d{3})+,\d+)",
+    "point": r"[-+]?(?:\d*\.\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:[, '\u00a0\u202f]\d{3})+\.\d+)",
+}
+
+
+class Numbers:
+    def __init__(self, sheet: Sheet, decimal: str | None) -> None:
+        self._sheet, self._decimal = sheet, decimal
+        self._survey = sheet.cells.iloc[:: -(-len(sheet.cells) // SURVEYED_ROWS)]
+
+    def fill(self, column: str) -> bool:
+        """Whether a column is one of numbers."""
+        if self._sheet.is_typed(column):
+            return self._survey[column].dtype.kind in "fiu"
+        cells = self._survey[column][~self._survey[column].str.lower().isin(MISSING)]
+        shaped = cells.str.fullmatch("[-+\u2212]?[.,]?\\d[\\d.,' \u00a0\u202f]*(?:[eE][-+]?\\d+)?")
+        is_date = cells.str.fullmatch(r"\d{1,2}\.\d{1,2}\.\d{2,4}.*")
+        return bool(len(cells) and (shaped & ~is_date).mean() >= MOSTLY)
+
+    def of(self, column: str) -> np.ndarray:
+        """float64, with NaN for what is missing or infinite."""
+        cells = self._sheet.cells[column]
+        if self._sheet.is_typed(column):
+            values = cells.to_numpy(np.float64, na_value=np.nan)
+        else:
+            plain = cells.str.replace("\u2212", "-")
+            grouping = "." if self._comma_is_decimal else ","
+            plain = plain.str.replace(
+                f"[{grouping}' \u00a0\u202f](\\d{{3}})\\b", r"\1", regex=True
+            ).str.replace(",", ".")
+            plain = plain.mask(
+                plain.str.lower().isin(["true", "false"]),
+                (plain.str.lower() == "true").astype(int).astype(str),
+            )
+            is_number = plain.str.fullmatch(_NUMBER)
+            if len(wrong := np.flatnonzero(~is_number & ~cells.str.lower().isin(MISSING))):
+                raise InputError(
+                    f"{self._sheet.where(wrong[0])}: {column} is {cells.iloc[wrong[0]][:40]!r}, not a "
+                    f"number. Empty "
+                    f"the cell, or leave the column out with --labels {column}."
+                )
+            values = plain.where(is_number, "nan").astype(np.float64).to_numpy()
+        return np.where(np.isfinite(values), values, np.nan)
+
+    @cached_property
+    def _comma_is_decimal(self) -> bool:
+        if self._decimal is not None:
+            return self._decimal == "comma"
+        columns = [
+            self._survey[name]
+            for name in self._survey.columns
+            if not self._sheet.is_typed(name) and self.fill(name)
+        ]
+        cells = pd.concat([*columns, pd.Series([""], dtype=str)])
+        either = cells.str.fullmatch(_EITHER)
+        votes = {
+            mark: int((cells.str.fullmatch(pattern) & ~either).sum())
+            for mark, pattern in _ONLY_IF_DECIMAL.items()
+        }
+        with_comma = cells[either & cells.str.contains(",")]
+        if any(votes.values()) or with_comma.empty:
+            return votes["comma"] > votes["point"]
+        if self._sheet.separator == ";":
+            return True
+        raise InputError(
+            f"In {self._sheet.name}, the comma of {with_comma.iloc[0]} may mark decimals or thousands. Give "
+            "--decimal comma or --decimal point."
+        )

@@ -1,0 +1,60 @@
+"""What a user may have to say about a table or an array. Each field is a flag of every command."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from encoders.errors import require_choices, require_range
+
+NONE = "none"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How series and tokens are read. What is left out is detected, or taken from the model's training."""
+
+    time: str | None = None
+    """The column of times, or none for evenly spaced rows."""
+    id: tuple[str, ...] = ()
+    """The columns that tell one table's recordings apart, or none."""
+    labels: tuple[str, ...] = ()
+    """Further columns that are labels, and so never signals."""
+    text: str | None = None
+    """The column of text or tokens."""
+    time_unit: Literal["s", "ms", "us", "ns", "min", "h", "day"] | None = None
+    """Of times that are plain numbers."""
+    date_order: Literal["day-first", "month-first"] | None = None
+    """For dates such as 01/02/2024."""
+    decimal: Literal["point", "comma"] | None = None
+    """For numbers such as 1,234."""
+    layout: Literal["time-first", "channels-first", "windows"] | None = None
+    """Of arrays: (..., time, channels), (..., channels, time), or one channel's (windows, time)."""
+    gap: float | None = None
+    """A pause of more than this many time steps splits a recording. None is 10."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_range(self, "gap", 1, 1e6)
+
+    def given(self) -> dict[str, Any]:
+        """Ready for JSON."""
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items() if v}
+
+    def over(self, remembered: Mapping[str, Any]) -> "Remembered":
+        values = {**remembered, **self.given()}
+        return Remembered(**_as_fields(values), optional=frozenset(values.keys() - self.given().keys()))
+
+    @staticmethod
+    def of(arguments: Mapping[str, Any]) -> "Reading":
+        return Reading(**_as_fields(arguments))
+
+
+def _as_fields(values: Mapping[str, Any]) -> dict[str, Any]:
+    lists = {name: value for name, value in values.items() if name in ("id", "labels")}
+    return {**values, **{name: (v,) if isinstance(v, str) else tuple(v) for name, v in lists.items()}}
+
+
+@dataclass(frozen=True)
+class Remembered(Reading):
+    optional: frozenset[str] = frozenset()
+    """The fields that stem from training. Other files need not have the columns that they name."""
