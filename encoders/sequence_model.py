@@ -92,7 +92,8 @@ class SequenceModel(nn.Module):
         return x.to(weight) if x.is_floating_point() else x.to(weight.device)
 
     def too_short(self, samples: int) -> str:
-        return f"too short: {self.duration(samples)}, where one frame needs {self.duration(self.geometry.min_samples)}"
+        needed = self.duration(self.geometry.min_samples)
+        return f"too short: {self.duration(samples)}, where one frame needs {needed}"
 
     def undelayed(self, x: Tensor, lengths: Tensor) -> Output:
         """What training sees: context `t` ends with latent `t`, and the geometry is the encoder's."""

@@ -55,9 +55,7 @@ def measure(config: TrainConfig) -> str:
 def main(
     audio: Path | None = None,
     images: Path | None = None,
-    presets: tuple[str, ...] = tuple(
-        name for name in PRESETS if PRESETS[name].model.kind in ("audio", "image")
-    ),
+    presets: tuple[str, ...] = OWN_PRESETS,
     steps: int = 80,
     flags: str = "",
 ) -> None:
