@@ -64,10 +64,10 @@ def warn(message: str) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 
 
-def check_count(name: str, found: int, official: int) -> None:
+def check_count(name: str, found: int, official: int, noun: str = "file") -> None:
     """A subset is usable, but an extraction that stopped early must not pass for the whole set."""
     if found != official:
-        warn(f"{name} has {counted(found, 'file')}; the official one has {official:,}.")
+        warn(f"{name} has {counted(found, noun)}; the official one has {official:,}.")
 
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:
@@ -211,6 +211,19 @@ def _holds(path: Path, pixels: np.ndarray) -> bool:
         return False
 
 
+def write_table(options: Options, name: str, text: str) -> Path:
+    """Beside the manifest. An equal file is left alone, which keeps the trainer's cache valid."""
+    path, content = options.manifest.parent.resolve() / name, text.encode()
+    if not (path.exists() and path.read_bytes() == content):
+        if path.exists() and not options.overwrite:
+            raise _differs(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _draft(path) as draft:
+            draft.write_bytes(content)
+            draft.replace(path)
+    return path
+
+
 def png_rows(
     options: Options, name: str, split: str, images: np.ndarray, labels: Sequence[str]
 ) -> Iterator[Row]:
@@ -277,6 +290,7 @@ def run(
     flags: type[Flags],
     list_rows: Callable[[Flags], Iterable[Row]],
     official: Mapping[str, int],
+    training_flags: str = "",
 ) -> int:
     """Be a script's command line, and return its exit status. `official` is each split's full size."""
     options = tyro.cli(flags, description=description, config=(tyro.conf.FlagCreatePairsOff,))
@@ -309,5 +323,5 @@ def run(
         f"{options.manifest}: " + ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split])
     )
     data, name = shlex.quote(str(options.manifest)), Path(sys.argv[0]).stem
-    print(f"Next: python train.py --data {data} --out runs/{name}")
+    print(f"Next: python train.py --data {data} --out runs/{name} {training_flags}".rstrip())
     return 0

@@ -1,9 +1,9 @@
 """Encoders: (batch, time, channels) and optional lengths -> latents (batch, frames, dim)."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from encoders.convolution import convolve_as_product, convolve_wide
 from encoders.errors import InputError
 from encoders.geometry import Geometry
 from encoders.logmel import LogMel
@@ -12,8 +12,6 @@ from encoders.logmel import LogMel
 WAVEFORM_LAYERS = (Geometry(5, 10, 3), Geometry(4, 8, 2), *[Geometry(2, 4, 1)] * 3)
 # On a CPU, activations up to this many numbers stay in cache and in memory that is already mapped.
 CPU_SLICE_NUMBERS = 1 << 21
-# oneDNN's strided convolutions beat a matrix product with AVX-512, and run at half its rate with AVX2.
-CPU_CONVOLVES_QUICKLY = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def zero_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
@@ -62,39 +60,15 @@ class WaveformEncoder(nn.Module):
         return torch.cat([self._encode(x[s], None if lengths is None else lengths[s]) for s in slices])
 
     def _encode(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        by_halves = x.device.type == "cpu" and not CPU_CONVOLVES_QUICKLY
-        later_layers = _convolve_by_halves if by_halves else _convolve_channels_last
         for index, (layer, conv, norm) in enumerate(
             zip(WAVEFORM_LAYERS, self.convs, self.norms, strict=True)
         ):
             # A layer must see zeros past a short item's end, as it would if the item stood alone.
             x = zero_padding(x, lengths)
-            convolve = later_layers if index else _convolve_as_product
+            convolve = convolve_wide if index else convolve_as_product
             x = norm(convolve(x, conv.get_parameter("weight"), conv.get_parameter("bias"), layer)).relu_()
             lengths = None if lengths is None else layer.frames(lengths)
         return x
-
-
-def _convolve_as_product(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry) -> Tensor:
-    """For few input channels, where convolution kernels are slow and return channels first."""
-    patches = F.pad(x, (0, 0, layer.padding, layer.padding)).unfold(1, layer.receptive_field, layer.hop)
-    return F.linear(patches.flatten(2), weight.flatten(1), bias)
-
-
-def _convolve_by_halves(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry) -> Tensor:
-    """A kernel is two hops long, so one product scores each hop of input against both of its halves."""
-    hops = layer.frames(x.shape[1]) + 1
-    blocks = F.pad(x, (0, 0, layer.padding, hops * layer.hop - layer.padding - x.shape[1]))
-    halves = weight.unflatten(2, (2, layer.hop)).permute(2, 0, 3, 1).reshape(2 * len(weight), -1)
-    first, second = F.linear(blocks.reshape(len(x), hops, -1), halves).chunk(2, dim=2)
-    return (first[:, :-1] + second[:, 1:]).add_(bias)
-
-
-def _convolve_channels_last(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry) -> Tensor:
-    """(batch, time, channels) is a channels-last image of height 1, so nothing is transposed in memory."""
-    image = x[:, None].permute(0, 3, 1, 2)
-    y = F.conv2d(image, weight[:, :, None], bias, stride=(1, layer.hop), padding=(0, layer.padding))
-    return y.permute(0, 2, 3, 1)[:, 0]
 
 
 class MelEncoder(nn.Module):

@@ -1,5 +1,6 @@
 """What every model returns, and the arguments that every `embed` takes."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -33,6 +34,26 @@ def mean_of(pieces: Iterable[Tensor]) -> Tensor:
     for piece in pieces:
         total, count = total + piece.sum(0, dtype=torch.float64), count + len(piece)
     return (total / count).to(piece.dtype)
+
+
+def pooled(pieces: Iterable[Tensor], pool: str) -> Tensor:
+    """The frames' `mean`, or for `mean-std` that followed by their deviation."""
+    if pool == "mean":
+        return mean_of(pieces)
+    pieces = iter(pieces)
+    first = next(pieces)
+    moments = mean_of(with_squares(piece) for piece in itertools.chain([first], pieces))
+    return from_moments(moments).to(first.dtype)
+
+
+def with_squares(frames: Tensor) -> Tensor:
+    return torch.cat([frames.double(), frames.double().square()], -1)
+
+
+def from_moments(moments: Tensor) -> Tensor:
+    """A mean of `with_squares` as the mean and the deviation."""
+    mean, square = moments.chunk(2, -1)
+    return torch.cat([mean, (square - mean.square()).clamp_min(0).sqrt()], -1)
 
 
 def require_layer_and_pool(layer: str, pool: str | None, pools: tuple[str, ...]) -> None:

@@ -11,14 +11,14 @@ from encoders.context import RecurrentContext, TransformerContext
 from encoders.errors import InputError
 from encoders.geometry import DelayedGeometry
 from encoders.latent import WaveformEncoder, zero_padding
-from encoders.output import Layer, Output, joined, mean_of, require_layer_and_pool
+from encoders.output import Layer, Output, joined, pooled, require_layer_and_pool
 from encoders.spec import ModelSpec
 from encoders.stream import Intake, Stream, StreamLayer
 
 # Inference holds activations for this many samples, and frames, of each recording at a time.
 CHUNK_SAMPLES, CHUNK_FRAMES = 1 << 18, 1 << 12
-# The waveform encoder's activations then stay in a CPU's cache.
-CPU_WAVEFORM_CHUNK_SAMPLES = 1 << 14
+# The waveform encoder's activations are then small enough for the allocator to reuse.
+CPU_WAVEFORM_CHUNK_SAMPLES = 1 << 17
 
 
 class SequenceModel(nn.Module):
@@ -74,9 +74,9 @@ class SequenceModel(nn.Module):
         An array is taken to be at the model's own rate unless `sample_rate` says otherwise.
         `reading` takes the flags that say how to read a table. The result is on the CPU.
         """
-        require_layer_and_pool(layer, pool, ("none", "mean"))
+        require_layer_and_pool(layer, pool, ("none", "mean", "mean-std"))
         pieces = self.pieces(self.read(source, sample_rate, **reading), layer)
-        return mean_of(pieces) if pool == "mean" else joined(pieces)
+        return joined(pieces) if pool in (None, "none") else pooled(pieces, str(pool))
 
     def stream(self, *, layer: Layer = "context", sample_rate: float | None = None) -> Stream:
         """An object whose `push(chunk)` and `flush()` return frames as they complete."""

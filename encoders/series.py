@@ -1,22 +1,18 @@
-"""Recordings of several signals, from tables and arrays, brought onto an even grid of times."""
+"""Recordings of several signals, from tables and arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from encoders.errors import InputError
 from encoders.messages import counted, some
+from encoders.tabular.numbers import Numbers
 from encoders.tabular.roles import Roles, looks_like_classes
-from encoders.tabular.sheet import MAX_COLUMNS, positional_names
+from encoders.tabular.sheet import MAX_COLUMNS, Sheet, positional_names
 from encoders.tabular.times import read_times
 
-DEFAULT_GAP_STEPS = 10
-# Beyond this, a sum of squares overflows float32. Such values are a logger's code for "no reading".
-LARGEST_VALUE = 1e18
-MOST_SAMPLES_PER_ROW = 100
 # An axis up to this long may be taken for the channels without asking, if the other is much longer.
 USUAL_CHANNELS = 64
 
@@ -41,20 +37,11 @@ class Signal:
         return float(f"{np.quantile(steps, 0.5, method='lower'):.9g}") if len(steps) else None
 
 
-class Piece(NamedTuple):
-    """A stretch with no long gap."""
-
-    start: float
-    values: np.ndarray
-    rows: np.ndarray
-    """The nearest row to each sample."""
-
-
 def choose_signals(tables: Sequence[Roles]) -> list[str]:
     """What most of the tables measure."""
     found: dict[str, list[np.ndarray]] = {}
     for roles in tables:
-        recordings = list(rows_by_id(roles).values())
+        recordings = list(rows_by_id(roles.sheet, roles.ids).values())
         for name in roles.measured:
             values = roles.numbers.of(name)
             found.setdefault(name, []).extend(values[rows] for rows in recordings)
@@ -68,11 +55,11 @@ def choose_signals(tables: Sequence[Roles]) -> list[str]:
     )
 
 
-def rows_by_id(roles: Roles) -> dict[str, np.ndarray]:
-    if not roles.ids:
-        return {"": np.arange(len(roles.sheet.cells))}
-    ids = pd.DataFrame({name: roles.sheet.text(name) for name in roles.ids})
-    found = sorted(ids.groupby(roles.ids).indices.values(), key=lambda rows: rows[0])
+def rows_by_id(sheet: Sheet, columns: list[str]) -> dict[str, np.ndarray]:
+    if not columns:
+        return {"": np.arange(len(sheet.cells))}
+    ids = pd.DataFrame({name: sheet.text(name) for name in columns})
+    found = sorted(ids.groupby(columns).indices.values(), key=lambda rows: rows[0])
     keys = ids.to_numpy()
     return {"/".join(keys[rows[0]]): np.asarray(rows) for rows in found}
 
@@ -91,27 +78,33 @@ def signal_columns(roles: Roles) -> list[str]:
     return [column for column in found if column]
 
 
-def table_signals(roles: Roles) -> Iterator[Signal]:
-    sheet, names = roles.sheet, signal_columns(roles)
-    values = np.column_stack([roles.numbers.of(name) for name in names])
-    origin, times = read_times(sheet, roles.numbers, roles.time, roles.reading) if roles.time else (0.0, None)
-    others = {
-        str(name): sheet.text(str(name))
-        for name in sheet.cells
-        if name not in (*names, *roles.time, *roles.indexes)
-    }
-    for key, rows in rows_by_id(roles).items():
-        if times is not None:
-            rows = rows[np.isfinite(times[rows])]
-            if len(rows) > 8 and len(np.unique(times[rows])) < 0.6 * len(rows):
-                raise InputError(
-                    f"Most times in the column {roles.time[0]} of {sheet.name} are repeated. If it holds "
-                    f"several "
-                    "recordings, name their column with --id. If its rows are evenly spaced, give --time "
-                    "none."
-                )
-        columns = {name: cells[rows] for name, cells in others.items()}
-        yield Signal(values[rows], None if times is None else times[rows], origin, key, columns)
+def table_signals(roles: Roles, parts: Iterable[Sheet] = ()) -> Iterator[list[Signal]]:
+    """The recordings in each part of a table, read as `roles` found for its survey; by default, in that."""
+    names = signal_columns(roles)
+    others = [str(name) for name in roles.sheet.cells if name not in (*names, *roles.time, *roles.indexes)]
+    reading = roles.reading
+    for sheet in parts or [roles.sheet]:
+        if sheet is not roles.sheet and reading is roles.reading:
+            settled = (
+                read_times(roles.sheet, roles.numbers, roles.time, reading).settled if roles.time else {}
+            )
+            reading = replace(reading, decimal=roles.numbers.decimal, **settled)
+        numbers = roles.numbers if sheet is roles.sheet else Numbers(sheet, reading.decimal)
+        values = np.column_stack([numbers.of(name) for name in names])
+        origin, times = read_times(sheet, numbers, roles.time, reading)[:2] if roles.time else (0.0, None)
+        texts, found = {name: sheet.text(name) for name in others}, []
+        for key, rows in rows_by_id(sheet, roles.ids).items():
+            if times is not None:
+                rows = rows[np.isfinite(times[rows])]
+                if len(rows) > 8 and len(pd.unique(times[rows])) < 0.6 * len(rows):
+                    raise InputError(
+                        f"Most times in the column {roles.time[0]} of {sheet.name} are repeated. If it holds "
+                        "several recordings, name their column with --id. If its rows are evenly spaced, "
+                        "give --time none."
+                    )
+            columns = {name: cells[rows] for name, cells in texts.items()}
+            found.append(Signal(values[rows], None if times is None else times[rows], origin, key, columns))
+        yield found
 
 
 def time_last_but_one(values: np.ndarray, layout: str | None, channels: int | None, name: str) -> np.ndarray:
@@ -140,61 +133,3 @@ def time_last_but_one(values: np.ndarray, layout: str | None, channels: int | No
         wanted = f"the model takes {channels}" if channels else f"the limit is {MAX_COLUMNS:,}"
         raise InputError(f"{name} has {counted(values.shape[-1], 'channel')}, but {wanted}.")
     return values
-
-
-def as_floats(values: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore", invalid="ignore"):
-        values = np.asarray(values, np.float32)
-        return np.where(np.abs(values) <= LARGEST_VALUE, values, np.float32(np.nan))
-
-
-def pieces(signal: Signal, step: float | None, gap: float | None) -> Iterator[Piece]:
-    """Sampled every `step` seconds, or at the recording's own usual step."""
-    values, own = as_floats(signal.values), signal.step or step or 1.0
-    step, rows = step or own, np.flatnonzero(~np.isnan(values).all(1))
-    if signal.times is None and len(rows) == len(values):
-        yield Piece(signal.origin, values, rows)
-        return
-    times = np.arange(len(values)) * step if signal.times is None else signal.times
-    if step < own / MOST_SAMPLES_PER_ROW:
-        raise InputError(
-            f"The rows are {own:g} s apart, far more than the model's time step of {step:g} s. Check "
-            f"--time-unit "
-            "and --time-step."
-        )
-    longest = (gap or DEFAULT_GAP_STEPS) * max(own, step) * (1 + 1e-6)
-    for run in _runs(times, rows, longest):
-        start = times[run[0]]
-        sampled, nearest = _resample(times[run] - start, values[run], own, step)
-        yield Piece(signal.origin + start, sampled, run[nearest])
-
-
-def _runs(times: np.ndarray, rows: np.ndarray, longest: float) -> Iterator[np.ndarray]:
-    """Rows in order of time. A clock that is set back now and then starts anew; shuffled rows are sorted."""
-    restarts = np.flatnonzero(np.diff(times[rows]) < -longest) + 1
-    for part in np.split(rows, restarts) if len(restarts) < 0.05 * len(rows) else [rows]:
-        if len(part := part[np.argsort(times[part], kind="stable")]):
-            yield from np.split(part, np.flatnonzero(np.diff(times[part]) > longest) + 1)
-
-
-def _resample(
-    times: np.ndarray, values: np.ndarray, own: float, step: float
-) -> tuple[np.ndarray, np.ndarray]:
-    grid = np.arange(int(times[-1] / step + 0.01) + 1) * step
-    after = np.searchsorted(times, grid).clip(0, len(times) - 1)
-    before = (after - 1).clip(0)
-    nearest = np.where(grid - times[before] < times[after] - grid, before, after)
-    places = (times / step).round()
-    # Rows that lie on the grid are kept exactly, and many to a step are averaged, which limits aliasing.
-    if own < step / 1.5 or (own < 1.01 * step and np.abs(times / step - places).max() < 0.01):
-        means = pd.DataFrame(values).groupby(places.astype(int)).mean()
-        return means.reindex(range(len(grid))).to_numpy(np.float32), nearest
-    means = pd.DataFrame(values).groupby(times).mean()
-    sampled = np.full((len(grid), values.shape[1]), np.nan, np.float32)
-    for channel, (_, column) in enumerate(means.items()):
-        if len(known := column.dropna()):
-            sampled[:, channel] = np.interp(grid, known.index, known)
-    is_far = np.abs(times[nearest] - grid) > 0.99 * max(own, step)
-    return np.where(
-        is_far[:, None] | means.loc[times[nearest]].isna().to_numpy(), np.float32(np.nan), sampled
-    ), nearest

@@ -15,14 +15,16 @@ from encoders.arrays import read_arrays
 from encoders.errors import InputError
 from encoders.kinds import ARRAY_SUFFIXES, SERIES_SUFFIXES
 from encoders.messages import counted, some
+from encoders.resampling import Resampler, as_floats
 from encoders.sequence_model import CHUNK_SAMPLES, SequenceModel
-from encoders.series import Signal, as_floats, pieces, signal_columns, table_signals, time_last_but_one
+from encoders.series import Signal, signal_columns, table_signals, time_last_but_one
 from encoders.series_encoder import SeriesEncoder
 from encoders.spec import ModelSpec
 from encoders.stream import Intake
+from encoders.tabular.files import read_sheet
 from encoders.tabular.reading import Reading, Remembered
 from encoders.tabular.roles import Roles
-from encoders.tabular.sheet import as_sheet, read_sheet
+from encoders.tabular.sheet import as_sheet
 
 # `embed` keeps one grid of times through a table's gaps, if they are at most this many samples.
 MOST_SAMPLES_IN_GAPS = 1_000_000
@@ -89,14 +91,14 @@ class SeriesModel(SequenceModel):
             values = time_last_but_one(source, reading.layout, self.channels, name)
             found = [Signal(each) for each in values] if values.ndim == 3 else [Signal(values)]
         else:
-            found = list(table_signals(Roles(source, reading, self.signals)))
+            found = next(table_signals(Roles(source, reading, self.signals)))
         if len(found) > 1:
             raise InputError(f"{name} holds {len(found):,} recordings. Pass one at a time, or use cpc embed.")
         return name, found[0]
 
     def _on_one_grid(self, name: str, signal: Signal, reading: Reading) -> np.ndarray:
         step = self.spec.series.time_step or signal.step or 1.0
-        parts = sorted(pieces(signal, step, reading.gap), key=lambda part: part.start)
+        parts = sorted(Resampler(step, reading.gap).push(signal), key=lambda part: part.start)
         blocks, filled = [np.zeros((0, self.channels), np.float32)], 0
         allowed = MOST_SAMPLES_IN_GAPS + sum(len(part.values) for part in parts)
         for part in parts:
@@ -104,7 +106,7 @@ class SeriesModel(SequenceModel):
             if not filled <= place <= allowed - len(part.values):
                 raise InputError(
                     f"The times of {name} start again, or have very long gaps. Use cpc embed, which splits "
-                    f"it there."
+                    "it there."
                 )
             blocks += [np.full((place - filled, self.channels), np.nan, np.float32), part.values]
             filled = place + len(part.values)

@@ -72,8 +72,7 @@ class TokenModel(SequenceModel):
         if not isinstance(x, Tensor) or x.ndim != 3 or x.shape[2] != self.channels or x.is_floating_point():
             raise InputError(
                 f"The model takes whole numbers of shape (batch, time, {self.channels}), as `encode` gives "
-                f"them; "
-                f"not {getattr(x, 'dtype', type(x))} {tuple(getattr(x, 'shape', ()))}."
+                f"them; not {getattr(x, 'dtype', type(x))} {tuple(getattr(x, 'shape', ()))}."
             )
         if self.is_lexinvariant:
             return by_first_appearance(x)
@@ -140,8 +139,7 @@ def require_few_symbols(count: int, name: str = "A sequence") -> None:
     if count > MAX_ALPHABET:
         raise InputError(
             f"{name} has over {MAX_ALPHABET:,} different symbols, the limit for a lexinvariant model. Cut "
-            f"it into "
-            "shorter sequences."
+            "it into shorter sequences."
         )
 
 

@@ -13,9 +13,9 @@ from encoders.errors import InputError
 from encoders.kinds import TEXT_SUFFIXES
 from encoders.messages import some
 from encoders.series import rows_by_id
+from encoders.tabular.files import read_sheet
 from encoders.tabular.reading import Remembered
 from encoders.tabular.roles import Roles, is_id_name, is_label_name
-from encoders.tabular.sheet import read_sheet
 from encoders.text import read_text, require_short_lines
 
 MAX_LINE_CHARACTERS = 20_000_000
@@ -124,7 +124,7 @@ def table_documents(roles: Roles) -> Iterator[Document]:
         for row, cell in enumerate(cells):
             yield Document(cell, columns={column: values[row : row + 1] for column, values in others.items()})
         return
-    for key, rows in rows_by_id(roles).items():
+    for key, rows in rows_by_id(sheet, roles.ids).items():
         if len(rows := rows[cells[rows] != ""]):
             columns = {column: values[rows if is_log else rows[:1]] for column, values in others.items()}
             yield Document(cells[rows].tolist() if is_log else "\n\n".join(cells[rows]), key, columns)

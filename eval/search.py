@@ -45,9 +45,8 @@ def main(run: Path, data: tuple[Path, ...], queries: Path) -> None:
         seconds.append(times)
         print(
             f"{'Exact' if exact else 'Approximate'}: {count:,} vectors of {patches.shape[1]}, built in "
-            f"{built:.0f} s. "
-            f"A query takes {1000 * times[0]:.2f} ms alone, and {1000 * times[1]:.2f} ms among "
-            f"{len(patches)}.",
+            f"{built:.0f} s. A query takes {1000 * times[0]:.2f} ms alone, and {1000 * times[1]:.2f} ms "
+            f"among {len(patches)}.",
             flush=True,
         )
     recall = np.mean([len(np.intersect1d(*pair)) / TOP for pair in zip(*found, strict=True)])

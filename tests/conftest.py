@@ -6,7 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, TINY, TINY_IMAGES, stripes, write_image, write_tones
+from helpers import (
+    ROOT,
+    TINY,
+    TINY_IMAGES,
+    TINY_SERIES,
+    TINY_TOKENS,
+    sensor_table,
+    stripes,
+    write_image,
+    write_tones,
+)
 from hypothesis import settings
 
 import cpc
@@ -82,6 +92,39 @@ def pictures(tmp_path_factory):
 def image_run(pictures, tmp_path_factory, private_cache):
     out = tmp_path_factory.mktemp("image-run")
     cpc.train(cpc.make_config(data=pictures, out=out, **TINY_IMAGES))
+    return out
+
+
+@pytest.fixture(scope="session")
+def sensors(tmp_path_factory):
+    """Ten tables with a label for each row."""
+    folder = tmp_path_factory.mktemp("sensors")
+    for number in range(10):
+        sensor_table(seed=number).to_csv(folder / f"day{number}.csv", index=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def series_run(sensors, tmp_path_factory, private_cache):
+    out = tmp_path_factory.mktemp("series-run")
+    cpc.train(cpc.make_config(data=sensors, out=out, **TINY_SERIES))
+    return out
+
+
+@pytest.fixture(scope="session")
+def questions(tmp_path_factory):
+    """A table of 120 texts on two topics."""
+    rng, path = np.random.default_rng(0), tmp_path_factory.mktemp("questions") / "questions.tsv"
+    topics = {"sky": "rain cloud wind sun is the", "food": "bread soup salt rice is the"}
+    rows = [f"{name}\t{' '.join(rng.choice(words.split(), 9))} ?\n" for name, words in [*topics.items()] * 60]
+    path.write_text("".join(["label\ttext\n", *rows]))
+    return path
+
+
+@pytest.fixture(scope="session")
+def token_run(questions, tmp_path_factory, private_cache):
+    out = tmp_path_factory.mktemp("token-run")
+    cpc.train(cpc.make_config(data=questions, out=out, **TINY_TOKENS))
     return out
 
 

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 from PIL import Image
@@ -103,12 +104,43 @@ def mean_loss(tally):
     return (tally.loss.sum() / tally.predictions.sum()).item()
 
 
+def from_data(preset):
+    """The settings that a run would take from its data."""
+    model = cpc.make_config(preset).model
+    return {
+        "audio": {"sample_rate": 16_000},
+        "image": {"image_size": model.image.image_size or 48},
+        "series": {"signals": list("xyz"), "axes": list("xyz"), "frame_samples": 16, "hop_samples": 4},
+        "tokens": {"alphabet": 4} if model.text.lexinvariant else {"vocabulary": list("abcd")},
+    }[model.kind]
+
+
+TINY_SERIES = {"latent_dim": 8, "encoder_width": 16, "context_dim": 12, "steps": 6, "device": "cpu"}
+TINY_TOKENS = {"latent_dim": 8, "context_dim": 12, "steps": 6, "batch_size": 8, "device": "cpu"}
+
+
+def sensor_table(rows=400, seed=0, periods=(7, 19)):
+    """At 4 Hz. The label changes with the period of the signals, every 50 rows."""
+    rng, kind = np.random.default_rng(seed), np.arange(rows) // 50 % len(periods)
+    phase = np.cumsum(2 * np.pi / np.array(periods)[kind])
+    signals = {f"acc_{axis}": np.sin(phase + shift) for shift, axis in enumerate("xyz")}
+    noisy = {name: (each + rng.normal(0, 0.05, rows)).round(4) for name, each in signals.items()}
+    time = pd.Timestamp("2024-03-13 23:59:00") + pd.to_timedelta(np.arange(rows) * 250, "ms")
+    return pd.DataFrame({"time": time, **noisy, "label": np.array(["007", "NA"])[kind]})
+
+
 def blank_batch(config):
     """Noise of the right shape, with no data set behind it."""
     rng, rows, model = np.random.default_rng(0), np.arange(config.schedule.batch_size), config.model
     if model.kind == "image":
         x = rng.integers(256, size=(len(rows), *[model.image.short_side] * 2, 3), dtype=np.uint8)
         return Batch(x, np.ones_like(rows), rows, rows, 4096 * rows)
+    if model.kind == "tokens":
+        shape = (len(rows), 12, model.text.sentence_words if model.network.encoder == "sentence" else 1)
+        return Batch(rng.integers(4, size=shape), 12 - rows, rows, rows, 4096 * rows)
+    if model.kind == "series":
+        x = rng.standard_normal((len(rows), 80, len(model.series.signals)), np.float32)
+        return Batch(x, 80 - rows, rows, rows, 4096 * rows)
     length = round(config.schedule.window_seconds * model.audio.sample_rate)
     return Batch(rng.normal(0, 0.1, (len(rows), length, 1)), length - 100 * rows, rows, rows, 4096 * rows)
 

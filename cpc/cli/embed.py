@@ -21,11 +21,12 @@ class Flags:
     """The folder for the features."""
     layer: Literal["context", "latent"] = "context"
     """The context c, or the latents z."""
-    pool: Literal["none", "mean", "2x2"] = "none"
-    """none keeps every frame or patch, mean gives one vector, and 2x2 joins an image's quarters."""
+    pool: Literal["none", "mean", "mean-std", "2x2"] = "none"
+    """none keeps every frame or patch, mean gives one vector, mean-std adds a sequence's deviation,
+    and 2x2 joins an image's quarters."""
     surprise: bool = False
     """Also write how far each frame was from the model's prediction. For tokens, that is -log p."""
-    start_from: Literal["marginal", "stationary"] = "marginal"
+    start_from: Literal["marginal", "uniform", "stationary"] = "marginal"
     """For the surprise of tokens, the distribution of a sequence's first ones."""
     device: Device = "auto"
     overwrite: Overwrite = False

@@ -1,4 +1,4 @@
-"""Series and tokens, which are small enough to be read into memory, as a corpus."""
+"""Series and tokens as a corpus: arrays in memory, or mapped from the cache."""
 
 import hashlib
 import logging
@@ -16,6 +16,7 @@ from encoders.messages import counted
 
 log = logging.getLogger(__name__)
 
+F = TypeVar("F")
 T = TypeVar("T")
 
 
@@ -31,6 +32,8 @@ class Held:
     """The labels that change within it, for each sample."""
     origin: float = 0.0
     """The time of its first sample, in seconds."""
+    digest: str | None = None
+    """Of the values, if it is known already."""
 
 
 class HeldSamples:
@@ -39,7 +42,9 @@ class HeldSamples:
         self.names = names
         """Of tokens, the one that each number stands for."""
         self.lengths = [len(each.values) for each in held]
-        self.digests = [hashlib.sha256(each.values.tobytes()).hexdigest()[:16] for each in held]
+        self.digests = [
+            each.digest or hashlib.sha256(each.values.tobytes()).hexdigest()[:16] for each in held
+        ]
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
         return self.held[source].values[start : start + count]
@@ -63,8 +68,8 @@ def labelled(
     return replace(item, split=split, columns=constant), tracks
 
 
-def read_each(files: Sequence[Item], read: Callable[[Item], Iterable[T]]) -> list[T]:
-    """Files that cannot be read are skipped, counted and named."""
+def read_each(files: Sequence[F], read: Callable[[F], Iterable[T]]) -> tuple[list[T], list[str]]:
+    """What the files hold, and why some cannot be read."""
     found, problems = list[T](), []
     for file in track(files, "Reading", len(files)):
         try:
@@ -74,6 +79,9 @@ def read_each(files: Sequence[Item], read: Callable[[Item], Iterable[T]]) -> lis
                 raise
             problems.append(str(error))
             require_mostly_good(problems, len(files))
+    return found, problems
+
+
+def warn_of_skipped(problems: Sequence[str]) -> None:
     if problems:
         log.warning("Skipped %s:\n  %s", counted(len(problems), "file"), "\n  ".join(problems))
-    return found

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -48,10 +49,21 @@ def list_items(config: DataConfig, kind: Kind = "audio") -> list[Item]:
     if not config.data:
         raise InputError("Give --data: a folder, a file or a manifest.")
     items = [item for path in config.data for item in _items_at(path.expanduser(), kind)]
+    if kind in ("series", "tokens"):
+        items = _split_by_names(items)
     if config.train_split or config.test_split:
         items = _apply_split_lists(items, config.train_split, config.test_split)
     _require_separate_splits(items)
     return items
+
+
+def _split_by_names(items: list[Item]) -> list[Item]:
+    """As for train.csv and test.csv, if every file is named so and no split is known yet."""
+    words = (re.split(r"[\W_]+", item.path.stem.casefold()) for item in items)
+    splits = [next((SPLIT_NAMES[word] for word in own if word in SPLIT_NAMES), None) for own in words]
+    if None in splits or "train" not in splits or any(item.split != "train" for item in items):
+        return items
+    return [replace(item, split=split or "train") for item, split in zip(items, splits, strict=True)]
 
 
 def _require_separate_splits(items: list[Item]) -> None:

@@ -8,9 +8,9 @@ from cpc.data.folders import suffix
 from encoders.arrays import read_arrays
 from encoders.errors import InputError
 from encoders.kinds import ARRAY_SUFFIXES, AUDIO_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIXES, Kind
+from encoders.tabular.files import read_sheet
 from encoders.tabular.reading import Reading
 from encoders.tabular.roles import Roles
-from encoders.tabular.sheet import read_sheet
 from encoders.text import read_text
 from encoders.tokens import EVENT_NAMES, TEXT_NAMES, text_column
 

@@ -12,7 +12,7 @@ from cpc.data.arrays import Array
 from cpc.data.cache_files import spread
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, dataset_items, held_corpus
-from cpc.data.held import Held, labelled, read_each
+from cpc.data.held import Held, labelled, read_each, warn_of_skipped
 from cpc.data.items import Item
 from cpc.data.manifest import list_items
 from encoders.errors import InputError
@@ -39,7 +39,8 @@ def read_all_documents(config: DataConfig, spec: ModelSpec, dataset: Any = None)
             array = document.key or ("row" if len(documents) > 1 else None)
             yield replace(file, array=array, row=0 if document.key else number), document
 
-    found = read_each([file for file in files if file.path.suffix.lower() not in ARRAY_SUFFIXES], read)
+    found, problems = read_each([f for f in files if f.path.suffix.lower() not in ARRAY_SUFFIXES], read)
+    warn_of_skipped(problems)
     if arrays := [file for file in files if file.path.suffix.lower() in ARRAY_SUFFIXES]:
         found += [
             (each.item, Document(as_symbols(each.values), columns=each.columns))
@@ -75,8 +76,7 @@ def count_tokens(contents: Iterable[str | Sequence[str]], unit: str) -> Counter[
         if unit == "symbols" and len(counts) > MAX_VOCABULARY:
             raise InputError(
                 f"The data has over {MAX_VOCABULARY:,} different symbols, the limit. Leave out times and "
-                f"serial "
-                "numbers, or for measurements give --kind series."
+                "serial numbers, or for measurements give --kind series."
             )
     return counts
 

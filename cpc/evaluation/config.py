@@ -20,9 +20,10 @@ class ProbeConfig:
     folder of TextGrid or PHN files."""
     layer: Literal["context", "latent"] | None = None
     """Probe the context c or the latents z. By default c, but z for images."""
-    pool: Literal["none", "mean", "2x2"] | None = None
-    """none classifies every frame or patch, mean each recording, segment or image, and 2x2 an image by
-    its quarters. By default none for labels that change in time, 2x2 up to 2,048 numbers, and else mean."""
+    pool: Literal["none", "mean", "mean-std", "2x2"] | None = None
+    """none classifies every frame or patch, and mean each recording, segment or image. mean-std adds a
+    sequence's deviation, and 2x2 joins an image's quarters. By default none for labels that change in time,
+    mean-std for series, 2x2 up to 2,048 numbers, and else mean."""
     solver: Literal["auto", "lbfgs", "sgd", "knn"] = "auto"
     """lbfgs fits to convergence, in memory. sgd is the paper's protocol, from disk. auto goes by size.
     knn fits nothing, and lets the nearest training rows vote."""

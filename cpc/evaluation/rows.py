@@ -23,6 +23,7 @@ from cpc.features.store import FeatureStore, require_room
 from cpc.world import ALONE, World
 from encoders.errors import InputError
 from encoders.model import Model
+from encoders.output import from_moments, with_squares
 from encoders.text import column_name
 
 MAX_DEFAULT_FEATURES = 2048
@@ -37,7 +38,7 @@ class ProbeRows:
     ) -> None:
         self.source, self._world = open_source(model, config.source), world
         self.layer, self.pool = config.layer or self.source.default_layer, choose_pool(self.source, config)
-        self.dim = self.extractor("model", next(model.parameters()).device).dim
+        self.dim = self._width(self.extractor("model", next(model.parameters()).device))
         if config.max_frames and (self.pool != "none" or isinstance(self.source, ImageSource)):
             raise InputError(
                 "--max-frames samples single frames: it is for sequences, and needs --pool none. "
@@ -55,6 +56,9 @@ class ProbeRows:
     def extractor(self, name: str, device: torch.device) -> Extractor:
         return self.source.extractor(name, self.layer, self.pool, device)
 
+    def _width(self, extractor: Extractor) -> int:
+        return extractor.dim * (1 + (self.pool == "mean-std"))
+
     def stores(
         self, device: torch.device, folder: Path | None, names: Sequence[str] = SCORED
     ) -> Iterator[tuple[str, FeatureStore]]:
@@ -70,11 +74,13 @@ class ProbeRows:
     ) -> dict[str, FeatureStore]:
         labelled, count = self.task.labelled, len(self.task.labels) * self._world.leads
         if folder is not None:
-            require_room(folder, count, sum(extractor.dim for extractor in extractors.values()))
-        stores = {name: FeatureStore(count, extractor.dim, folder) for name, extractor in extractors.items()}
+            require_room(folder, count, sum(map(self._width, extractors.values())))
+        stores = {name: FeatureStore(count, self._width(each), folder) for name, each in extractors.items()}
         edges = np.cumsum([0, *(len(each.labels) for each in labelled)])
         in_order, kept, written = isinstance(self.source, ImageSource), [], 0
-        for index, features in labelled_features(self.source, labelled, extractors, device, self._world):
+        for index, features in labelled_features(
+            self.source, labelled, extractors, device, self._world, self.pool
+        ):
             for name, rows in features.items():
                 stores[name].write(written if in_order else edges[index], torch.from_numpy(rows))
             kept.append(labelled[index])
@@ -90,15 +96,19 @@ def labelled_features(
     extractors: dict[str, Extractor],
     device: torch.device,
     world: World = ALONE,
+    pool: str = "mean",
 ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-    """The rows of each item: the means of their frames."""
+    """The rows of each item: the means of their frames, and for `mean-std` the deviations."""
 
     def average(index: int, frames: Tensor) -> np.ndarray:
         rows, count = torch.from_numpy(labelled[index].rows).long(), len(labelled[index].labels)
-        if count == len(rows):
+        if pool == "mean-std":
+            frames = with_squares(frames)
+        elif count == len(rows):
             return frames.numpy()
         kept, sums = rows[rows >= 0], frames.new_zeros(count, frames.shape[1])
-        return (sums.index_add_(0, kept, frames[rows >= 0]) / kept.bincount()[:, None]).numpy()
+        means = sums.index_add_(0, kept, frames[rows >= 0]) / kept.bincount()[:, None]
+        return (from_moments(means).float() if pool == "mean-std" else means).numpy()
 
     return extract(source, [each.recording for each in labelled], extractors, average, device, world)
 
@@ -111,9 +121,14 @@ def labels_change(source: Source, config: ProbeConfig) -> bool:
     return any(column_name(config.label or "label") in each.tracks for each in source.corpus.samples.held)
 
 
+def usual_pool(source: SequenceSource) -> str:
+    """How a series moves within a window is in its frames' deviation."""
+    return "mean-std" if source.model.spec.kind == "series" else "mean"
+
+
 def choose_pool(source: Source, config: ProbeConfig) -> str:
     if isinstance(source, SequenceSource):
-        return config.pool or ("none" if labels_change(source, config) else "mean")
+        return config.pool or ("none" if labels_change(source, config) else usual_pool(source))
     width = source.model.context_dim if config.layer == "context" else source.model.latent_dim
     return config.pool or ("2x2" if 4 * width <= MAX_DEFAULT_FEATURES else "mean")
 
@@ -133,11 +148,11 @@ def find_labels(source: Source, config: ProbeConfig, pool: str) -> tuple[str | N
         if not isinstance(source, SequenceSource):
             raise InputError("--segments gives labels in time, which images do not have. Use --label.")
         return config.label, label_by_time(
-            source, alignments_of(source, config.segments, config.label), pool == "mean"
+            source, alignments_of(source, config.segments, config.label), pool != "none"
         )
     column = label_column(source.items, config.label)
     if isinstance(source, SequenceSource):
-        return column, label_by_column(source, column, pool == "mean")
+        return column, label_by_column(source, column, pool != "none")
     rows = np.arange(source.side**2 if pool == "none" else 1)
     repeated = cache(lambda label: np.full(len(rows), label, object))
     labelled = [

@@ -24,7 +24,7 @@ from cpc.outputs import claim, read_stamp, stamp, write_csv
 from cpc.world import joined
 from encoders.errors import InputError
 from encoders.messages import counted
-from encoders.output import Layer, mean_of
+from encoders.output import Layer, pooled
 from encoders.storage import fingerprint, load, replacing, write_json
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def embed_all(
     source = open_source(
         model, replace(data, cache="on" if data.cache == "on" else "off"), completes_splits=False
     )
-    dim = source.extractor("model", layer, pool, device).dim
+    dim = source.extractor("model", layer, pool, device).dim * (1 + (pool == "mean-std"))
     with joined(device) as world, memory_advice("Give --device cpu."), ExitStack() as held:
         facts = stamp(
             fingerprint(model), layer, run=str(run), pool=pool, dim=dim, surprise=start, **_timing(source)
@@ -76,8 +76,9 @@ def embed_all(
         for number, pieces in frames_of(source, [recordings[i] for i in missing], layer, pool, device, world):
             index = missing[number]
             try:
+                is_pooled = pool in ("mean", "mean-std")
                 _write(
-                    out / files[index], shapes[index], iter([mean_of(pieces)]) if pool == "mean" else pieces
+                    out / files[index], shapes[index], iter([pooled(pieces, pool)]) if is_pooled else pieces
                 )
                 if measure is not None and isinstance(source, SequenceSource):
                     _write(

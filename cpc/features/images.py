@@ -14,6 +14,7 @@ from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording, Span
 from cpc.data.image_corpus import ImageCorpus, image_corpus, open_images
 from cpc.features.extractor import Extractor
+from encoders.errors import InputError
 from encoders.image import centre_square
 from encoders.image_model import ImageModel, Pool
 from encoders.model import build_model
@@ -74,6 +75,8 @@ class ImageSource:
 
     def extractor(self, name: str, layer: Layer, pool: str, device: torch.device) -> Extractor:
         """Of the `model`, its `untrained` twin or the `input`. A pooled image is one frame."""
+        if pool == "mean-std":
+            raise InputError("--pool mean-std is for sequences. For images, choose none, mean or 2x2.")
         if name == "input":
             return self._thumbnails(by_patch=pool == "none")
         model = self.model if name == "model" else cast(ImageModel, build_model(self.model.spec).eval())

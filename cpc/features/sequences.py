@@ -96,7 +96,7 @@ class SequenceSource:
         """Of the `model`, its `untrained` twin or the `input`. Frames are never pooled here."""
         if pool == "2x2":
             raise InputError(
-                f"--pool 2x2 is for a grid of patches. For {self.model.spec.kind}, choose none or mean."
+                f"--pool 2x2 is for images. For {self.model.spec.kind}, choose none, mean or mean-std."
             )
         if name == "input":
             return self.raw_input()

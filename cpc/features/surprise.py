@@ -3,22 +3,20 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, get_args
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.features.token_chain import NUMBERS_AT_ONCE, TokenChain
+from cpc.features.token_chain import NUMBERS_AT_ONCE, Start, TokenChain
 from cpc.objective.scorers import load_scorers
 from encoders.errors import InputError
 from encoders.model import Model
 from encoders.sequence_model import SequenceModel
 from encoders.storage import load
 from encoders.token_model import TokenModel
-
-Start = Literal["marginal", "stationary"]
 
 
 def surprise(
@@ -42,15 +40,15 @@ class Surprise:
     def __init__(self, run: Path, model: Model, start: Start) -> None:
         if not isinstance(model, SequenceModel):
             raise InputError("Surprise is measured along time, which images do not have.")
-        if start not in ("marginal", "stationary"):
-            raise InputError(f"start must be 'marginal' or 'stationary', not {start!r}.")
-        self.model, self._head, self._from_stationary = model, load_scorers(run, model), start == "stationary"
+        if start not in get_args(Start):
+            raise InputError(f"start must be 'marginal', 'uniform' or 'stationary', not {start!r}.")
+        self.model, self._head, self._start = model, load_scorers(run, model), start
         self._chain = (
             TokenChain(model, self._head) if isinstance(model, TokenModel) and not model.by_sentence else None
         )
-        if self._from_stationary:
-            if self._chain is None:
-                raise InputError("A stationary start is for the probabilities of tokens. Leave it out.")
+        if start != "marginal" and self._chain is None:
+            raise InputError(f"A {start} start is for the probabilities of tokens. Leave it out.")
+        if start == "stationary" and self._chain is not None:
             _ = self._chain.stationary
 
     def over(self, blocks: Iterable[np.ndarray]) -> Iterator[Tensor]:
@@ -79,7 +77,7 @@ class Surprise:
 
     def _nats(self, chain: TokenChain, numbers: np.ndarray) -> Iterator[Tensor]:
         tokens = self.model.checked(torch.from_numpy(numbers)[None])[0, :, 0]
-        seen, opening = tokens.cummax(0).values + 1, chain.opening(tokens, self._from_stationary)
+        seen, opening = tokens.cummax(0).values + 1, chain.opening(tokens, self._start)
         yield -opening.float()
         done = 0
         for piece in self.model.pieces([numbers[:-1]], "context"):

@@ -1,6 +1,7 @@
 """A model of tokens as a distribution over sequences: p(x | c) is proportional to p(x) exp(score)."""
 
 from functools import cached_property
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -9,6 +10,8 @@ from cpc.objective.infonce import InfoNCE
 from encoders.errors import InputError
 from encoders.token_encoders import TokenEncoder
 from encoders.token_model import TokenModel
+
+Start = Literal["marginal", "uniform", "stationary"]
 
 # Of sequences that are enumerated, and of their probabilities with one more token.
 MOST_STATES, MOST_PROBABILITIES = 1 << 14, 1 << 27
@@ -79,10 +82,8 @@ class TokenChain:
         if self.order is None or self.model.is_lexinvariant or not self.can_enumerate(self.order):
             raise InputError(
                 "A stationary start needs a vocabulary, and a transformer context whose field can be "
-                "enumerated: "
-                f"the number of tokens to the power of the field may be {MOST_STATES:,}. Train with "
-                f"--context "
-                "transformer --context-layers 1 and a short --attention-window."
+                f"enumerated: the number of tokens to the power of the field may be {MOST_STATES:,}. Train "
+                "with --context transformer --context-layers 1 and a short --attention-window."
             )
         steps = self.transitions(self.order)
         start = torch.full((len(steps),), 1 / len(steps), dtype=torch.float64)
@@ -93,14 +94,15 @@ class TokenChain:
                 return start
         raise InputError("The model's chain mixes too slowly to find its stationary distribution.")
 
-    def stationarity_gap(self, from_stationary: bool = False) -> tuple[float, int] | None:
+    def stationarity_gap(self, start: Start = "marginal") -> tuple[float, int] | None:
         """The total variation between p(x2..xn) summed over x1 and p(x2..xn) itself, and that n."""
+        from_stationary = start == "stationary"
         most = self.order if from_stationary else min(self.order or LONGEST_ENUMERATED, LONGEST_ENUMERATED)
         length = max((n for n in range(1, (most or 0) + 1) if self.can_enumerate(n)), default=0)
         if from_stationary:
             shorter = self.stationary
         elif length:
-            shorter = self.log_marginal.exp()
+            shorter = self._log_first(start).exp()
             for each in range(1, length):
                 shorter = (shorter[:, None] * self.transitions(each)).flatten()
         else:
@@ -108,10 +110,15 @@ class TokenChain:
         longer = self.transitions(length).mul_(shorter[:, None])
         return float((longer.view(self.size, -1).sum(0) - shorter).abs().sum() / 2), length + 1
 
-    def opening(self, tokens: Tensor, from_stationary: bool) -> Tensor:
+    def _log_first(self, start: Start) -> Tensor:
+        return (
+            self.log_marginal if start == "marginal" else torch.zeros_like(self.log_marginal).log_softmax(0)
+        )
+
+    def opening(self, tokens: Tensor, start: Start) -> Tensor:
         """Log probabilities of the first tokens, each given those before it. The model predicts the rest."""
-        if not from_stationary:
-            return self.log_marginal[tokens[:1]]
+        if start != "stationary":
+            return self._log_first(start)[tokens[:1]]
         joint, found = self.stationary, []
         for token in tokens[: self.order]:
             rows = joint.view(self.size, -1)

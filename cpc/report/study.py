@@ -52,7 +52,7 @@ def examine(
     try:
         source, labelled = open_source(study.model, config.source), None
         pool = choose_pool(source, replace(config, pool=None if config.pool == "none" else config.pool))
-        pool = "mean" if pool == "none" else pool
+        pool = "mean" if pool in ("none", "mean-std") else pool
         try:
             labelled = find_labels(source, config, pool)[1] or None
         except NoLabels as error:

@@ -69,9 +69,8 @@ def _gains(scores: dict[str, Any]) -> Iterator[str]:
 def _prediction(run: Run) -> Iterator[str]:
     if row := run.latest("val_accuracy", "val_chance"):
         yield (
-            f"On held-out data it picks the right target {row['val_accuracy']:.1%} of the time, "
-            "where guessing "
-            f"gives {row['val_chance']:.1%}. That alone does not show that its features are useful."
+            f"On held-out data it picks the right target {row['val_accuracy']:.1%} of the time, where "
+            f"guessing gives {row['val_chance']:.1%}. That alone does not show that its features are useful."
         )
 
 

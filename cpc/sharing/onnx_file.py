@@ -90,6 +90,6 @@ def _example(model: Model, items: int, frames: int) -> dict[str, Tensor]:
     bench = Bench(model, torch.device("cpu"))
     if not isinstance(model, SequenceModel):
         return {"x": torch.rand(items, 3, model.image_size, model.image_size, generator=bench.generator)}
-    samples = model.geometry.samples(frames) + 1
     x = model.checked(F.pad(bench.noise(items, frames), (0, 0, 0, 1)))
+    samples = x.shape[1]
     return {"x": x, "lengths": torch.linspace(samples // 2, samples, items).long()}

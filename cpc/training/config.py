@@ -141,7 +141,7 @@ class RunConfig:
     """The --segments of those probes."""
     probe_layer: Literal["context", "latent"] | None = None
     """The --layer of those probes."""
-    probe_pool: Literal["none", "mean", "2x2"] | None = None
+    probe_pool: Literal["none", "mean", "mean-std", "2x2"] | None = None
     """The --pool of those probes."""
     tensorboard: bool = False
     """Also log the metrics for TensorBoard, in the run's folder."""

@@ -8,6 +8,7 @@ from torch import nn
 
 from cpc.data.series_augment import find_axes
 from cpc.data.series_corpus import read_series
+from cpc.data.windows import WindowSampler
 from cpc.settings import override
 from cpc.training.config import TrainConfig
 from cpc.training.randomness import Purpose, generator
@@ -20,7 +21,7 @@ from encoders.series_model import SeriesModel
 log = logging.getLogger(__name__)
 
 USUAL_FRAME_SAMPLES, HOPS_PER_FRAME, FRAMES_PER_RECORDING = 16, 4, 6
-CALIBRATION_NUMBERS = 1 << 23
+CALIBRATION_NUMBERS, CALIBRATION_STRETCHES = 1 << 21, 2048
 
 
 def set_up_series(config: TrainConfig, dataset: Any, encoder: nn.Module | None) -> Prepared:
@@ -45,8 +46,13 @@ def set_up_series(config: TrainConfig, dataset: Any, encoder: nn.Module | None) 
     train, val = split(corpus, config, model)
 
     rng, total = generator(config.model.seed, Purpose.CALIBRATION), sum(r.length for r in train.recordings)
-    share, scaler = CALIBRATION_NUMBERS / (total * len(signals)), model.encoder.scaler
-    scaler.calibrate([train.read(r)[rng.random(r.length) < share] for r in train.recordings])
+    scaler = model.encoder.scaler
+    if total * len(signals) <= CALIBRATION_NUMBERS:
+        scaler.calibrate([train.read(recording) for recording in train.recordings])
+    else:
+        rows = CALIBRATION_NUMBERS // (CALIBRATION_STRETCHES * len(signals))
+        sample = WindowSampler(train, rows, 1).draw(rng, CALIBRATION_STRETCHES)
+        scaler.calibrate([x[:length] for x, length in zip(sample.x, sample.lengths, strict=True)])
     if constant := [
         name for name, deviation in zip(signals, scaler.deviation, strict=True) if deviation == 0
     ]:

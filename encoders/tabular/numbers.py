@@ -1,9 +1,12 @@
 """The numbers in a table's cells."""
 
+from contextlib import suppress
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from encoders.errors import InputError
 from encoders.tabular.sheet import MISSING, Sheet
@@ -39,24 +42,30 @@ class Numbers:
         if self._sheet.is_typed(column):
             values = cells.to_numpy(np.float64, na_value=np.nan)
         else:
-            plain = cells.str.replace("\u2212", "-")
-            grouping = "." if self._comma_is_decimal else ","
-            plain = plain.str.replace(
-                f"[{grouping}' \u00a0\u202f](\\d{{3}})\\b", r"\1", regex=True
-            ).str.replace(",", ".")
-            plain = plain.mask(
-                plain.str.lower().isin(["true", "false"]),
-                (plain.str.lower() == "true").astype(int).astype(str),
-            )
-            is_number = plain.str.fullmatch(_NUMBER)
-            if len(wrong := np.flatnonzero(~is_number & ~cells.str.lower().isin(MISSING))):
-                raise InputError(
-                    f"{self._sheet.where(wrong[0])}: {column} is {cells.iloc[wrong[0]][:40]!r}, not a "
-                    f"number. Empty "
-                    f"the cell, or leave the column out with --labels {column}."
-                )
-            values = plain.where(is_number, "nan").astype(np.float64).to_numpy()
+            values = self._parse(column)
         return np.where(np.isfinite(values), values, np.nan)
+
+    @property
+    def decimal(self) -> Literal["point", "comma"]:
+        return "comma" if self._comma_is_decimal else "point"
+
+    def _parse(self, column: str) -> np.ndarray:
+        cells, grouping = self._sheet.cells[column], "." if self._comma_is_decimal else ","
+        # Most columns are plain numbers, which need none of the slow patterns below.
+        if not cells.str.contains(grouping, regex=False).any():
+            plain = cells.str.replace(",", ".") if self._comma_is_decimal else cells
+            with suppress(pyarrow.ArrowInvalid):
+                return pyarrow.array(plain.mask(plain == "")).cast("float64").to_numpy(zero_copy_only=False)
+        plain, lower = cells.str.replace("\u2212", "-"), cells.str.lower()
+        plain = plain.str.replace(f"[{grouping}' \u00a0\u202f](\\d{{3}})\\b", r"\1", regex=True)
+        plain = plain.str.replace(",", ".").mask(lower == "true", "1").mask(lower == "false", "0")
+        is_number = plain.str.fullmatch(_NUMBER)
+        if len(wrong := np.flatnonzero(~is_number & ~lower.isin(MISSING))):
+            raise InputError(
+                f"{self._sheet.where(wrong[0])}: {column} is {cells.iloc[wrong[0]][:40]!r}, not a number. "
+                f"Empty the cell, or leave the column out with --labels {column}."
+            )
+        return plain.where(is_number, "nan").astype(np.float64).to_numpy()
 
     @cached_property
     def _comma_is_decimal(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from encoders.errors import require_choices, require_range
 
 NONE = "none"
+DateOrder = Literal["day-first", "month-first"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Reading:
     """The column of text or tokens."""
     time_unit: Literal["s", "ms", "us", "ns", "min", "h", "day"] | None = None
     """Of times that are plain numbers."""
-    date_order: Literal["day-first", "month-first"] | None = None
+    date_order: DateOrder | None = None
     """For dates such as 01/02/2024."""
     decimal: Literal["point", "comma"] | None = None
     """For numbers such as 1,234."""

@@ -188,7 +188,7 @@ def looks_like_classes(recordings: Sequence[np.ndarray]) -> bool:
     values = np.concatenate(recordings)
     values = values[np.isfinite(values)]
     if (distinct := len(pd.unique(values))) < 2:
-        return False
+        return not (values % 1).any()  # It may be a flag that is raised only in rows that were not seen.
     changes = sum(int(np.count_nonzero(np.diff(each[np.isfinite(each)]))) for each in recordings)
     is_few = distinct <= min(FEW_CLASSES, len(values) // ROWS_PER_CLASS)
     return changes == 0 or (not (values % 1).any() and (is_few or changes < RARELY * len(values)))

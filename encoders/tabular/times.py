@@ -2,14 +2,14 @@
 
 import re
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from encoders.errors import InputError
 from encoders.tabular.numbers import MOSTLY, Numbers
-from encoders.tabular.reading import Reading
+from encoders.tabular.reading import DateOrder, Reading
 from encoders.tabular.sheet import MISSING, Sheet
 
 UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "day": 86_400.0}
@@ -36,6 +36,8 @@ class Times(NamedTuple):
     """The earliest, in seconds: since 1970 for dates."""
     seconds: np.ndarray
     """Since the origin; NaN where a cell is empty."""
+    settled: dict[str, Any]
+    """The flags that read other rows of the table in the same way."""
 
 
 def _mostly(sheet: Sheet, column: str, pattern: str) -> bool:
@@ -60,7 +62,7 @@ def unix_unit(value: float) -> str | None:
 
 def read_times(sheet: Sheet, numbers: Numbers, columns: tuple[str, ...], reading: Reading) -> Times:
     """From one column, or from one of dates and one of times of day."""
-    cells = sheet.cells[columns[0]]
+    cells, order = sheet.cells[columns[0]], reading.date_order
     if len(columns) == 1 and numbers.fill(columns[0]):
         values = numbers.of(columns[0])
         if not ("date" in columns[0] and 1e7 < np.nanmin(values) <= np.nanmax(values) < 3e7):
@@ -74,19 +76,18 @@ def read_times(sheet: Sheet, numbers: Numbers, columns: tuple[str, ...], reading
         day = "1970-01-01 " if holds_clock_times(sheet, columns[0]) else ""
         cells = cells.astype(str)
         text = day + (cells if len(columns) == 1 else cells + " " + sheet.cells[columns[1]])
-        moments = _parse_dates(sheet, text, reading.date_order)
+        moments, order = _parse_dates(sheet, text, order)
         if len(wrong := np.flatnonzero(moments.isna().to_numpy() & ~cells.str.lower().isin(MISSING))):
             raise InputError(
                 f"{sheet.where(wrong[0])}: {columns[0]} is {cells.iloc[wrong[0]][:40]!r}, not a time. Mend "
-                f"or "
-                "remove the row, or choose another --time."
+                "or remove the row, or choose another --time."
             )
     if moments.isna().all():
         raise InputError(
             f"The column {columns[0]} of {sheet.name} holds no times. Choose another --time, or none."
         )
     seconds = (moments - moments.min()) / pd.Timedelta(seconds=1)
-    return Times(moments.min().timestamp(), seconds.to_numpy(np.float64).round(9))
+    return Times(moments.min().timestamp(), seconds.to_numpy(np.float64).round(9), {"date_order": order})
 
 
 def _from_numbers(values: np.ndarray, column: str, unit: str | None) -> Times:
@@ -94,15 +95,19 @@ def _from_numbers(values: np.ndarray, column: str, unit: str | None) -> Times:
     named = next((UNIT_WORDS[word] for word in re.split(r"[\W_]+", column) if word in UNIT_WORDS), None)
     if unit is None and "date" in column and SPREADSHEET_DAYS[0] < first < SPREADSHEET_DAYS[1]:
         unit, shift, digits = "day", SPREADSHEET_1970, 3
-    scale = UNITS[unit or named or unix_unit(first) or "s"]
+    scale = UNITS[unit := unit or named or unix_unit(first) or "s"]
     # Unix times in float64 are only good to a microsecond.
     digits = min(digits, 6) if abs(first * scale) > UNIX_SECONDS[0] else digits
-    return Times(round((first - shift) * scale, digits), ((values - first) * scale).round(digits))
+    origin, seconds = round((first - shift) * scale, digits), ((values - first) * scale).round(digits)
+    return Times(origin, seconds, {} if shift else {"time_unit": unit})
 
 
-def _parse_dates(sheet: Sheet, text: "pd.Series[str]", order: str | None) -> "pd.Series[pd.Timestamp]":
+def _parse_dates(
+    sheet: Sheet, text: "pd.Series[str]", order: DateOrder | None
+) -> tuple["pd.Series[pd.Timestamp]", DateOrder | None]:
     text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    parts = text.str.extract(_LOCAL).dropna()
+    days = text.str[:11].drop_duplicates()
+    parts = days.str.extract(_LOCAL).dropna()
     if len(parts):
         first, second = parts[0].astype(int), parts[2].astype(int)
         # A file that can be read only one way outranks a flag, which may have been meant for other files.
@@ -112,8 +117,7 @@ def _parse_dates(sheet: Sheet, text: "pd.Series[str]", order: str | None) -> "pd
             line = parts.index[first != second][0]
             raise InputError(
                 f"In {sheet.name}, {text[line]} may have the day or the month first. Give --date-order "
-                f"day-first "
-                "or --date-order month-first."
+                "day-first or --date-order month-first."
             )
         month, day = (r"\1", r"\3") if order == "month-first" else (r"\3", r"\1")
         text = text.str.replace(_LOCAL, rf"\4-{month}-{day}", regex=True)
@@ -124,4 +128,4 @@ def _parse_dates(sheet: Sheet, text: "pd.Series[str]", order: str | None) -> "pd
     if moments.isna().any():
         with warnings.catch_warnings(action="ignore"):
             moments = pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
-    return moments
+    return moments, order

@@ -6,7 +6,7 @@ import pytest
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-from helpers import NETWORKS, TINY, small_image_model, small_model
+from helpers import NETWORKS, TINY, from_data, small_image_model, small_model
 from torch import nn
 
 import cpc
@@ -58,11 +58,9 @@ def gru():
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_passes(preset):
-    config = cpc.make_config(preset)
-    size = {"image_size": config.model.image.image_size or 48}
-    settings = size if config.model.kind == "image" else {"sample_rate": 16_000}
-    result = cpc.audit(build_model(cpc.make_config(preset, **settings).model))
-    assert len(result.checks) == 7 and all(check.passed for check in result.checks.values()), str(result)
+    result = cpc.audit(build_model(cpc.make_config(preset, **from_data(preset)).model))
+    assert len([check for check in result.checks.values() if check.passed]) >= 7, str(result)
+    assert result.passed, str(result)
 
 
 @pytest.mark.parametrize(("encoder", "context"), NETWORKS)

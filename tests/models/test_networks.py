@@ -67,10 +67,11 @@ def test_chunked_inference_equals_the_whole(encoder, context, monkeypatch):
 
 
 @pytest.mark.parametrize("norm", ["layer", "none"])
-@pytest.mark.parametrize("by_convolution", [False, True])
-def test_waveform_encoder_equals_ordinary_convolutions(norm, by_convolution, monkeypatch):
-    monkeypatch.setattr(encoders.latent, "CPU_SLICE_NUMBERS", 20_000)
-    monkeypatch.setattr(encoders.latent, "CPU_CONVOLVES_QUICKLY", by_convolution)
+@pytest.mark.parametrize("form", ["convolution", "halves", "tiles"])
+def test_waveform_encoder_equals_ordinary_convolutions(norm, form, monkeypatch):
+    monkeypatch.setattr(encoders.latent, "CPU_SLICE_NUMBERS", 25_000)
+    monkeypatch.setattr(encoders.convolution, "CPU_CONVOLVES_QUICKLY", form == "convolution")
+    monkeypatch.setattr(encoders.convolution, "LEAST_TILED_OUTPUTS", 0 if form == "tiles" else 1e9)
     encoder = small_model("waveform", channels=2, encoder_norm=norm).encoder.double()
     x = torch.randn(5, 3001, 2, dtype=torch.float64, requires_grad=True)
     fast, plain = encoder(x), plain_waveform_latents(encoder, x)
@@ -79,6 +80,17 @@ def test_waveform_encoder_equals_ordinary_convolutions(norm, by_convolution, mon
     torch.testing.assert_close(
         torch.autograd.grad(fast, inputs, upstream), torch.autograd.grad(plain, inputs, upstream)
     )
+
+
+def test_the_looped_gru_equals_torchs_and_carries_its_state():
+    context, latent = small_model(context="gru").context, torch.randn(1, 90, 16)
+    latent[0, 7] *= 1e4
+    expected = context.rnn(latent)
+    with torch.no_grad():
+        assert encoders.context._is_plain_inference(latent[:, :40], context.rnn)
+        first, state = context(latent[:, :40])
+        second, state = context(latent[:, 40:], state)
+    torch.testing.assert_close((torch.cat([first, second], 1), state), expected)
 
 
 def test_the_paper_preset_has_the_papers_shape():

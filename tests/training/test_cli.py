@@ -109,7 +109,7 @@ def test_no_two_settings_share_a_flag():
     assert count(TrainConfig()) == len(flatten(TrainConfig()))
 
 
-@pytest.mark.parametrize("preset", [name for name in PRESETS if "image" not in name])
+@pytest.mark.parametrize("preset", [name for name in PRESETS if PRESETS[name].model.kind == "audio"])
 def test_every_audio_preset_trains(cli, tones, tmp_path, preset):
     flags = ["--preset", preset, "--steps", 2, "--batch-size", 2, "--window-seconds", 0.6]
     assert cli("train", "--data", tones, "--out", tmp_path, *flags)[0] == 0

@@ -6,7 +6,17 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import ALL_IMAGE_EFFECTS, FULL_AUGMENTATION, ROOT, TINY, TINY_IMAGES, blank_batch, mean_loss
+from helpers import (
+    ALL_IMAGE_EFFECTS,
+    FULL_AUGMENTATION,
+    ROOT,
+    TINY,
+    TINY_IMAGES,
+    blank_batch,
+    from_data,
+    mean_loss,
+)
+from torch import nn
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 
 import cpc
@@ -28,6 +38,8 @@ def filled_in(preset, **settings):
         return cpc.make_config(
             preset, **{"sample_rate": 16_000, "batch_size": 2, "window_seconds": 0.4} | settings
         )
+    if config.model.kind != "image":
+        return cpc.make_config(preset, **from_data(preset) | {"batch_size": 2} | settings)
     size = config.model.image.image_size or 32
     return cpc.make_config(
         preset, **{"image_size": size, "first_step": 2 + (size == 32), "batch_size": 2} | settings
@@ -49,8 +61,8 @@ def fake_backward(config, plant=None):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_stays_on_its_device_and_never_reads_a_value(preset):
-    effects = ALL_IMAGE_EFFECTS if "image" in preset else FULL_AUGMENTATION
-    learner = fake_backward(filled_in(preset, bank_size=64, **effects))
+    effects = {"image": ALL_IMAGE_EFFECTS, "audio": FULL_AUGMENTATION}.get(PRESETS[preset].model.kind, {})
+    learner = fake_backward(filled_in(preset, bank_size=0 if "lexinvariant" in preset else 64, **effects))
     assert all(weight.grad is not None for weight in learner.parameters())
 
 
@@ -72,14 +84,16 @@ def test_every_preset_runs_under_bf16(preset):
         "horizon": 1,
         "batch_size": 1,
     }
-    config = filled_in(
-        preset, precision="bf16", **tiny if "image" in preset else {"window_seconds": 0.3, "batch_size": 1}
-    )
+    smaller = {"image": tiny, "audio": {"window_seconds": 0.3, "batch_size": 1}}
+    config = filled_in(preset, precision="bf16", **smaller.get(PRESETS[preset].model.kind, {}))
     learner, kinds = Learner(build_model(config.model), config, CPU), set()
-    for module in learner.model.encoder.modules():
+    for module in (
+        each for each in learner.model.modules() if isinstance(each, nn.Linear | nn.Conv2d | nn.LayerNorm)
+    ):
         module.register_forward_hook(lambda _, __, output: kinds.add(output.dtype))
     tally, _ = learner.backward(learner.prepare(blank_batch(config), 0).tensors)
-    assert torch.bfloat16 in kinds and tally.dtype == torch.float32 and tally.isfinite().all()
+    assert torch.bfloat16 in kinds or preset == "tokens-small"  # It has no product outside its LSTM.
+    assert tally.dtype == torch.float32 and tally.isfinite().all()
     assert all(weight.grad.isfinite().all() for weight in learner.parameters())
 
 
@@ -88,6 +102,9 @@ def test_every_preset_runs_under_bf16(preset):
     [
         ("speech-small", "mel"),
         ("speech-small", "waveform"),
+        ("series-small", "frames"),
+        ("tokens-small", "token"),
+        ("tokens-sentences", "sentence"),
         ("image-small", "small"),
         ("image-small", "resnet14"),
     ],

@@ -41,7 +41,9 @@ def stationarity_check(model: TokenModel, head: InfoNCE | None) -> Check:
         *found
     )
     if chain.order and chain.can_enumerate(chain.order) and not model.is_lexinvariant:
-        closed = chain.stationarity_gap(from_stationary=True)
-        assert closed is not None
-        detail += f" From the stationary start, it moves {closed[0]:.2g}."
+        uniform, closed = chain.stationarity_gap("uniform"), chain.stationarity_gap("stationary")
+        assert uniform is not None and closed is not None
+        detail += (
+            f" From a uniform start it moves {uniform[0]:.2g}, and from the stationary start {closed[0]:.2g}."
+        )
     return Check("stationarity", None, found[0], None, detail)

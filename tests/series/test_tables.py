@@ -1,0 +1,251 @@
+"""Tables as people save them, and what is taken for a signal."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import sensor_table
+
+import cpc
+from cpc.data.series_corpus import read_series
+from encoders import InputError
+from encoders.tabular import files
+
+CLEAN = sensor_table(120)
+CLEAN.loc[5, "acc_y"] = np.nan
+
+
+def read(path, **settings):
+    config = cpc.make_config("series-small", data=path, **settings)
+    return read_series(config.source, config.model)
+
+
+def content(path, **settings):
+    corpus, signals, step = read(path, **settings)
+    held = [
+        (each.values, each.origin, dict(each.item.columns), {k: list(v) for k, v in each.tracks.items()})
+        for each in corpus.samples.held
+    ]
+    return signals, step, held
+
+
+def saved(folder, table, name="table.csv"):
+    table.to_csv(folder / name, index=False)
+    return folder / name
+
+
+def csv(table=CLEAN, **options):
+    return table.to_csv(**{"index": False} | options)
+
+
+def with_time(values):
+    return csv(CLEAN.assign(time=values))
+
+
+UNIX = (CLEAN.time - pd.Timestamp(0)) / pd.Timedelta(seconds=1)
+FORMS = {
+    "semicolons and decimal commas": csv(sep=";", decimal=","),
+    "tabs": csv(sep="\t"),
+    "quoted decimal commas": csv(decimal=","),
+    "all quoted": csv(quoting=1),
+    "a byte order mark": csv().encode("utf-8-sig"),
+    "UTF-16": csv(sep="\t").encode("utf-16"),
+    "Windows-1252": ("Messung f\xfcr B\xfcro\n" + csv()).encode("cp1252"),
+    "Windows line ends": csv(lineterminator="\r\n"),
+    "old Mac line ends": csv(lineterminator="\r"),
+    "a loud header": csv(header=[" TIME", "Acc X", "ACC_Y ", "acc-z", "Label"]),
+    "a title and empty rows": "Logger export\n\n" + csv().replace("\n", "\n,,,,\n\n", 3),
+    "an unnamed index": csv(index=True),
+    "R's row names": csv(index=True, index_label=False),
+    **{f"{missing} for missing": csv(na_rep=missing) for missing in ("NA", "NaN", "#N/A", "null", "-")},
+    "ISO times with a zone": with_time((CLEAN.time + pd.Timedelta(hours=2)).dt.strftime("%FT%T.%f+02:00")),
+    "day first": with_time(CLEAN.time.dt.strftime("%d.%m.%Y %T.%f")),
+    "month first": with_time(CLEAN.time.dt.strftime("%m/%d/%Y %I:%M:%S.%f %p")),
+    "Unix seconds": with_time(UNIX),
+    "Unix milliseconds": with_time((UNIX * 1000).round().astype(int)),
+    "newest first": csv(CLEAN[::-1]),
+    "shuffled": csv(CLEAN.sample(frac=1, random_state=0)),
+}
+
+
+def test_a_clean_table_is_read_as_it_was_written(tmp_path):
+    signals, step, [(values, origin, _, tracks)] = content(saved(tmp_path, CLEAN))
+    assert (signals, step, origin) == (("acc_x", "acc_y", "acc_z"), 0.25, UNIX[0])
+    np.testing.assert_array_equal(values, CLEAN[list(signals)].to_numpy(np.float32))
+    assert tracks == {"label": list(CLEAN.label)} and set(tracks["label"]) == {"007", "NA"}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_as_people_save_it_equals_the_clean_one(form, tmp_path):
+    text = FORMS[form]
+    (tmp_path / "other.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    np.testing.assert_equal(content(tmp_path / "other.csv"), content(saved(tmp_path, CLEAN)))
+
+
+def test_parquet_and_json_lines_equal_csv(tmp_path):
+    CLEAN.set_index("time").to_parquet(tmp_path / "table.parquet")
+    CLEAN.to_json(tmp_path / "table.jsonl", orient="records", lines=True, date_format="iso")
+    for name in ("table.parquet", "table.jsonl"):
+        np.testing.assert_equal(content(tmp_path / name), content(saved(tmp_path, CLEAN)))
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"state": np.arange(120) // 40},
+        {"is_anomaly": np.zeros(120, int)},
+        {"Sample No": np.arange(120)},
+        {"counter2": 5 + 3 * np.arange(120)},
+        {"subject_id": np.full(120, 17)},
+        {"target": np.random.default_rng(0).normal(size=120)},
+        {"logged": 1.7e9 + np.arange(120) ** 1.1},
+        {"ok": np.arange(120) % 3 == 0},
+    ],
+    ids=lambda extra: next(iter(extra)),
+)
+def test_no_label_id_or_index_is_taken_for_a_signal(extra, tmp_path):
+    assert read(saved(tmp_path, CLEAN.assign(**extra))).signals == ("acc_x", "acc_y", "acc_z")
+
+
+def test_flags_override_the_roles(tmp_path):
+    path = saved(tmp_path, CLEAN.assign(state=np.arange(120) // 40))
+    assert read(path, signals=["State", "acc x"]).corpus.samples.channels == 2
+    assert read(path, labels="acc_z").signals == ("acc_x", "acc_y")
+    assert read(path, time="none").time_step is None
+    assert len(read(path, id="state").corpus.recordings) == 3
+    with pytest.raises(InputError, match=r"--time when: .* has only the columns time, acc_x"):
+        read(path, time="when")
+
+
+def test_recordings_under_an_id_are_taken_apart_even_if_their_rows_alternate(tmp_path):
+    tables = [sensor_table(120, seed).assign(pump=name) for seed, name in enumerate(("01", "1"))]
+    held = content(saved(tmp_path, pd.concat(tables).sort_values("time", kind="stable")))[2]
+    assert [each[2]["pump"] for each in held] == ["01", "1"]
+    np.testing.assert_array_equal(held[1][0][:, 0], tables[1].acc_x.to_numpy(np.float32))
+
+
+def test_uneven_times_are_interpolated_and_a_long_gap_splits(tmp_path):
+    times = np.arange(200) + np.random.default_rng(0).uniform(-0.3, 0.3, 200) + 500 * (np.arange(200) >= 120)
+    table = pd.DataFrame({"seconds": times, "level": np.sin(times / 20)})
+    _, _, held = content(saved(tmp_path, table), time_step=1)
+    assert [origin for _, origin, *_ in held] == pytest.approx(times[[0, 120]])
+    for values, origin, *_ in held:
+        np.testing.assert_allclose(values[:, 0], np.sin((origin + np.arange(len(values))) / 20), atol=1e-3)
+
+
+def test_a_short_gap_is_masked_and_a_longer_step_averages(tmp_path):
+    path = saved(
+        tmp_path, pd.DataFrame({"time": [*range(20), *range(23, 40)], "level": [1.5, 2.5] * 18 + [1.5]})
+    )
+    [(values, *_)] = content(path)[2]
+    assert list(np.flatnonzero(np.isnan(values))) == [20, 21, 22]
+    assert content(path, time_step=4)[2][0][0][1:4, 0].tolist() == [2, 2, 2]
+
+
+def test_a_manifest_cuts_stretches_from_a_table(tmp_path):
+    (tmp_path / "in").mkdir()
+    saved(tmp_path / "in", CLEAN)
+    (tmp_path / "list.csv").write_text("Path;start;end\nin\\table.csv;1;10,5\nin\\table.csv;10,5;\n")
+    first, second = content(tmp_path / "list.csv")[2]
+    assert (len(first[0]), first[1] - UNIX[0], first[2]["label"], len(second[0])) == (38, 1, "007", 78)
+    assert second[3]["label"] == list(CLEAN.label[42:])
+
+
+def test_files_named_train_and_test_are_those_splits(tmp_path):
+    for name in ("train.csv", "test.csv"):
+        saved(tmp_path, CLEAN, name)
+    assert {r.item.path.stem: r.split for r in read(tmp_path).corpus.recordings} == {
+        s: s for s in ("train", "test")
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "remedy"),
+    [
+        (
+            "date,a\n01/02/2024,1.5\n02/02/2024,2.5\n03/02/2024,1.2",
+            "--date-order",
+            {"date_order": "day-first"},
+        ),
+        ('a,b\n"1,234","2,345"\n"3,456","1,111"\n"2,222","5,432"', "--decimal comma", {"decimal": "comma"}),
+        (csv(pd.concat([CLEAN] * 2).sort_values("time")), "--id", {"time": "none"}),
+        (csv().replace(str(CLEAN.acc_x[30]), "oops"), "line 32: acc_x is 'oops'", {"labels": "acc_x"}),
+    ],
+    ids=["date", "decimal", "repeated times", "a word"],
+)
+def test_a_message_names_the_flag_that_settles_it(text, message, remedy, tmp_path):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "table.csv")
+    assert read(tmp_path / "table.csv", **remedy).corpus.recordings
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no rows"),
+        ("time,a\n", "no rows"),
+        ("a,A\n1.5,2.5\n2.5,1.2", "more than one column"),
+        ("\n".join([",".join(["1.5"] * 1025)] * 3), "limit is 1,024"),
+        ("a,b\n" + "1" * 1_000_001, "line 2 is longer"),
+        ("a,b\n\0\0", "NUL"),
+        ("name,city\nAda,Rome\nBo,Oslo", "--signals"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_table_is_refused(text, message, tmp_path):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "table.csv")
+
+
+def long_table(form):
+    rng, table = np.random.default_rng(0), sensor_table(3000)
+    if form == "uneven":
+        table["time"] += pd.to_timedelta(
+            rng.integers(-80, 80, 3000) + 60_000 * (np.arange(3000) // 700), "ms"
+        )
+    if form == "ids":
+        table = pd.concat([table.assign(unit=name, acc_x=rng.normal(size=3000).round(3)) for name in "ab"])
+        table = table.sort_values("time", kind="stable")
+    if form == "local dates":  # Only the last rows tell that the day comes first.
+        table["time"] = (pd.Timestamp("2024-03-01") + pd.to_timedelta(np.arange(3000) * 7, "min")).strftime(
+            "%d/%m/%Y %R"
+        )
+    if form == "notes":
+        table["note"] = np.where(np.arange(3000) % 3, 'two\r\n"lines", caf\xe9', "")
+    return table.drop(columns="time") if form == "no time" else table
+
+
+@pytest.mark.parametrize(
+    "form", ["even", "uneven", "ids", "local dates", "notes", "no time", "parquet", "coarser"]
+)
+def test_a_table_read_in_parts_equals_one_read_whole(form, tmp_path, monkeypatch):
+    path, table = tmp_path / f"table.{'parquet' if form == 'parquet' else 'csv'}", long_table(form)
+    table.to_parquet(path) if form == "parquet" else table.to_csv(path, index=False, encoding="cp1252")
+    settings = {"cache": "off", "time_step": {"uneven": 0.25, "coarser": 1}.get(form)}
+    whole = content(path, **settings)
+    monkeypatch.setattr(files, "PART_BYTES", 20_000)
+    assert len(list(files.TableFile(path).parts())) > 4
+    signals, step, held = content(path, **settings)
+    assert (signals, step, [each[1:] for each in held]) == (*whole[:2], [each[1:] for each in whole[2]])
+    for own, expected in zip(held, whole[2], strict=True):
+        np.testing.assert_allclose(own[0], expected[0], atol=1e-4)
+
+
+def test_in_parts_a_late_label_is_no_signal_and_mistakes_keep_their_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PART_BYTES", 20_000)
+    table = sensor_table(3000).assign(alarm=(np.arange(3000) == 2777) * 1)
+    assert read(saved(tmp_path, table)).signals == ("acc_x", "acc_y", "acc_z")
+    with pytest.raises(InputError, match="oldest first"):
+        read(saved(tmp_path, table[::-1], "reversed.csv"))
+    table["acc_x"] = table.acc_x.astype(object).mask(table.alarm == 1, "oops")
+    with pytest.raises(InputError, match="line 2779: acc_x"):
+        read(saved(tmp_path, table, "wrong.csv"))
+
+
+def test_the_cache_is_reused_until_a_file_changes(tmp_path, monkeypatch):
+    first = content(path := saved(tmp_path, CLEAN))
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "read_sheet", None)
+        np.testing.assert_equal(content(path), first)
+    assert len(content(saved(tmp_path, CLEAN[:60]))[2][0][0]) == 60
