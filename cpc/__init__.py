@@ -6,17 +6,25 @@ from typing import TYPE_CHECKING, Any
 from cpc.training.presets import make_config
 
 if TYPE_CHECKING:
+    from cpc.adaptation.adapting import adapt
+    from cpc.adaptation.curve import fewshot
+    from cpc.adaptation.predicting import predict
     from cpc.evaluation.audit.suite import audit
     from cpc.features.surprise import surprise
+    from cpc.incontext.estimators import load_head
     from cpc.objective.infonce import InfoNCE
     from cpc.training.loop import train
 
-__all__ = ["InfoNCE", "audit", "make_config", "surprise", "train"]
+__all__ = ["InfoNCE", "adapt", "audit", "fewshot", "load_head", "make_config", "predict", "surprise", "train"]
 
 # These import torch, which takes seconds, so `--help` must not reach them.
 _LAZY = {
+    "adapt": "cpc.adaptation.adapting",
+    "fewshot": "cpc.adaptation.curve",
+    "predict": "cpc.adaptation.predicting",
     "audit": "cpc.evaluation.audit.suite",
     "surprise": "cpc.features.surprise",
+    "load_head": "cpc.incontext.estimators",
     "InfoNCE": "cpc.objective.infonce",
     "train": "cpc.training.loop",
 }

@@ -53,17 +53,20 @@ def require_same_features(folder: Path, facts: dict[str, Any], model: str, layer
         raise InputError(f"{folder} was made with --layer {facts['layer']}, not {layer}. Leave --layer out.")
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(map(_as_text, header))
-    writer.writerows(map(_as_text, row) for row in rows)
+    writer.writerow(map(as_cell, header))
+    writer.writerows(map(as_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = as_csv(header, rows)
     # Without the mark, Excel reads UTF-8 as the system's code page.
-    write_atomically(
-        path, text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig", "replace")
-    )
+    write_atomically(path, text.encode("utf-8" if text.isascii() else "utf-8-sig", "replace"))
 
 
-def _as_text(cell: object) -> object:
+def as_cell(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
     if (
         isinstance(cell, str)

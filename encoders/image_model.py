@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from encoders.bidirectional import BidirectionalGrid
 from encoders.errors import InputError
 from encoders.grid_context import GridContext
 from encoders.image import centre_square, fit_short_side, image_from_array, read_image
@@ -32,7 +33,9 @@ class ImageModel(nn.Module):
         assert spec.image.image_size is not None
         self.spec, self.image_size = spec, spec.image.image_size
         self.encoder = PatchEncoder(spec.image, spec.network, custom_encoder)
-        self.context = GridContext(self.encoder.dim, spec.network)
+        self.context = (BidirectionalGrid if spec.network.is_masked else GridContext)(
+            self.encoder.dim, spec.network
+        )
         self.geometry = self.encoder.geometry
         self.directions = spec.network.directions
         self.latent_dim = self.encoder.dim

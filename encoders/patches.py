@@ -7,6 +7,7 @@ from encoders.errors import InputError
 from encoders.geometry import Geometry
 from encoders.resnet import ResNet
 from encoders.spec import ImageSpec, NetworkSpec
+from encoders.vit import VisionTransformer
 
 # ITU-R 601, as in JPEG and Pillow.
 LUMA = (0.299, 0.587, 0.114)
@@ -61,11 +62,10 @@ class PatchEncoder(nn.Module):
         if custom is not None:
             self.net, self.dim = custom.cpu(), _output_width(custom, channels, self.geometry)
             return
-        norm = network.encoder_norm == "layer"
         net = (
-            SmallNet(channels, size, network)
-            if self.kind == "small"
-            else ResNet(self.kind, channels, size, norm)
+            (SmallNet if self.kind == "small" else VisionTransformer)(channels, size, network)
+            if self.kind in ("small", "vit")
+            else ResNet(self.kind, channels, size, network.encoder_norm == "layer")
         )
         self.net, self.dim = net.to(memory_format=torch.channels_last), net.dim
 

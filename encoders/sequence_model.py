@@ -1,5 +1,6 @@
-"""What the models of audio, series and tokens share: an encoder under a causal context."""
+"""What the models of audio, series and tokens share: an encoder under a context."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from encoders.bidirectional import BidirectionalContext
 from encoders.context import RecurrentContext, TransformerContext
 from encoders.errors import InputError
 from encoders.geometry import DelayedGeometry
@@ -81,11 +83,33 @@ class SequenceModel(nn.Module):
     def stream(self, *, layer: Layer = "context", sample_rate: float | None = None) -> Stream:
         """An object whose `push(chunk)` and `flush()` return frames as they complete."""
         require_layer_and_pool(layer, None, ())
+        if self.spec.network.is_masked:
+            raise InputError(
+                "This model was trained with --objective masked. Its context looks ahead, so it cannot "
+                "stream. Call `embed` on whole recordings."
+            )
         return Stream(self, layer, lambda: self.intake(sample_rate))
 
     def pieces(self, blocks: Iterable[np.ndarray], layer: StreamLayer) -> Iterator[Tensor]:
         """The frames of one recording whose blocks are ready for the encoder, in bounded memory."""
-        return Stream(self, layer, Intake).over(blocks)
+        if layer == "latent" or not self.spec.network.is_masked:
+            return Stream(self, layer, Intake).over(blocks)
+        return self._contexts_both_ways(self.pieces(blocks, "latent"))
+
+    def _contexts_both_ways(self, latents: Iterator[Tensor]) -> Iterator[Tensor]:
+        assert isinstance(self.context, BidirectionalContext)
+        margin, held, done = self.context.field - 1, torch.zeros(0, self.latent_dim), 0
+        for piece in itertools.chain(latents, [None]):
+            held = held if piece is None else torch.cat([held, piece])
+            if (ready := len(held) - (0 if piece is None else margin)) > done:
+                with torch.no_grad():
+                    context = self.context(self.placed(held)[None])[0][0, done:ready].cpu()
+                yield context
+                held, done = held[max(0, ready - margin) :], min(ready, margin)
+
+    def summarise(self, latent: Tensor, frames: Tensor) -> Tensor:
+        """Only a context that looks ahead needs to know where the padding starts."""
+        return self.context(latent, frames if self.spec.network.is_masked else None)[0]
 
     def placed(self, x: Tensor) -> Tensor:
         weight = next(self.parameters())
@@ -101,7 +125,7 @@ class SequenceModel(nn.Module):
         latent = zero_padding(
             self.encoder(x.to(next(self.parameters()).dtype) if x.is_floating_point() else x, lengths), frames
         )
-        return Output(latent, self.context(latent)[0], frames)
+        return Output(latent, self.summarise(latent, frames), frames)
 
     def frame_times(self, frames: int) -> Tensor:
         """The centre of each of the first `frames` frames, in seconds."""
@@ -114,7 +138,10 @@ class SequenceModel(nn.Module):
         """One layer of `forward` for a batch on the CPU, in chunks so that any length fits the device."""
         chunks, state = [], None
         frames = range(self.encoder.geometry.frames(x.shape[1]))
-        for latent in self.latent_chunks(x, lengths, frames, chunk_samples):
+        latents = self.latent_chunks(x, lengths, frames, chunk_samples)
+        if layer == "context" and self.spec.network.is_masked:
+            return self.summarise(torch.cat(list(latents), 1), self.geometry.frames(lengths)).cpu()
+        for latent in latents:
             chunk, state = self.context(latent, state) if layer == "context" else (latent, None)
             chunks.append(chunk.cpu())
         return self._align(torch.cat(chunks, dim=1), layer)
@@ -142,8 +169,12 @@ class SequenceModel(nn.Module):
             yield self.encoder(self.placed(piece), remaining if padded else None)[:, margin : margin + span]
 
 
-def _build_context(spec: ModelSpec, latent_dim: int) -> RecurrentContext | TransformerContext:
+def _build_context(
+    spec: ModelSpec, latent_dim: int
+) -> RecurrentContext | TransformerContext | BidirectionalContext:
     network = spec.network
+    if network.is_masked:
+        return BidirectionalContext(latent_dim, network)
     if network.context == "transformer":
         return TransformerContext(
             latent_dim,

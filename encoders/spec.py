@@ -13,7 +13,7 @@ MAX_SAMPLE_RATE = 1_000_000
 MAX_GRID_SIDE = 64
 ENCODERS = {
     "audio": ("mel", "waveform"),
-    "image": ("small", "resnet14", "resnet34", "resnet50", "resnet101", "resnet161"),
+    "image": ("small", "vit", "resnet14", "resnet34", "resnet50", "resnet101", "resnet161"),
     "series": ("frames",),
     "tokens": ("token", "sentence"),
 }
@@ -128,7 +128,7 @@ class SeriesSpec:
     frame_samples: int | None = None
     """Samples that one latent sees. None is 16, or fewer for short recordings."""
     hop_samples: int | None = None
-    """Samples between latents. None is a quarter of a frame."""
+    """Samples between latents. None is half a frame."""
 
     def __post_init__(self) -> None:
         require_range(self, "time_step", 0, above=True)
@@ -168,6 +168,7 @@ class NetworkSpec:
         "mel",
         "waveform",
         "small",
+        "vit",
         "resnet14",
         "resnet34",
         "resnet50",
@@ -179,22 +180,24 @@ class NetworkSpec:
         "custom",
     ] = "mel"
     """For audio, mel (a small network on log-mel frames) or waveform (the paper's convolutions). For images,
-    small or a ResNet cut after its third stage. For series, frames. For tokens, token or sentence.
-    custom: Python only."""
+    small, vit (a Vision Transformer within each patch) or a ResNet cut after its third stage. For series,
+    frames. For tokens, token or sentence. custom: Python only."""
     latent_dim: int = 64
     """Width of the latents z, and of every layer of the waveform encoder. A ResNet has its own."""
     encoder_norm: Literal["layer", "none"] = "layer"
     """Normalisation inside the encoder. It sees one frame or patch at a time."""
     encoder_width: int = 256
-    """Hidden width of the mel, frames and sentence encoders, or filters of the small one."""
+    """Hidden width of the mel, frames, sentence and vit encoders, or filters of the small one."""
     encoder_layers: int = 2
-    """Layers with a ReLU in the mel, frames and small encoders."""
+    """Layers with a ReLU in the mel, frames and small encoders, or blocks of the vit."""
     mel_stack: int = 1
     """Log-mel frames that one latent sees."""
     mel_stride: int = 1
     """Log-mel frames between latents."""
+    objective: Literal["causal", "masked"] = "causal"
+    """causal predicts later latents. masked predicts hidden ones from both sides, with a transformer."""
     context: Literal["gru", "lstm", "transformer", "pixelcnn"] = "gru"
-    """The causal network that summarises the latents. Images take pixelcnn or transformer."""
+    """The network that summarises the latents. Images take pixelcnn or transformer."""
     context_dim: int = 256
     """Width of the context c, in each direction."""
     context_layers: int | None = None
@@ -204,7 +207,7 @@ class NetworkSpec:
     attention_heads: int = 4
     """Heads of each transformer layer."""
     attention_window: int = 32
-    """Frames that each transformer layer attends to, its own included."""
+    """Frames that each transformer layer attends to, its own included. masked adds as many ahead."""
     pixelcnn_width: int = 256
     """Width inside each residual block of the PixelCNN."""
     directions: int = 1
@@ -217,11 +220,24 @@ class NetworkSpec:
         require_range(self, "encoder_layers context_layers mel_stack mel_stride attention_heads", 1, 128)
         require_range(self, "attention_window", 1, 4096)
         require_range(self, "context_delay", 0, 128)
+        if self.is_masked and (self.context != "transformer" or self.context_delay or self.directions > 1):
+            raise InputError(
+                "--objective masked looks both ways with a transformer, so it takes no other --context, "
+                "--context-delay or --directions."
+            )
+        if self.encoder == "vit" and self.encoder_width % self.attention_heads:
+            raise InputError(
+                f"--encoder-width must be a multiple of --attention-heads {self.attention_heads}."
+            )
         if self.context == "transformer" and self.context_dim % self.attention_heads:
             raise InputError(
                 f"--context-dim {self.context_dim} must be a multiple of "
                 f"--attention-heads {self.attention_heads}."
             )
+
+    @property
+    def is_masked(self) -> bool:
+        return self.objective == "masked"
 
 
 @dataclass(frozen=True)

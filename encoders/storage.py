@@ -45,7 +45,7 @@ def load_weights(folder: Path, model: nn.Module) -> None:
         raise InputError(f"{path} is damaged or does not match {CONFIG_FILE}: {error}") from error
 
 
-def fingerprint(model: Model) -> str:
+def fingerprint(model: nn.Module) -> str:
     """Tells one set of weights from another, wherever they are stored."""
     digest = hashlib.sha256()
     for name, tensor in sorted(model.state_dict().items()):

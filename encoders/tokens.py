@@ -65,10 +65,10 @@ def sentences(text: str) -> list[str]:
 
 
 def looks_like_symbols(content: str | Sequence[str]) -> bool:
-    """Numbers and ids such as E17 have digits, and few words do."""
+    """Numbers and ids such as E17 have digits, and few words do. A name before a row of units is skipped."""
     if not isinstance(content, str):
         return True
-    sample = _SYMBOL.findall(content[:10_000])
+    sample = _SYMBOL.findall(re.sub(r"(?m)^[^\t\n]+\t(?=\d+,)", "", content[:10_000]))
     return bool(sample) and sum(bool(re.search(r"\d", each)) for each in sample) >= 0.9 * len(sample)
 
 

@@ -21,6 +21,13 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "speakers": (BY_UTTERANCE, {"preset": "speaker-small"}),
     "cifar": ("cifar10-mini", {"preset": "image-small"}),
     "imagenet": ("imagenet-mini", {"preset": "image-small"}),
+    "har": ("har", {"preset": "series-small", "group": "subject"}),
+    "trec": ("trec", {"preset": "tokens-small"}),
+    "short-causal": (BY_SPEAKER, {"preset": "speech-small", "minutes": 2}),
+    "short-masked": (BY_SPEAKER, {"preset": "speech-small", "minutes": 2, "objective": "masked"}),
+    "short-convolution": ("imagenet-mini", {"preset": "image-small", "minutes": 2.5}),
+    "short-vit": ("imagenet-mini", {"preset": "image-vit", "minutes": 2.5}),
+    "short-masked-vit": ("imagenet-mini", {"preset": "image-small", "minutes": 2.5, "objective": "masked"}),
 }
 
 
@@ -34,7 +41,7 @@ def main(
     """Prints one line per recipe, and leaves each run with its probe.json.
 
     Args:
-        data: The folder that holds librispeech-mini, cifar10-mini and imagenet-mini.
+        data: The folder that holds the data sets.
         out: Where the runs go.
         recipes: The recipes to run.
         seed: The seed of every run.
@@ -49,7 +56,11 @@ def main(
         (source, settings), run, start = RECIPES[name], out / f"{name}-{seed}", time.perf_counter()
         cpc.train(cpc.make_config(**settings, data=data / source, out=run, seed=seed, device=device))
         minutes = (time.perf_counter() - start) / 60
-        result = probe(run, ProbeConfig(DataConfig((data / source,)), device=device, **tasks.get(source, {})))
+        task = tasks.get(source, {}) | (
+            {"max_frames": 30_000} if name in ("short-causal", "short-masked") else {}
+        )
+        listed = DataConfig((data / source,), "subject" if name == "har" else None)
+        result = probe(run, ProbeConfig(listed, device=device, **task))
         (run / "probe.json").write_text(json.dumps(result, indent=2))
         (low, high), controls = result["interval"], result["controls"]
         print(

@@ -60,6 +60,8 @@ def test_documented_commands_parse(tiny_run, tmp_path, monkeypatch):
         command, flags = installed or script, shlex.split(line, comments=True)
         if command == "train":
             assert parse(flags).run.out
+        elif command == "head":
+            assert command_module(command).parse(flags)
         else:
             assert parse_flags(command_module(command).Flags, flags, command)
 

@@ -26,3 +26,15 @@ def write_result(text: str, result: Any, json: Path | None) -> None:
     if json is not None:
         json.expanduser().parent.mkdir(parents=True, exist_ok=True)
         write_json(json.expanduser(), result)
+
+
+def require_picture_name(path: Path | None) -> None:
+    require_file_name(path, "--plot")
+    if path is not None and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--plot {path} must end in .png, .svg or .pdf.")
+
+
+def write_picture(figure: Any, path: Path) -> None:
+    path.expanduser().parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path.expanduser(), dpi=150)
+    print(f"The figure is in {path}")

@@ -41,6 +41,7 @@ def parse(flags: list[str]) -> TrainConfig:
         "--text",
         "--layout",
         "--tokens",
+        "--objective",
     ):
         early.add_argument(name)
     for name in ("--data", "--signals"):

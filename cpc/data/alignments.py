@@ -11,6 +11,7 @@ from praatio.utilities.errors import PraatioException
 from praatio.utilities.textgrid_io import parseTextgridStr
 
 from cpc.data.folders import visible_files
+from cpc.data.marks import marks_format, read_marks
 from cpc.data.tables import parse_seconds, read_table
 from cpc.data.utterances import UtteranceIndex, shared_folders
 from encoders.errors import InputError
@@ -62,16 +63,22 @@ def read_alignments(
     files = [source]
     if source.is_dir():
         files = [
-            path for path in visible_files(source) if path.suffix.lower() in (*NAMED_LIKE_THE_AUDIO, ".ctm")
+            path
+            for path in visible_files(source)
+            if path.suffix.lower() in (*NAMED_LIKE_THE_AUDIO, ".ctm") or marks_format(path)
         ]
         if not files:
-            raise InputError(f"--segments {source} holds no .TextGrid, .PHN or .ctm files.")
+            raise InputError(f"--segments {source} holds no .TextGrid, .PHN, .ctm, Raven or Audacity files.")
     index, names = UtteranceIndex(rates), []
     matches: dict[Path, list[tuple[int, Alignment]]] = defaultdict(list)
     for file in files:
         for name, alignment in _read_file(file, label):
             names.append(name)
-            if (path := index.find(name, typed=file.suffix.lower() not in NAMED_LIKE_THE_AUDIO)) is not None:
+            is_own_name = name == _own_name(file)
+            path = index.find(name, typed=not is_own_name)
+            if is_own_name and marks_format(file):
+                path = path or _marked_file(index, name, list(rates) if file == source else [])
+            if path is not None:
                 matches[path].append((shared_folders(PurePosixPath(name), path), alignment))
     if not matches:
         raise InputError(
@@ -79,6 +86,20 @@ def read_alignments(
             f"the files are {some((path.name for path in rates), 2)}."
         )
     return {path: _in_seconds(_closest(path, found), rates[path]) for path, found in matches.items()}
+
+
+def _own_name(path: Path) -> str:
+    return path.absolute().with_suffix("").as_posix()
+
+
+def _marked_file(index: UtteranceIndex, name: str, only: list[Path]) -> Path | None:
+    """Marks are saved as in `dawn.Table.1.selections.txt`. A lone file of marks fits a lone recording."""
+    folder, _, stem = name.rpartition("/")
+    starts = (stem[: found.start()] for found in reversed(list(re.finditer(r"[._ -]", stem))))
+    named = next(
+        filter(None, (index.find(f"{folder}/{start}", typed=False) for start in starts if start)), None
+    )
+    return named or (only[0] if len(only) == 1 else None)
 
 
 def _closest(path: Path, found: list[tuple[int, Alignment]]) -> Alignment:
@@ -98,8 +119,11 @@ def _in_seconds(alignment: Alignment, rate: int) -> Alignment:
 
 def _read_file(path: Path, label: str | None) -> Iterator[tuple[str, Alignment]]:
     text, suffix = read_text(path), path.suffix.lower()
-    own_name = path.absolute().with_suffix("").as_posix()
-    if suffix == ".textgrid":
+    own_name = _own_name(path)
+    if form := marks_format(path):
+        for name, segments in read_marks(path, form, label).items():
+            yield name or own_name, Alignment(str(path), segments)
+    elif suffix == ".textgrid":
         yield own_name, _read_textgrid(path, text, label)
     elif suffix == ".phn":
         yield own_name, _read_phn(path, text)

@@ -47,7 +47,7 @@ class HeldSamples:
         ]
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
-        return self.held[source].values[start : start + count]
+        return self.held[source].values[start : start + count].copy()  # A mapped file is read-only.
 
 
 def labelled(

@@ -44,7 +44,7 @@ def _kind_of_text(path: Path, reading: Reading) -> Kind:
         return "tokens"
     if re.search(r"\d\.\d|(^|\s)-\d", later) or (";" in later and re.search(r"\d,\d", later)):
         return "series"
-    widths = {len(re.findall(r"[^\s,;]+", line)) for line in lines[len(lines) // 2 : -1]}
+    widths = {len(re.findall(r"[^\s,;]+", line)) for line in lines[len(lines) // 2 :]}
     if len(widths) > 1 or re.search(r"[^\W\d]|\t\d+,\d+,", later):
         return "tokens"
     raise InputError(

@@ -16,8 +16,8 @@ class ProbeConfig:
     label: str | None = None
     """The column to predict: by default label, else folder. With --segments, its column or TextGrid tier."""
     segments: Path | None = None
-    """Labels in time: a table (utterance, start, end, label), a CTM file, the paper's frame labels, or a
-    folder of TextGrid or PHN files."""
+    """Labels in time: a table (utterance, start, end, label), a CTM file, the paper's frame labels, or
+    TextGrid, PHN, Raven or Audacity files or a folder of them."""
     layer: Literal["context", "latent"] | None = None
     """Probe the context c or the latents z. By default c, but z for images."""
     pool: Literal["none", "mean", "mean-std", "2x2"] | None = None

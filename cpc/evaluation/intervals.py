@@ -6,7 +6,7 @@ from scipy import stats
 TAIL = 0.025
 
 
-def _standard_error(values: np.ndarray, groups: np.ndarray) -> tuple[float, int]:
+def standard_error(values: np.ndarray, groups: np.ndarray) -> tuple[float, int]:
     """The cluster-robust standard error of the mean, and the number of groups."""
     residuals = np.bincount(np.unique(groups, return_inverse=True)[1], values - values.mean())
     count = len(residuals)
@@ -16,7 +16,7 @@ def _standard_error(values: np.ndarray, groups: np.ndarray) -> tuple[float, int]
 def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
     """Korn and Graubard's interval: Clopper and Pearson's, at the sample size that the groups are worth."""
     rate = float(correct.mean())
-    error, count = _standard_error(correct.astype(float), groups)
+    error, count = standard_error(correct.astype(float), groups)
     if count < 2:
         return 0.0, 1.0
     if rate in (0, 1):
@@ -33,7 +33,7 @@ def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, f
 def difference_interval(first: np.ndarray, second: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
     """Student's interval for the paired difference in accuracy on the same rows."""
     difference = first.astype(float) - second
-    error, count = _standard_error(difference, groups)
+    error, count = standard_error(difference, groups)
     if count < 2:
         return -1.0, 1.0
     mean, margin = float(difference.mean()), float(stats.t.ppf(1 - TAIL, count - 1)) * error

@@ -129,7 +129,11 @@ def usual_pool(source: SequenceSource) -> str:
 def choose_pool(source: Source, config: ProbeConfig) -> str:
     if isinstance(source, SequenceSource):
         return config.pool or ("none" if labels_change(source, config) else usual_pool(source))
-    width = source.model.context_dim if config.layer == "context" else source.model.latent_dim
+    width = (
+        source.model.context_dim
+        if (config.layer or source.default_layer) == "context"
+        else source.model.latent_dim
+    )
     return config.pool or ("2x2" if 4 * width <= MAX_DEFAULT_FEATURES else "mean")
 
 

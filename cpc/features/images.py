@@ -31,11 +31,12 @@ class ImageSource:
     """sequences.py has the same members. No file is decoded before `recordings` is read."""
 
     unit = "image"
-    default_layer: Layer = "latent"
 
     def __init__(self, model: ImageModel, config: DataConfig, completes_splits: bool) -> None:
         self.model, self.config, self._completes_splits = model, config, completes_splits
         self._opener = open_images(config)
+        # A bidirectional context is a ViT's output, where a causal one has seen only part of the image.
+        self.default_layer: Layer = "context" if model.spec.network.is_masked else "latent"
         self.items, self.side = self._opener.items, int(model.geometry.frames(model.image_size))
 
     @cached_property

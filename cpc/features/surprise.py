@@ -40,6 +40,8 @@ class Surprise:
     def __init__(self, run: Path, model: Model, start: Start) -> None:
         if not isinstance(model, SequenceModel):
             raise InputError("Surprise is measured along time, which images do not have.")
+        if model.spec.network.is_masked:
+            raise InputError("Surprise needs a model that predicts what comes next: --objective causal.")
         if start not in get_args(Start):
             raise InputError(f"start must be 'marginal', 'uniform' or 'stationary', not {start!r}.")
         self.model, self._head, self._start = model, load_scorers(run, model), start

@@ -32,6 +32,7 @@ def information_bound(
     recordings: np.ndarray,
     geometry: Geometry,
     rng: np.random.Generator,
+    scored: Tensor | None = None,
 ) -> Bound:
     """`log N - loss` on held-out, unaugmented windows from the given `recordings`.
 
@@ -45,8 +46,9 @@ def information_bound(
         return Bound([None] * len(head.steps), 0.0)
     per_row = latent.shape[2:-1].numel()  # 1 for a sequence.
     negatives = one_from_each_other(lengths, recordings, latent.shape[1], per_row, rng)
-    tally = head.score(context, latent, torch.from_numpy(lengths), torch.from_numpy(negatives)).tally
-    return as_bound(tally, head.steps, geometry.first_disjoint_step, negatives.shape[1])
+    disjoint, scored = (geometry.first_disjoint_step, None) if scored is None else (0, scored[:, edge:])
+    tally = head.score(context, latent, *map(torch.from_numpy, (lengths, negatives)), scored=scored).tally
+    return as_bound(tally, head.steps, disjoint, negatives.shape[1])
 
 
 def one_from_each_other(

@@ -77,6 +77,7 @@ class InfoNCE(nn.Module):
     target_dim: `z` is projected to this width before it is scored, which gives `W_k` a low rank.
     similarity: `dot`, or `cosine` between `W_k c` and `z`.
     temperature: divides the scores. None is the root of the scored width for `dot` and 0.1 for `cosine`.
+    masked: `c[t]` picks `z[t]` itself, which must have been hidden from it, wherever `scored` says so.
     """
 
     def __init__(
@@ -92,6 +93,7 @@ class InfoNCE(nn.Module):
         temperature: float | None = None,
         target_dim: int | None = None,
         directions: int = 1,
+        masked: bool = False,
     ) -> None:
         super().__init__()
         if negatives not in get_args(Policy):
@@ -105,6 +107,7 @@ class InfoNCE(nn.Module):
             )
         if directions not in (1, 2, 3, 4) or context_dim % directions:
             raise InputError(f"directions must be 1 to 4 and divide context_dim, not {directions}.")
+        first_step, horizon = (0, 1) if masked else (first_step, horizon)
         self.steps, self.directions = range(first_step, first_step + horizon), directions
         self.negatives, self.num_negatives = negatives, num_negatives
         self.context_dim, self.latent_dim, self.key_dim = context_dim, latent_dim, target_dim or latent_dim
@@ -125,12 +128,14 @@ class InfoNCE(nn.Module):
         ids: Tensor | None = None,
         bank: MemoryBank | None = None,
         rng: np.random.Generator | None = None,
+        scored: Tensor | None = None,
     ) -> Result:
         """context (batch, frames, context_dim) predicts latent (batch, frames, latent_dim).
 
         Grids are (batch, rows, cols, dim), with the directions' contexts side by side.
         lengths: (batch,) valid frames. A grid has no padding.
         groups: (batch,) integers, for `negatives="group"`.
+        scored: (batch, frames) or (batch, rows, cols) booleans, for `masked`.
         ids, bank, rng: the trainer's; see `score`. By default, torch's global generator seeds the sample.
         """
         expected = (self.context_dim, self.latent_dim)
@@ -141,6 +146,8 @@ class InfoNCE(nn.Module):
                 f"Expected context (batch, frames, {expected[0]}) and latent (batch, frames, {expected[1]}), "
                 f"or rows and cols in place of frames; got {tuple(context.shape)} and {tuple(latent.shape)}."
             )
+        if (None if scored is None else scored.shape) != (None if self.steps[0] else latent.shape[:-1]):
+            raise InputError(f"`scored` goes with masked=True, and has the shape {tuple(latent.shape[:-1])}.")
         batch, frames = latent.shape[:2]
         counts = np.full(batch, frames) if lengths is None else torch.as_tensor(lengths).numpy(force=True)
         least = frames if latent.ndim == 4 else 0
@@ -166,7 +173,13 @@ class InfoNCE(nn.Module):
         else:
             negatives = choose_negatives(policy, sample, counts, frames, labels, rng)
         return self.score(
-            context, latent, torch.from_numpy(counts), torch.from_numpy(negatives), ids=ids, bank=bank
+            context,
+            latent,
+            torch.from_numpy(counts),
+            torch.from_numpy(negatives),
+            ids=ids,
+            bank=bank,
+            scored=scored,
         )
 
     def score(
@@ -180,6 +193,7 @@ class InfoNCE(nn.Module):
         bank: MemoryBank | None = None,
         pool: Pool | None = None,
         symbols: Tensor | None = None,
+        scored: Tensor | None = None,
     ) -> Result:
         """The loss for negatives that are already chosen.
 
@@ -196,7 +210,7 @@ class InfoNCE(nn.Module):
                 zero_padding(context, lengths),
                 zero_padding(latent, lengths if symbols is None else None),
             )
-        pairs = self._pairs(context, lengths)
+        pairs = self._pairs(context, lengths, scored)
         targets = pairs.targets if symbols is None else symbols[:, pairs.targets]
         queries = self.comparable(pairs.predictions)
         if self.similarity == "cosine":
@@ -228,9 +242,11 @@ class InfoNCE(nn.Module):
         by_step = pairs.step_indices[:, None] == torch.arange(len(self.steps), device=device)
         return Result(scores.loss, Tally(*((terms * valid).sum(1)[..., None] * by_step).sum(1)))
 
-    def positive_pairs(self, context: Tensor, latent: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def positive_pairs(
+        self, context: Tensor, latent: Tensor, lengths: Tensor, scored: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Every prediction and its target, both (n, key_dim)."""
-        pairs = self._pairs(context, lengths.to(latent.device))
+        pairs = self._pairs(context, lengths.to(latent.device), scored)
         valid = pairs.valid.bool()
         return pairs.predictions[valid], self.keys(latent).flatten(1, -2)[:, pairs.targets][valid]
 
@@ -243,8 +259,13 @@ class InfoNCE(nn.Module):
         keys = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
         return keys if self.similarity == "dot" else F.normalize(keys, dim=-1)
 
-    def _pairs(self, context: Tensor, lengths: Tensor) -> _Pairs:
-        return self._sequence_pairs(context, lengths) if context.ndim == 3 else self._grid_pairs(context)
+    def _pairs(self, context: Tensor, lengths: Tensor, scored: Tensor | None) -> _Pairs:
+        pairs = self._sequence_pairs(context, lengths) if context.ndim == 3 else self._grid_pairs(context)
+        return (
+            pairs
+            if scored is None
+            else pairs._replace(valid=pairs.valid * scored.to(context.device).flatten(1))
+        )
 
     def _sequence_pairs(self, context: Tensor, lengths: Tensor) -> _Pairs:
         frames, horizon = context.shape[1], len(self.steps)

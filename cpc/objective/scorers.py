@@ -19,7 +19,8 @@ def arguments_of(head: InfoNCE) -> dict[str, Any]:
     """What gives its weights their meaning."""
     return {
         "horizon": len(head.steps),
-        "first_step": head.steps[0],
+        "first_step": head.steps[0] or 1,
+        "masked": not head.steps[0],
         "similarity": head.similarity,
         "temperature": head.temperature,
         "target_dim": None if isinstance(head.project, torch.nn.Identity) else head.key_dim,

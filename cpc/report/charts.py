@@ -93,7 +93,7 @@ def curve_charts(runs: Sequence[Run], wanted: Sequence[Curves]) -> Iterator[Char
     for curves in wanted:
         if not any(run.series(next(iter(curves.styles))) for run in runs):
             continue
-        axes = _axes("update", curves.unit)
+        axes = new_axes("update", curves.unit)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         for number, run in enumerate(runs):
             for name, style in curves.styles.items():
@@ -101,11 +101,11 @@ def curve_charts(runs: Sequence[Run], wanted: Sequence[Curves]) -> Iterator[Char
                     stride = -(-len(points) // MOST_POINTS)
                     axes.plot(*zip(*points[::-stride], strict=True), color=colour(number), **style)
         axes.set_xlim(left=0)
-        yield Chart(curves.title, curves.caption, _render(axes))
+        yield Chart(curves.title, curves.caption, render(axes))
 
 
 def horizon_chart(runs: Sequence[Run]) -> Iterator[Chart]:
-    axes = _axes("steps ahead", "accuracy")
+    axes = new_axes("steps ahead", "accuracy")
     for number, run in enumerate(runs):
         prefix = "val_" if run.latest("val_accuracy", "val_chance") else ""
         if (row := run.latest(f"{prefix}accuracy", f"{prefix}chance")) is None:
@@ -123,10 +123,10 @@ def horizon_chart(runs: Sequence[Run]) -> Iterator[Chart]:
         axes.set_ylim(bottom=0)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         caption = "At the last validation. Dashes: guessing. Hollow dots share input with their context."
-        yield Chart("Accuracy per horizon", caption, _render(axes))
+        yield Chart("Accuracy per horizon", caption, render(axes))
 
 
-def _axes(across: str, up: str) -> Axes:
+def new_axes(across: str, up: str) -> Axes:
     axes = Figure((3.8, 2.5), layout="constrained").subplots()
     axes.set(xlabel=across, ylabel=up)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
@@ -135,7 +135,7 @@ def _axes(across: str, up: str) -> Axes:
     return axes
 
 
-def _render(axes: Axes) -> str:
+def render(axes: Axes) -> str:
     assert isinstance(axes.figure, Figure)
     axes.figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
     return data_url("image/svg+xml", content.getvalue())

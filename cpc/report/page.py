@@ -13,6 +13,7 @@ from cpc.device import choose_device, keep_freed_memory
 from cpc.evaluation.config import ProbeConfig
 from cpc.report import charts
 from cpc.report.confusion import fit_to_page
+from cpc.report.efficiency import saved_curve
 from cpc.report.protocol import resolve, saved_scores_apply
 from cpc.report.runs import Run
 from cpc.report.study import Study, begin_study, examine
@@ -101,9 +102,16 @@ def _render(studies: list[Study], verdicts: list[Verdict]) -> str:
         entries=list(zip(_names(runs), studies, verdicts, strict=True)),
         colours=charts.COLOURS,
         learning=[*learning, *charts.curve_charts(runs, charts.LEARNING[2:])],
+        efficiency=list(_efficiency(studies)),
         health=list(charts.curve_charts(runs, charts.HEALTH)),
         settings=_telling_settings(runs),
     )
+
+
+def _efficiency(studies: list[Study]) -> Iterator[charts.Chart]:
+    for name, study in zip(_names([study.run for study in studies]), studies, strict=True):
+        if study.model is not None and (chart := saved_curve(study.run.path, fingerprint(study.model))):
+            yield chart._replace(title=f"{chart.title}: {name}") if len(studies) > 1 else chart
 
 
 def _names(runs: list[Run]) -> list[str]:

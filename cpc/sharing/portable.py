@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from encoders.bidirectional import BidirectionalContext
 from encoders.context import TransformerContext
 from encoders.image_model import ImageModel
 from encoders.latent import WAVEFORM_LAYERS, MelEncoder, WaveformEncoder, zero_padding
@@ -45,11 +46,12 @@ class PortableSequence(nn.Module):
             )
         else:
             latent = encoder(zero_padding(x, lengths))
-        summary = (
-            _attend(context, latent)
-            if isinstance(context, TransformerContext)
-            else _recur(context.rnn, latent)
-        )
+        if isinstance(context, BidirectionalContext):
+            summary = context.at_once(latent, geometry.frames(lengths))
+        elif isinstance(context, TransformerContext):
+            summary = _attend(context, latent)
+        else:
+            summary = _recur(context.rnn, latent)
         delay = self.model.spec.network.context_delay
         kept, frames = torch.arange(latent.shape[1] - delay), geometry.frames(lengths)
         return zero_padding(latent[:, kept], frames), zero_padding(summary[:, kept + delay], frames), frames

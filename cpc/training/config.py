@@ -20,6 +20,10 @@ class ObjectiveConfig:
     """Number of steps predicted: frames, or rows of patches."""
     first_step: int | None = None
     """The nearest step predicted. None is 1, but for images and series the first past the overlap."""
+    mask_share: float = 0.5
+    """With --objective masked, about this share of the latents is hidden."""
+    mask_span: int = 1
+    """Targets in each hidden span, or along each side of a square. Those that overlap them are hidden too."""
     negatives: Literal["recording", "image", "row", "group", "batch", "mixed", "others", "group-others"] = (
         "recording"
     )
@@ -50,6 +54,8 @@ class ObjectiveConfig:
     def __post_init__(self) -> None:
         require_choices(self)
         require_range(self, "horizon first_step num_negatives windows_per_group", 1, 1 << 20)
+        require_range(self, "mask_share", 0.01, 0.95)
+        require_range(self, "mask_span", 1, 256)
         require_range(self, "target_dim", 1, 16_384)
         require_range(self, "bank_size hard_negatives", 0, 1 << 20)
         require_range(self, "bank_momentum", 0, 1)
@@ -198,6 +204,10 @@ class TrainConfig:
         for kinds, changed in changed_by_kinds.items():
             if changed and kind not in kinds.split():
                 raise InputError(f"{flag(changed[0])} does not apply to {kind} input. Leave it out.")
+        if not model.network.is_masked and (changed := _changed(objective, only="mask_share mask_span")):
+            raise InputError(f"{flag(changed[0])} is for --objective masked. Add that, or leave it out.")
+        if model.network.is_masked and (objective.steps != range(1, 2) or model.text.lexinvariant):
+            raise InputError("--objective masked takes no --horizon, --first-step or --lexinvariant.")
         if kind != "image" and objective.negatives in ("image", "row"):
             raise InputError(f"--negatives {objective.negatives} is for images. Choose recording.")
         if model.text.lexinvariant and (

@@ -51,7 +51,9 @@ class ImageFeed:
     def encode(self, encoder: nn.Module, view: Tensor, lengths: Tensor | None) -> Tensor:
         return encoder(view)
 
-    def summarise(self, latent: Tensor) -> Tensor:
+    def summarise(self, latent: Tensor, frames: Tensor, hidden: Tensor | None) -> Tensor:
+        if hidden is not None:
+            return self.model.context(latent, hidden)
         return self.model.context(latent, unused=self.config.objective.steps[0])
 
     def unaugmented(self, x: Tensor, lengths: Tensor) -> Output:

@@ -53,6 +53,8 @@ def set_up_images(
 def _first_step(config: TrainConfig) -> int:
     """The nearest row that shares no pixel with its context, unless a later one was asked for."""
     grid, objective = config.model.image.grid, config.objective
+    if config.model.network.is_masked:
+        return 1
     rows, nearest = grid.frames(config.model.image.image_size), grid.first_disjoint_step
     first = objective.first_step or nearest
     if not nearest <= first < rows:

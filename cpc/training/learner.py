@@ -107,7 +107,7 @@ class Learner(nn.Module):
             latent = targets = self._encode(self.model.encoder, context_view, lengths)
             if target_view is not context_view:
                 targets = self._encode(self.model.encoder, target_view, lengths)
-            context = self.feed.summarise(latent)
+            context = self.feed.summarise(latent, plan["frames"][own.start : own.stop], part.get("hidden"))
         frames, ids = (plan[name][scored.start : scored.stop] for name in ("frames", "ids"))
         first = own.start - scored.start
         pool = (
@@ -124,6 +124,7 @@ class Learner(nn.Module):
             bank=self.bank,
             pool=pool,
             symbols=part.get("symbols"),
+            scored=part.get("scored"),
         )
         return result.loss, torch.stack(result.tally), Targets(target_view, lengths, targets.detach())
 
@@ -198,6 +199,7 @@ def _make_head(model: Model, config: TrainConfig) -> InfoNCE:
             temperature=objective.temperature,
             target_dim=objective.target_dim,
             directions=config.model.network.directions,
+            masked=config.model.network.is_masked,
         )
     if isinstance(model, TokenModel) and not (model.by_sentence or model.is_lexinvariant):
         head.vocabulary_size = model.size

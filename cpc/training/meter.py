@@ -42,7 +42,7 @@ class Meter:
             "step": step,
             **means,
             "predicted_steps": list(steps),
-            "overlaps_context": [k < learner.model.encoder.geometry.first_disjoint_step for k in steps],
+            "overlaps_context": [0 < k < learner.model.encoder.geometry.first_disjoint_step for k in steps],
             "learning_rate": learning_rate(learner.config.schedule, step - 1),
             "skipped_updates": skipped,
             **({"loss_scale": float(learner.guard.loss_scale)} if learner.precision == "fp16" else {}),

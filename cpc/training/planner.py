@@ -3,6 +3,7 @@
 import numpy as np
 
 from cpc.data.windows import Batch
+from cpc.objective.masks import Masks, draw_masks
 from cpc.objective.negatives import UNUSED
 from cpc.training.feeds import Feed
 from cpc.training.randomness import Purpose, generator
@@ -16,6 +17,9 @@ def plan_update(feed: Feed, parts: list[Part], batch: Batch, step: int) -> dict[
     inputs = feed.inputs(batch, step)
     frames, ids = inputs.pop("frames"), inputs.pop("ids")
     predictions = (frames[:, None] - np.array(config.objective.steps)).clip(0).sum(1)
+    if config.model.network.is_masked:
+        masks = masks_for(feed, frames, ids.shape[1], generator(config.model.seed, Purpose.MASKS, step))
+        inputs, predictions = inputs | masks._asdict(), masks.scored.reshape(len(frames), -1).sum(1)
     plan = {"frames": frames, "ids": ids, "learning_rate": np.array(learning_rate(config.schedule, step))}
     for number, (own, pool, scored) in enumerate(parts):
         rng = generator(config.model.seed, Purpose.NEGATIVES, step, pool.start)
@@ -33,3 +37,9 @@ def plan_update(feed: Feed, parts: list[Part], batch: Batch, step: int) -> dict[
         }
         plan |= {f"{number}/{name}": values for name, values in part.items()}
     return plan
+
+
+def masks_for(feed: Feed, frames: np.ndarray, places: int, rng: np.random.Generator) -> Masks:
+    shape = (frames[0], places // frames[0]) if feed.config.model.kind == "image" else (places,)
+    objective, overlap = feed.config.objective, feed.model.encoder.geometry.first_disjoint_step - 1
+    return draw_masks(frames, shape, objective.mask_span, objective.mask_share, overlap, rng)

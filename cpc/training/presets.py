@@ -161,14 +161,17 @@ _SERIES_SMALL = override(
     {
         "kind": "series",
         "encoder": "frames",
+        "encoder_width": 128,
         "context": "lstm",
-        "horizon": 4,
-        "window_frames": 32,
+        "context_dim": 128,
+        "horizon": 3,
+        "window_frames": 16,
         "similarity": "cosine",
         "negatives": "batch",
-        "num_negatives": 128,
+        "num_negatives": 64,
         "batch_size": 32,
         "steps": 3000,
+        "learning_rate": 4e-3,
         "scale": 0.2,
         "signal_jitter": 0.05,
         "time_warp": 0.2,
@@ -180,15 +183,14 @@ _TOKENS_SMALL = override(
     {
         "kind": "tokens",
         "encoder": "token",
-        "context": "lstm",
         "horizon": 3,
-        "window_frames": 32,
+        "window_frames": 16,
         # From other windows they are draws from the marginal, which the probabilities of tokens rest on.
         "negatives": "others",
         "num_negatives": 128,
-        "batch_size": 64,
-        "steps": 1500,
-        "learning_rate": 4e-3,
+        "batch_size": 32,
+        "steps": 1000,
+        "learning_rate": 6e-3,
         "weight_decay": 0.1,
     },
 )
@@ -211,6 +213,17 @@ _TOKENS_LEXINVARIANT = override(
     },
 )
 
+# What --objective masked changes in any preset.
+_MASKED = {"context": "transformer", "context_dim": 128, "context_delay": 0, "directions": 1}
+_MASKED |= {"horizon": 1, "first_step": 1, "transformer_rate": 2e-3}
+_MASKED_BY_KIND: dict[str, dict[str, Any]] = {
+    "audio": {"mask_share": 0.65},
+    "series": {},
+    "tokens": {"mask_share": 0.25},
+    # Where patches overlap, one target hides most of a small grid.
+    "image": {"patch_size": 8, "patch_stride": 8},
+}
+
 PRESETS = {
     "audio-small": override(_SPEECH_SMALL, {"sample_rate": None, "warp": 0, "negatives": "mixed"}),
     "speech-small": _SPEECH_SMALL,
@@ -227,6 +240,7 @@ PRESETS = {
         },
     ),
     "image-small": _IMAGE_SMALL,
+    "image-vit": override(_IMAGE_SMALL, {"encoder": "vit", "encoder_width": 32, "attention_heads": 2}),
     "image-medium": _IMAGE_MEDIUM,
     "imagenet-paper": _IMAGENET_PAPER,
     "imagenet-v2": _IMAGENET_V2,
@@ -240,7 +254,6 @@ PRESETS = {
             "tokens": "words",
             "encoder_width": 64,
             "latent_dim": 256,
-            "context": "gru",
             "window_frames": 8,
             "batch_size": 16,
         },
@@ -270,7 +283,8 @@ def make_config(preset: str | None = None, **settings: Any) -> TrainConfig:
         raise InputError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}.")
     if kind not in (None, own := PRESETS[preset].model.kind):
         raise InputError(f"--preset {preset} is for {own} input, not {kind}. Try --preset {kind}-small.")
-    return override(PRESETS[preset], settings | {"kind": own})
+    masked = _MASKED | _MASKED_BY_KIND[own] if settings.get("objective") == "masked" else {}
+    return override(PRESETS[preset], masked | settings | {"kind": own})
 
 
 def _inherited(settings: dict[str, Any], with_recipe: bool) -> dict[str, Any]:

@@ -14,6 +14,7 @@ class Purpose(IntEnum):
     CALIBRATION = 5
     SCORERS = 6
     TIME_WARP = 7
+    MASKS = 8
 
 
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:

@@ -49,8 +49,10 @@ class SequenceFeed:
     def follow_model(self) -> None:
         """Call this once other weights have been loaded."""
 
-    def summarise(self, latent: Tensor) -> Tensor:
-        return self.model.context(latent)[0]
+    def summarise(self, latent: Tensor, frames: Tensor, hidden: Tensor | None) -> Tensor:
+        return (self.model.context(latent) if hidden is None else self.model.context(latent, frames, hidden))[
+            0
+        ]
 
     def unaugmented(self, x: Tensor, lengths: Tensor) -> Output:
         return self.model.undelayed(x, lengths)

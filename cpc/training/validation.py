@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cpc.data.windows import Batch
 from cpc.objective.bound import Bound, information_bound
@@ -11,6 +12,7 @@ from cpc.objective.infonce import InfoNCE, Tally
 from cpc.training.health import alignment, effective_rank, uniformity
 from cpc.training.learner import Learner
 from cpc.training.lexinvariant_validation import score_windows
+from cpc.training.planner import masks_for
 from cpc.training.randomness import Purpose, generator
 from cpc.training.setup import Sampler
 from encoders.output import Output
@@ -37,24 +39,27 @@ def validate(learner: Learner, sampler: Sampler) -> dict[str, Any]:
     """The same unaugmented windows or images every time, with no bank, so that rows are comparable."""
     model, rng = learner.model.eval(), generator(learner.config.model.seed, Purpose.VALIDATION)
     batch = sampler.spread(rng, VALIDATION_WINDOWS)
+    scored = None
     if isinstance(model, TokenModel) and model.is_lexinvariant:
         out, tally, bound = score_windows(model, learner.head, batch, rng)
     else:
-        out, tally, bound = _score(learner, batch, rng)
+        out, tally, bound, scored = _score(learner, batch, rng)
     model.train()
     return {f"val_{name}": value for name, value in summarise(tally).items()} | {
         "bound": bound.mean,
         "bound_per_step": bound.per_step,
         "bound_ceiling": bound.ceiling,
-        **health(learner.head, out, rng),
+        **health(learner.head, out, rng, scored),
     }
 
 
-def _score(learner: Learner, batch: Batch, rng: np.random.Generator) -> tuple[Output, Tally, Bound]:
+def _score(
+    learner: Learner, batch: Batch, rng: np.random.Generator
+) -> tuple[Output, Tally, Bound, Tensor | None]:
     config, model, size = learner.config, learner.model, learner.config.schedule.batch_size
     ids = torch.from_numpy(learner.feed.ids(batch)).to(learner.device)
     x, lengths, groups = (torch.from_numpy(array) for array in (batch.x, batch.lengths, batch.groups))
-    outputs, tallies = [], []
+    outputs, tallies, targets = [], [], []
     # Under the group policy, batch mates should share a group, as they do in training.
     order = (
         groups.argsort(stable=True)
@@ -66,28 +71,40 @@ def _score(learner: Learner, batch: Batch, rng: np.random.Generator) -> tuple[Ou
         slices = rows.split(config.run.recompute or len(learner.parts[0].own))
         pieces = (learner.feed.unaugmented(x[each].to(learner.device), lengths[each]) for each in slices)
         out = Output(*map(torch.cat, zip(*pieces, strict=True)))
+        scored = None
+        if config.model.network.is_masked:
+            hidden, scored = map(
+                torch.from_numpy, masks_for(learner.feed, out.lengths.numpy(), ids.shape[1], rng)
+            )
+            out = out._replace(
+                context=learner.feed.summarise(out.latent, out.lengths, hidden.to(learner.device))
+            )
+            targets.append(scored)
         result = learner.head(
-            out.context, out.latent, out.lengths, groups=groups[rows], ids=ids[rows], rng=rng
+            out.context, out.latent, out.lengths, groups=groups[rows], ids=ids[rows], rng=rng, scored=scored
         )
         outputs.append(out)
         tallies.append(torch.stack(result.tally))
 
     latent, context, frames = (torch.cat(parts) for parts in zip(*outputs, strict=True))
-    sources = batch.sources[order.numpy()]
+    sources, scored = batch.sources[order.numpy()], torch.cat(targets) if targets else None
     bound = information_bound(
-        learner.head, context, latent, frames.numpy(), sources, model.encoder.geometry, rng
+        learner.head, context, latent, frames.numpy(), sources, model.encoder.geometry, rng, scored
     )
-    return Output(latent, context, frames), Tally(*torch.stack(tallies).sum(0)), bound
+    return Output(latent, context, frames), Tally(*torch.stack(tallies).sum(0)), bound, scored
 
 
-def health(head: InfoNCE, out: Output, rng: np.random.Generator) -> dict[str, float]:
+def health(
+    head: InfoNCE, out: Output, rng: np.random.Generator, scored: Tensor | None = None
+) -> dict[str, float]:
     """Alignment and uniformity are of what the loss compares: predictions, and projected latents."""
     valid = torch.arange(out.latent.shape[1]) < out.lengths[:, None]
     latents = out.latent[valid.to(out.latent.device)].flatten(0, -2)
     sample = latents[torch.from_numpy(rng.permutation(len(latents))[:UNIFORMITY_POINTS])]
     some = torch.from_numpy(rng.permutation(len(valid))[:ALIGNMENT_WINDOWS])
+    own = (out.context[some], out.latent[some], out.lengths[some])
     return {
         "effective_rank": effective_rank(latents),
-        "alignment": alignment(*head.positive_pairs(out.context[some], out.latent[some], out.lengths[some])),
+        "alignment": alignment(*head.positive_pairs(*own, None if scored is None else scored[some])),
         "uniformity": uniformity(head.keys(sample)),
     }

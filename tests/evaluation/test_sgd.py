@@ -53,5 +53,5 @@ def test_sgd_on_disk_equals_sgd_in_memory_and_agrees_with_scikit_learn(tmp_path)
     oracle = LogisticRegression(C=1e4).fit(z[:5000], labels[:5000])
     logits, marks = on_disk.logits(x[6000:]), mark(on_disk, stores[0], labels, test)
     assert np.mean(oracle.predict(z[6000:]) == logits.argmax(1).numpy()) > 0.95
-    for k, hits in zip((1, 5), marks, strict=True):
+    for k, hits in zip((1, 5), marks[1:], strict=True):
         assert hits.mean() == pytest.approx(top_k_accuracy_score(labels[6000:], logits, k=k))

@@ -145,7 +145,7 @@ def test_initial_weights_depend_on_the_seed_alone_and_leave_the_global_generator
     ("x", "lengths", "message"),
     [
         (torch.zeros(2, 8000), None, r"\(batch, time, 1\)"),
-        (torch.zeros(2, 8000, 1, dtype=torch.int16), None, "floats"),
+        (torch.zeros(2, 8000, 1, dtype=torch.int64), None, "floats"),
         (torch.zeros(2, 10, 1), None, "too short"),
         (torch.zeros(2, 8000, 1), torch.tensor([9000, 10]), "at most 8000"),
     ],

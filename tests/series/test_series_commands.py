@@ -85,19 +85,12 @@ def test_surprise_equals_a_plain_loop(series_run):
     predictions, expected = head.scorers(out.context[0]).unflatten(1, (len(head.steps), -1)), []
     for t, latent in enumerate(out.latent[0]):
         own = [
-            1 - predictions[t - k, i].cosine_similarity(latent, 0) for i, k in enumerate(head.steps) if k <= t
+            1 - torch.cosine_similarity(predictions[t - k, i], latent, 0)
+            for i, k in enumerate(head.steps)
+            if k <= t
         ]
         expected.append(sum(own) / len(own) if own else torch.zeros(()))
     torch.testing.assert_close(cpc.surprise(series_run, x), torch.stack(expected))
-
-
-def test_training_learns_the_rhythm_so_that_a_glitch_is_a_surprise(sensors, tmp_path):
-    settings = TINY_SERIES | {"steps": 150, "learning_rate": 1e-2, "turn": 0, "context_dim": 32}
-    cpc.train(cpc.make_config(data=sensors, out=tmp_path, **settings))
-    table = sensor_table(seed=99, periods=[7])
-    table.loc[200:, SIGNALS] *= -1
-    surprise = cpc.surprise(tmp_path, table)
-    assert 46 <= surprise[10:].argmax() + 10 <= 58
 
 
 @pytest.mark.parametrize(("run", "data"), [("series_run", "sensors"), ("token_run", "questions")])

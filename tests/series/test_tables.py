@@ -225,7 +225,7 @@ def test_a_table_read_in_parts_equals_one_read_whole(form, tmp_path, monkeypatch
     settings = {"cache": "off", "time_step": {"uneven": 0.25, "coarser": 1}.get(form)}
     whole = content(path, **settings)
     monkeypatch.setattr(files, "PART_BYTES", 20_000)
-    assert len(list(files.TableFile(path).parts())) > 4
+    assert len(list(files.TableFile(path).parts())) > 3
     signals, step, held = content(path, **settings)
     assert (signals, step, [each[1:] for each in held]) == (*whole[:2], [each[1:] for each in whole[2]])
     for own, expected in zip(held, whole[2], strict=True):

@@ -24,7 +24,7 @@ def test_a_shared_folder_is_the_same_model_and_names_no_local_path(tiny_run, ton
     run, out = shutil.copytree(tiny_run, tmp_path / "<b>[run](x)"), tmp_path / "shared"
     cli("probe", run, "--data", tones, "--json", run / "probe.json")
     assert cli("export", run, "--out", out)[0] == 0
-    assert {file.name for file in out.iterdir()} == {"config.json", "model.safetensors", "README.md"}
+    assert {file.stem for file in out.iterdir()} == {"config", "model", "scorers", "README"}
     assert torch.equal(encoders.load(out).embed(tone(440)), encoders.load(run).embed(tone(440)))
     card, accuracy = (out / "README.md").read_text(), json.loads((run / "probe.json").read_text())["accuracy"]
     assert f"| {accuracy:.1%} |" in card and r"# \<b\>\[run\]\(x\)" in card and "16,000 Hz" in card

@@ -38,8 +38,8 @@ def learner_for(data, **settings):
 
 
 def test_a_run_folder_has_its_files_and_metrics(tiny_run):
-    names = {path.name for path in tiny_run.glob("[!.]*")}
-    assert names == {"config.json", "model.safetensors", "metrics.jsonl", "pretrained-on.txt", "checkpoints"}
+    names = {path.stem for path in tiny_run.glob("[!.]*")}
+    assert names == {"config", "model", "scorers", "metrics", "pretrained-on", "checkpoints"}
     assert json.loads((tiny_run / "config.json").read_text())["format_version"] == 1
     row = read_metrics(tiny_run)[-1]
     assert row["step"] == 6 and 0 < row["chance"] < 0.2 and row["effective_rank"] > 1

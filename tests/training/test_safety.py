@@ -146,7 +146,7 @@ def test_a_restarted_job_does_not_overwrite_its_own_progress(tones, whole, tmp_p
 
 
 def test_a_failed_validation_does_not_cost_the_checkpoint(tones, tmp_path, monkeypatch):
-    monkeypatch.setattr("cpc.training.loop.validate", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
+    monkeypatch.setattr("cpc.training.recorder.validate", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
     with pytest.raises(encoders.InputError, match="Out of memory"):
         train(tones, tmp_path)
     assert checkpoints_in(tmp_path)[-1].stem == "step-000000010" and read_metrics(tmp_path)[-1]["step"] == 10
@@ -185,7 +185,8 @@ def test_several_non_finite_updates_stop_the_run_at_its_last_good_checkpoint(
     good, last = (read_tensors(path) for path in checkpoints_in(tmp_path))
     learned = [name for name in good if not name.startswith(("guard.", "sums"))]
     assert all(torch.equal(good[name], last[name]) and last[name].isfinite().all() for name in learned)
-    assert read_metrics(tmp_path)[-1]["skipped_updates"] == 2
+    *_, counted, final = read_metrics(tmp_path)
+    assert counted["skipped_updates"] == 2 and final["diverged"]
 
 
 def test_init_continues_a_model_on_new_data(cli, tones, whole, synthetic, tmp_path):

@@ -78,14 +78,19 @@ class Bench:
                 self.model.latents(x) if isinstance(self.model, ImageModel) else self.model.encoder(x)
             ).cpu()
 
-    def summarise(self, latent: Tensor) -> Tensor:
+    def summarise(self, latent: Tensor, visible: int | None = None) -> Tensor:
+        """A bidirectional context sees only the first `visible` frames or rows."""
+        masking = {}
+        if visible is not None and self.model.spec.network.is_masked:
+            masking["hidden"] = torch.zeros(latent.shape[:-1], dtype=torch.bool, device=self.device)
+            masking["hidden"][:, visible:] = True
         with self._same_dropout():
-            context = self.model.context(latent.to(self.device))
+            context = self.model.context(latent.to(self.device), **masking)
             return (context if self.is_grid else context[0]).cpu()
 
-    def downwards(self, latent: Tensor) -> Tensor:
+    def downwards(self, latent: Tensor, visible: int | None = None) -> Tensor:
         """The context that runs along axis 1."""
-        return self.summarise(latent)[..., : self.model.spec.network.context_dim]
+        return self.summarise(latent, visible)[..., : self.model.spec.network.context_dim]
 
     def modes(self) -> Iterator[None]:
         """Training mode, and then evaluation mode."""

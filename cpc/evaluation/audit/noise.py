@@ -75,7 +75,9 @@ def position_check(latent: Tensor) -> Check:
 def bound_check(bench: Bench, latent: Tensor) -> Check:
     """Scorers are fitted to the noise afresh. A run's own are so wrong on it that any leak would pass."""
     step, third = bench.geometry.first_disjoint_step, len(latent) // 3
-    context = torch.cat([bench.downwards(batch) for batch in latent.split(32)])
+    context = torch.cat([bench.downwards(batch, 1) for batch in latent.split(32)])
+    if bench.model.spec.network.is_masked:  # Each context is then scored against its own hidden latent.
+        context = context.roll(-step, 1)
     context, latent = Whitening.of(context[:third])(context), Whitening.of(latent[:third])(latent)
     past, future = context[:third, :-step].flatten(0, -2), latent[:third, step:].flatten(0, -2)
     left, correlations, right = torch.linalg.svd(future.T @ past / len(past), full_matrices=False)

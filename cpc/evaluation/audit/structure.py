@@ -25,12 +25,13 @@ def structural_checks(bench: Bench) -> list[Check]:
     field = range(start, start + bench.geometry.receptive_field)
     for _ in bench.modes():
         latent = bench.encode(x)
-        context = bench.downwards(latent)
+        context = bench.downwards(latent, middle + 1)
         later = bench.encode(_within(range(field.stop), x, other))
-        future.append(change(context[:, : middle + 1], bench.downwards(later)[:, : middle + 1]))
+        kept = _unaffected(bench, middle + 1)
+        future.append(change(context[:, kept], bench.downwards(later, middle + 1)[:, kept]))
         future += _future_of_context(bench, latent)
         beside = bench.encode(torch.cat([x[:1], other[1:]]))
-        mates += [change(latent[0], beside[0]), change(context[0], bench.downwards(beside)[0])]
+        mates += [change(latent[0], beside[0]), change(context[0], bench.downwards(beside, middle + 1)[0])]
         reach.append(_reach(bench, x, other, latent, middle, field))
     unit = {"image": "pixels", "tokens": "tokens"}.get(bench.model.spec.kind, "samples")
     return [
@@ -38,7 +39,8 @@ def structural_checks(bench: Bench) -> list[Check]:
             "future",
             worst(future),
             ROUNDING,
-            f"Later input changes a context by {worst(future):.2g} of its size.",
+            f"{'Hidden' if bench.model.spec.network.is_masked else 'Later'} input changes a context by "
+            f"{worst(future):.2g} of its size.",
             "The context can read its targets. Look for BatchNorm, a norm over time, or a mask that "
             "is off by one.",
         ),
@@ -71,6 +73,11 @@ def require_no_leaks(model: Model, device: torch.device, only_warns: bool) -> No
         log.warning("%s", message)
 
 
+def _unaffected(bench: Bench, cut: int) -> slice:
+    """The contexts that may not depend on latents from `cut` on: earlier ones, or all if they are hidden."""
+    return slice(None if bench.model.spec.network.is_masked else cut)
+
+
 def _within(kept: range, x: Tensor, other: Tensor) -> Tensor:
     """`x` on that stretch, and `other` around it."""
     mixed, stretch = other.clone(), slice(max(0, kept.start), kept.stop)
@@ -83,13 +90,14 @@ def _future_of_context(bench: Bench, like: Tensor) -> list[float]:
     frames = CONTEXT_ROWS if bench.is_grid else CONTEXT_FRAMES
     shape = (2, *[frames] * (like.ndim - 2), like.shape[-1])
     latent, other = (torch.randn(shape, generator=bench.generator).to(like) for _ in range(2))
-    network, context, changes = bench.model.spec.network, bench.summarise(latent), []
+    network, changes = bench.model.spec.network, []
     for direction in range(network.directions):
         own = slice(direction * network.context_dim, (direction + 1) * network.context_dim)
         for cut in (1, frames // 2, frames - 1):
             mixed = restore(_within(range(cut), orient(latent, direction), 3 * other + 1), direction)
             before, after = (
-                orient(each, direction)[:, :cut, ..., own] for each in (context, bench.summarise(mixed))
+                orient(bench.summarise(each, cut), direction)[:, _unaffected(bench, cut), ..., own]
+                for each in (latent, mixed)
             )
             changes.append(change(before, after))
     return changes

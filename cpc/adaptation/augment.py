@@ -1,0 +1,55 @@
+"""Mild augmentation of whole labelled items, for fine-tuning."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cpc.data.config import SeriesAugmentConfig
+from cpc.data.series_augment import find_axes, vary
+from encoders.image_model import ImageModel
+from encoders.model import Model
+from encoders.series_model import SeriesModel
+from encoders.token_encoders import UNKNOWN
+from encoders.token_model import TokenModel
+
+ZOOM, LIGHT, GAIN_DB, NOISE, CROP, DROPPED_TOKENS = 0.3, 0.2, 6, 0.1, 0.15, 0.1
+SERIES = SeriesAugmentConfig(scale=0.1, signal_jitter=0.05, turn=15)
+
+
+def augmented(model: Model, x: Tensor, lengths: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """Nothing is mirrored or reversed, which may change a label."""
+
+    def spread(*shape: int) -> Tensor:
+        return torch.from_numpy(rng.uniform(-1, 1, (len(x), *shape))).float()
+
+    if isinstance(model, ImageModel):
+        share = 1 - ZOOM * spread(1, 1).abs()
+        places = torch.cat([share * torch.eye(2), (1 - share) * spread(2, 1)], 2)
+        images = x.permute(0, 3, 1, 2)
+        grid = F.affine_grid(places, list(images.shape), align_corners=False)
+        images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+        return (images.permute(0, 2, 3, 1) * (1 + LIGHT * spread(1, 1, 1))).clamp(0, 1), lengths
+    if isinstance(model, TokenModel):
+        if not model.is_lexinvariant:
+            x = x.masked_fill(torch.from_numpy(rng.random(x.shape) < DROPPED_TOKENS) & (x > 0), UNKNOWN)
+        return x, lengths
+    if isinstance(model, SeriesModel):
+        mean, deviation = (
+            each.numpy(force=True) for each in (model.encoder.scaler.mean, model.encoder.scaler.deviation)
+        )
+        axes = [
+            model.signals.index(name)
+            for name in find_axes(model.signals, (), deviation)
+            if name in model.signals
+        ]
+        groups = np.array(axes[: len(axes) // 3 * 3], int).reshape(-1, 3)
+        x = torch.from_numpy(vary(x.numpy(), SERIES, groups, mean, deviation, rng))
+    else:
+        level = (x.square().sum((1, 2)) / lengths).sqrt()[:, None, None] * NOISE * spread(1, 1).abs()
+        noise = torch.from_numpy(rng.standard_normal(x.shape, np.float32))
+        x = (x + level * noise) * 10 ** (GAIN_DB * spread(1, 1) / 20)
+    skipped = (CROP * spread().abs() * (lengths - model.geometry.min_samples)).long()
+    return torch.stack(
+        [row.roll(-int(count), 0) for row, count in zip(x, skipped, strict=True)]
+    ), lengths - skipped

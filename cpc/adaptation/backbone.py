@@ -1,0 +1,106 @@
+"""A network that turns each item into one vector, which can be fine-tuned and saved."""
+
+import copy
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cpc.data.corpus import Recording
+from cpc.evaluation.rows import MAX_DEFAULT_FEATURES
+from cpc.features.extractor import Extractor, require_finite
+from cpc.features.sequences import untrained_twin
+from cpc.features.source import Source, extract
+from encoders.errors import InputError
+from encoders.image_model import ImageModel, Pool, pool_grid
+from encoders.latent import zero_padding
+from encoders.model import Model, build_model
+from encoders.output import Layer, pooled
+from encoders.storage import WEIGHTS_FILE, fingerprint, load, write_config, write_tensors
+
+
+class Backbone(nn.Module):
+    """A model of our own. `model` also says how the data is read."""
+
+    pool_items = 2000
+    """So many unlabelled items settle the features' mean and scale."""
+
+    def __init__(self, model: Model, layer: Layer | None, pool: str | None) -> None:
+        super().__init__()
+        is_image = isinstance(model, ImageModel)
+        self.model = model
+        self.layer = layer or ("latent" if is_image and not model.spec.network.is_masked else "context")
+        width = model.latent_dim if self.layer == "latent" else model.context_dim
+        usual = "2x2" if is_image and 4 * width <= MAX_DEFAULT_FEATURES else "mean"
+        self.pool = pool or ("mean-std" if model.spec.kind == "series" else usual)
+        if self.pool == ("mean-std" if is_image else "2x2"):
+            raise InputError(f"--pool {self.pool} is not for {model.spec.kind} input. Leave it out.")
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """With a gradient. Images are (batch, height, width, 3) in 0..1."""
+        if isinstance(self.model, ImageModel):
+            latent = self.model.latents(x)
+            return pool_grid(
+                latent if self.layer == "latent" else self.model.context(latent), cast(Pool, self.pool)
+            )
+        out = self.model(x, lengths)
+        frames, counts = getattr(out, self.layer), out.lengths.to(x.device)[:, None]
+        mean = frames.sum(1) / counts
+        if self.pool == "mean":
+            return mean
+        variance = zero_padding(frames - mean[:, None], out.lengths).square().sum(1) / counts
+        return torch.cat([mean, (variance + 1e-12).sqrt()], 1)
+
+    def extractor(self, source: Source, device: torch.device) -> Extractor:
+        source = copy.copy(source)
+        source.model = self.model
+        return source.extractor("model", self.layer, self.pool, device)
+
+    def network(self) -> nn.Module:
+        """All that its vectors depend on."""
+        return self.model.encoder if self.layer == "latent" else self.model
+
+    def untrained(self) -> "Backbone":
+        twin = (
+            build_model(self.model.spec) if isinstance(self.model, ImageModel) else untrained_twin(self.model)
+        )
+        return Backbone(twin.eval(), self.layer, self.pool)
+
+    def identity(self) -> dict[str, Any]:
+        return {"model": fingerprint(self.model), "layer": self.layer, "pool": self.pool}
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        write_tensors(folder / WEIGHTS_FILE, self.model.state_dict())
+        write_config(folder, self.model.spec)
+
+
+def open_backbone(
+    run: str | os.PathLike[str], layer: Layer | None, pool: str | None, image_size: int | None = None
+) -> Backbone:
+    from cpc.adaptation.outside import OutsideBackbone, is_outside  # It builds on this module.
+
+    if is_outside(name := os.fspath(run)):
+        if layer not in (None, "context") or pool not in (None, "mean"):
+            raise InputError("An outside backbone gives one vector an item. Leave out --layer and --pool.")
+        return OutsideBackbone.load(name, image_size)
+    if image_size is not None:
+        raise InputError(
+            "--image-size is for outside backbones. A run keeps the size that it was trained at."
+        )
+    return Backbone(load(name), layer, pool)
+
+
+def vectors(
+    source: Source, recordings: Sequence[Recording], extractor: Extractor, pool: str, device: torch.device
+) -> dict[int, np.ndarray]:
+    """Of each recording that can be read, by its number."""
+
+    def reduce(_: int, frames: Tensor) -> np.ndarray:
+        return require_finite(pooled([frames], "mean-std" if pool == "mean-std" else "mean")).numpy()
+
+    return {index: found[""] for index, found in extract(source, recordings, {"": extractor}, reduce, device)}

@@ -1,0 +1,106 @@
+"""The settings of `cpc adapt` and `cpc fewshot`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from cpc.data.config import DataConfig
+from encoders.errors import InputError, flag, require_choices, require_range
+
+HEADS = ("ridge", "prototypes", "logistic", "gaussian")
+
+
+@dataclass(frozen=True)
+class TuningConfig:
+    """Fine-tuning. Without it, the model stays frozen."""
+
+    fine_tune: Literal["none", "last", "all"] = "none"
+    """Train the last --blocks of the model, or all of it."""
+    blocks: int = 1
+    """For --fine-tune last: transformer or residual blocks, or else layers."""
+    loss: Literal["prototypical", "cross-entropy", "supcon"] = "prototypical"
+    """supcon is the supervised contrastive loss. Regression always uses the squared error."""
+    tune_steps: int = 50
+    """Updates of each fine-tuning."""
+    learning_rates: tuple[float, ...] = (1e-4, 5e-4, 2.5e-3)
+    """Each is tried on a held-out part of the labels, and the best is used."""
+    base: tuple[Path, ...] = ()
+    """Labelled data of other classes. Fine-tuning then runs on episodes of those, not on the few labels."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_range(self, "blocks tune_steps", 1)
+        if not self.learning_rates or not all(0 < rate < 1 for rate in self.learning_rates):
+            raise InputError("--learning-rates must be one or more numbers between 0 and 1.")
+        for name in ("blocks", "loss", "tune_steps", "learning_rates", "base"):
+            if self.fine_tune == "none" and getattr(self, name) != getattr(TuningConfig, name):
+                raise InputError(f"{flag(name)} is for fine-tuning. Add --fine-tune last or --fine-tune all.")
+
+
+@dataclass(frozen=True)
+class AdaptConfig:
+    """The labels, the features and the head."""
+
+    source: DataConfig = field(default_factory=DataConfig)
+    label: str | None = None
+    """The column to predict: by default label, else folder. With --segments, its column or tier."""
+    task: Literal["classes", "regression"] | None = None
+    """What labels that are numbers mean. None goes by their values, where those tell."""
+    segments: Path | None = None
+    """Marks in long recordings: Raven selection tables, Audacity labels, or what the probe's flag takes."""
+    background: str | None = None
+    """Make the unmarked time of marked recordings a class of this name."""
+    seconds: float | None = None
+    """The window for labels in time. None is the usual length of a mark. Untimed rows count as seconds."""
+    head: str = "ridge"
+    """ridge, prototypes, logistic, gaussian, or the folder of a head from cpc head train."""
+    refine: bool = False
+    """Also learn from the unlabelled items, which must be mostly of the same classes."""
+    unlabelled: tuple[Path, ...] = ()
+    """Further items, for the features' mean and scale and for --refine."""
+    layer: Literal["context", "latent"] | None = None
+    """The context c or the latents z. By default c, but z for images with a causal context."""
+    pool: Literal["mean", "mean-std", "2x2"] | None = None
+    """By default as in the probe."""
+    image_size: int | None = None
+    """For an outside backbone, a smaller size than its own, which is faster."""
+    tuning: TuningConfig = field(default_factory=TuningConfig)
+    seed: int = 0
+    """Decides the episodes, folds and fine-tuning."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_range(self, "seconds", 0, 1e9, above=True)
+        require_range(self, "image_size", 16, 1024)
+        require_range(self, "seed", 0, 2**32 - 1)
+        if self.head not in HEADS and (self.refine or self.tuning.fine_tune != "none"):
+            raise InputError(
+                "A trained --head knows the frozen features only. Leave out --refine and --fine-tune."
+            )
+        if self.background == "":
+            raise InputError("--background needs a name for its class, such as --background noise.")
+
+
+@dataclass(frozen=True)
+class FewShotConfig:
+    """The episodes."""
+
+    method: AdaptConfig = field(default_factory=AdaptConfig)
+    shots: tuple[str, ...] = ()
+    """Labels per class, or all. By default, those of 1 2 5 10 20 all that the data allows."""
+    ways: int | None = None
+    """Classes per episode. None is all of them, up to 20."""
+    queries: int = 15
+    """At most so many items of each class are scored in an episode."""
+    episodes: int | None = None
+    """For each number of shots. None is 200, or 3 with fine-tuning."""
+    scratch: bool = True
+    """With fine-tuning, also train the same network from scratch, as its control."""
+
+    def __post_init__(self) -> None:
+        require_range(self, "ways", 2)
+        require_range(self, "queries episodes", 1, 100_000)
+        if not all(each == "all" or (each.isdecimal() and int(each)) for each in self.shots):
+            raise InputError("--shots takes whole numbers from 1 on, and all.")

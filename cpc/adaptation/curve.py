@@ -1,0 +1,146 @@
+"""The label-efficiency curve: the same episodes for a model and for its controls."""
+
+import logging
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cpc.adaptation.backbone import open_backbone
+from cpc.adaptation.config import HEADS, FewShotConfig, TuningConfig
+from cpc.adaptation.episodes import Episode, Episodes, TooFew
+from cpc.adaptation.examples import find_examples
+from cpc.adaptation.method import Method, make_head
+from cpc.adaptation.scores import by_row, marks, two_way_interval
+from cpc.adaptation.targets import read_targets
+from cpc.console import track
+from cpc.device import choose_device, keep_freed_memory, memory_advice
+from cpc.settings import override
+from encoders.errors import InputError
+
+log = logging.getLogger(__name__)
+
+USUAL_SHOTS, MOST_USUAL_WAYS = ("1", "2", "5", "10", "20", "all"), 20
+USUAL_EPISODES, TUNED_EPISODES, EPISODES_OF_ALL, QUERIES_OF_ALL = 200, 3, 10, 500
+
+
+def fewshot(run: str | os.PathLike[str], **settings: Any) -> dict[str, Any]:
+    """What `cpc fewshot` writes as JSON. The settings are named like its flags."""
+    shots = np.atleast_1d(np.array(settings.pop("shots", ()), object))
+    return label_efficiency(run, override(FewShotConfig(), settings | {"shots": list(map(str, shots))}))
+
+
+def label_efficiency(run: str | os.PathLike[str], asked: FewShotConfig) -> dict[str, Any]:
+    config, device = asked.method, choose_device(asked.method.device)
+    keep_freed_memory()
+    backbone = open_backbone(run, config.layer, config.pool, config.image_size)
+    examples = find_examples(backbone.model, config)
+    targets = read_targets(examples.labels, examples.name, config.task)
+    if targets.classes is None:
+        raise InputError("Episodes need classes: give --task classes. For regression, use cpc adapt.")
+    if (ways := asked.ways or min(len(targets.classes), MOST_USUAL_WAYS)) > len(targets.classes):
+        raise InputError(f"--ways is {ways}, but {examples.name} has {len(targets.classes)} classes.")
+    groups, is_test = (each[: len(targets.values)] for each in (examples.groups, examples.is_test))
+    sampler = Episodes(targets.values, targets.classes, groups, is_test, examples.is_central)
+    head, frozen = make_head(config.head, False, backbone), replace(config, tuning=TuningConfig())
+    recipes = {
+        "model": (backbone, frozen),
+        "untrained": (backbone.untrained(), frozen),
+        "input": (backbone, frozen),
+    }
+    if config.tuning.fine_tune != "none":
+        recipes = {"tuned": (backbone, config)} | recipes
+        if asked.scratch:
+            recipes["scratch"] = (recipes["untrained"][0], override(config, {"fine_tune": "all"}))
+    # A trained head knows only the model's features.
+    heads = dict.fromkeys(recipes, head if config.head in HEADS else make_head(HEADS[0], False, None)) | {
+        "model": head
+    }
+    methods = {
+        name: Method(own, examples, targets, heads[name], recipe, device, name == "input")
+        for name, (own, recipe) in recipes.items()
+    }
+    count = asked.episodes or (
+        TUNED_EPISODES if any(m.tunes_each for m in methods.values()) else USUAL_EPISODES
+    )
+    drawn = _draw(sampler, asked, ways, count, getattr(head, "most_rows", None))
+    points = []
+    with memory_advice("Give --device cpu, or fewer --blocks."):
+        used = np.concatenate(
+            [rows for episodes in drawn.values() for episode in episodes for rows in episode]
+        )
+        for name, method in methods.items():
+            method.hides_labels = True
+            if not method.tunes_each:
+                log.info("Computing the %s features.", name)
+                method.shared.plain(used)
+        for shots, episodes in drawn.items():
+            found = {name: score_episodes(each, episodes, targets.values) for name, each in methods.items()}
+            rates = {name: methods[name].rate for name in ("tuned", "scratch") if name in methods}
+            point = {"shots": shots, "labels": float(np.mean([len(each.support) for each in episodes]))}
+            points.append(point | summarise(found, episodes, groups) | {"learning_rates": rates})
+    protocol = {"run": os.fspath(run), **backbone.identity(), "label": examples.name, "head": config.head}
+    protocol |= {
+        "classes": targets.classes,
+        "ways": ways,
+        "test_split": sampler.has_test,
+        "seed": config.seed,
+    }
+    return {
+        "curve": points,
+        "protocol": protocol | {"refine": config.refine, "fine_tune": config.tuning.fine_tune},
+    }
+
+
+def _draw(
+    sampler: Episodes, asked: FewShotConfig, ways: int, count: int, most_rows: int | None
+) -> dict[int | str, list[Episode]]:
+    drawn: dict[int | str, list[Episode]] = {}
+    for shots in sorted(
+        set(asked.shots or USUAL_SHOTS), key=lambda each: np.inf if each == "all" else int(each)
+    ):
+        try:
+            if shots == "all":
+                repeats = 1 if sampler.has_test and asked.ways is None else min(count, EPISODES_OF_ALL)
+                episodes = sampler.draw(None, ways, QUERIES_OF_ALL, repeats, asked.method.seed)
+            else:
+                episodes = sampler.draw(int(shots), ways, asked.queries, count, asked.method.seed)
+            if not asked.shots and most_rows and len(episodes[0].support) > most_rows:
+                raise TooFew(f"This --head takes at most {most_rows} labels.")
+            drawn[shots if shots == "all" else int(shots)] = episodes
+        except TooFew as error:
+            if asked.shots or not drawn:
+                raise
+            log.info("Left out %s shots. %s", shots, error)
+    return drawn
+
+
+def score_episodes(method: Method, episodes: list[Episode], y: np.ndarray) -> np.ndarray:
+    method.choose_rate(episodes[0].support)
+    found = []
+    for support, queries in episodes if method.tunes_each else track(episodes, "Episodes", len(episodes)):
+        features, fitted = method.fit(support, queries)
+        logs = fitted.log_probabilities(features.plain(queries))
+        found.append(marks(logs, np.searchsorted(fitted.head.classes_, y[queries])))
+    return np.vstack(found)
+
+
+def summarise(found: dict[str, np.ndarray], episodes: list[Episode], groups: np.ndarray) -> dict[str, Any]:
+    """The gains are those of the first over each other one."""
+    numbers = np.arange(len(episodes)).repeat([len(each.queries) for each in episodes])
+    groups = groups[np.concatenate([each.queries for each in episodes])]
+    values = {name: by_row(each) for name, each in found.items()}
+
+    def described(rows: np.ndarray) -> dict[str, Any]:
+        return {"value": float(rows.mean()), "interval": two_way_interval(rows, numbers, groups)}
+
+    (_, first), *others = values.items()
+    return {
+        "episodes": len(episodes),
+        "query_groups": len(np.unique(groups)),
+        "scores": {name: {key: described(rows) for key, rows in own.items()} for name, own in values.items()},
+        "gains": {
+            name: {key: described(first[key] - rows) for key, rows in own.items()} for name, own in others
+        },
+    }

@@ -1,0 +1,78 @@
+"""Write predictions: a table of all, and for each long recording its events, for Audacity and Raven."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cpc.adaptation.predicting import Predictions
+from cpc.features.naming import distinct_names
+from cpc.features.sequences import SequenceSource
+from cpc.outputs import as_cell, claim, write_csv
+from encoders.storage import write_atomically
+
+TABLE_FILE = "predictions.csv"
+RAVEN_COLUMNS = (
+    "Selection",
+    "View",
+    "Channel",
+    "Begin Time (s)",
+    "End Time (s)",
+    "Low Freq (Hz)",
+    "High Freq (Hz)",
+)
+
+Event = tuple[float, float, str, float]
+
+
+def write_predictions(found: Predictions, out: Path, threshold: float, overwrite: bool) -> None:
+    texts, source, table = {}, found.source, found.table()
+    if (
+        found.window
+        and found.predictor.classes
+        and isinstance(source, SequenceSource)
+        and source.model.spec.kind == "audio"
+    ):
+        by_file = defaultdict[Path, list[Event]](list)
+        for rows in np.split(np.arange(len(table)), np.flatnonzero(np.diff(found.owners)) + 1):
+            by_file[found.parts[rows[0]].item.path] += _events(
+                found, table[["start", "end"]].to_numpy()[rows], rows, threshold
+            )
+        items = {part.item.path: part.item for part in found.parts}
+        names = distinct_names([replace(items[path], start=None, end=None) for path in by_file])
+        for name, events in zip(names, map(sorted, by_file.values()), strict=True):
+            texts[f"{name}.labels.txt"] = "".join(
+                f"{a:.6f}\t{b:.6f}\t{text} {score:.2f}\n" for a, b, text, score in events
+            )
+            texts[f"{name}.selections.txt"] = _raven(events, source.model.sample_rate / 2)
+    claim(out, [TABLE_FILE, *texts], overwrite)
+    write_csv(out / TABLE_FILE, list(table.columns), table.itertuples(index=False))
+    for name, text in texts.items():
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(out / name, text.encode(errors="replace"))
+
+
+def _events(found: Predictions, times: np.ndarray, rows: np.ndarray, threshold: float) -> Iterator[Event]:
+    """Each run of windows above the threshold, from its first centre to its last, but a window at least."""
+    for name, scores in zip(found.predictor.classes or (), found.answers[rows].T, strict=True):
+        edges = np.flatnonzero(np.diff(scores >= threshold, prepend=False, append=False))
+        for first, stop in () if name == found.predictor.background else edges.reshape(-1, 2):
+            start, end, size = times[first, 0], times[stop - 1, 1], times[first, 1] - times[first, 0]
+            spare = min(size, end - start - size) / 2
+            yield (
+                start + spare,
+                end - spare,
+                str(as_cell(re.sub(r"[\t\r\n]", " ", name))),
+                scores[first:stop].max(),
+            )
+
+
+def _raven(events: list[Event], highest_hz: float) -> str:
+    rows = (
+        f"{number}\tSpectrogram 1\t1\t{start:.6f}\t{end:.6f}\t0.0\t{highest_hz:.1f}\t{text}\t{score:.4f}\n"
+        for number, (start, end, text, score) in enumerate(events, 1)
+    )
+    return "\t".join([*RAVEN_COLUMNS, "Annotation", "Score"]) + "\n" + "".join(rows)

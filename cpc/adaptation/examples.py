@@ -1,0 +1,212 @@
+"""The labelled items, or windows of them. Each is encoded on its own, so none knows its neighbours."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cpc.adaptation.config import AdaptConfig
+from cpc.data.corpus import Recording
+from cpc.data.held import HeldSamples
+from cpc.evaluation.config import ProbeConfig
+from cpc.evaluation.labels import label_column, time_tolerance
+from cpc.evaluation.rows import alignments_of, labels_change
+from cpc.features.sequences import SequenceSource
+from cpc.features.source import Source, open_source
+from encoders.errors import InputError
+from encoders.messages import counted, some
+from encoders.model import Model
+
+log = logging.getLogger(__name__)
+
+LONGEST_USUAL_SECONDS, LONGEST_USUAL_FRAMES = 3, 16
+MOST_WINDOWS_A_MARK, LEAST_BACKGROUND, BACKGROUND_A_MARK = 10, 200, 4
+# With fewer recordings than this and no --group, stretches of time serve as groups.
+ENOUGH_GROUPS, TIME_BLOCKS = 5, 10
+
+
+class Mark(NamedTuple):
+    """In samples of its recording."""
+
+    start: int
+    end: int
+    label: str
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The labelled rows come first, and `labels` is as long as they are."""
+
+    source: Source
+    recordings: list[Recording]
+    labels: np.ndarray
+    """As typed."""
+    is_central: np.ndarray
+    """Whether a row is the one that stands for its mark."""
+    name: str
+    """Of the label, for messages."""
+    window: int | None
+    """In samples, if labels belong to moments."""
+
+    @property
+    def groups(self) -> np.ndarray:
+        return pd.factorize(np.array([recording.group for recording in self.recordings], object))[0]
+
+    @property
+    def is_test(self) -> np.ndarray:
+        return np.array([recording.split == "test" for recording in self.recordings])
+
+
+def find_examples(model: Model, config: AdaptConfig) -> Examples:
+    data = replace(
+        config.source, data=(*config.source.data, *config.unlabelled) if config.source.data else ()
+    )
+    source = open_source(model, data, completes_splits=False)
+    own = source.recordings
+    if config.unlabelled:
+        listed = {item.path for item in open_source(model, config.source, False).items}
+        own = list(
+            {(r.source, r.start, r.length): r for r in reversed(own) if r.item.path in listed}.values()
+        )[::-1]
+    rest = [r for r in source.recordings if config.unlabelled and r.item.path not in listed]
+    name = (
+        (config.label or "the marks")
+        if config.segments
+        else label_column([r.item for r in own], config.label)
+    )
+    if labels_change(source, ProbeConfig(label=name, segments=config.segments)):
+        if not isinstance(source, SequenceSource):
+            raise InputError("--segments gives labels in time, which images do not have. Use --label.")
+        return _in_time(source, own, rest, name, config)
+    if config.background or config.seconds:
+        raise InputError("--background and --seconds are for labels in time. Give --segments too.")
+    labelled = [recording for recording in own if recording.item.columns.get(name)]
+    missing = [recording for recording in own if not recording.item.columns.get(name)]
+    if missing:
+        log.warning(
+            "The column %s (--label) is empty for %s, which count as unlabelled: %s.",
+            *(name, counted(len(missing), source.unit), some(r.item.name for r in missing)),
+        )
+    labels = np.array([recording.item.columns[name] for recording in labelled], object)
+    return Examples(source, [*labelled, *missing, *rest], labels, np.ones(len(labels), bool), name, None)
+
+
+def cut(recording: Recording, start: int, window: int) -> Recording:
+    """Moved inwards where it would jut out."""
+    start = max(0, min(start, recording.length - window))
+    return replace(recording, start=recording.start + int(start), length=min(window, recording.length))
+
+
+def marks_of(
+    source: SequenceSource, recordings: Sequence[Recording], name: str, config: AdaptConfig
+) -> Iterator[tuple[Recording, list[Mark]]]:
+    """For the recordings that have been looked through, even if nothing was found."""
+    samples, rate = source.corpus.samples, source.model.sample_rate
+    alignments = alignments_of(source, config.segments, config.label) if config.segments else {}
+    for recording in recordings:
+        if alignment := alignments.get(recording.item.path):
+            if source.model.spec.kind == "audio":
+                seconds = samples.lengths[recording.source] / rate
+                alignment.require_fit(recording.item.path, seconds, time_tolerance(source.model))
+            origin, last = source.seconds(recording)[0], recording.length
+            found = (
+                (round((a - origin) * rate), round((b - origin) * rate), text)
+                for a, b, text in alignment.segments
+            )
+            yield (
+                recording,
+                [Mark(max(0, a), min(b, last), text) for a, b, text in found if a < last and b >= (a < 0)],
+            )
+        elif not config.segments and isinstance(samples, HeldSamples):
+            constant = np.full(recording.length, recording.item.columns.get(name, ""), object)
+            track = samples.held[recording.source].tracks.get(name, constant)
+            edges = [0, *np.flatnonzero(track[1:] != track[:-1]) + 1, len(track)]
+            if marks := [Mark(a, b, track[a]) for a, b in pairwise(edges) if track[a]]:
+                yield recording, marks
+
+
+def _in_time(
+    source: SequenceSource,
+    own: Sequence[Recording],
+    rest: Sequence[Recording],
+    name: str,
+    config: AdaptConfig,
+) -> Examples:
+    marked = list(marks_of(source, own, name, config))
+    lengths = [mark.end - mark.start for _, marks in marked for mark in marks if mark.label]
+    if not lengths:
+        raise InputError("No mark lies within the data. Check --segments and --label, and the unit of time.")
+    window, rng = _window(source, lengths, config.seconds), np.random.default_rng(config.seed)
+    by_time = (
+        config.source.group is None and len({recording.group for recording, _ in marked}) < ENOUGH_GROUPS
+    )
+    found, unmarked, blocks = (
+        list[tuple[Recording, str, bool]](),
+        list[Recording](),
+        defaultdict[str, int](int),
+    )
+    totals = pd.Series([r.length for r, _ in marked]).groupby([r.group for r, _ in marked]).sum()
+
+    def placed(recording: Recording, start: int, home: int) -> Recording:
+        block = TIME_BLOCKS * (blocks[recording.group] + home) // totals[recording.group]
+        return replace(
+            cut(recording, start, window), group=f"{recording.group}:{block}" if by_time else recording.group
+        )
+
+    for recording, marks in marked:
+        is_free, taken = np.ones(max(1, recording.length // window), bool), -window
+        for start, end, label in sorted(marks):
+            # A point may lie anywhere in what it marks.
+            is_free[
+                max(0, min(start, end - window // 2)) // window : max(end - 1, start + window // 2) // window
+                + 1
+            ] = False
+            count = min(max(1, (end - start) // window), MOST_WINDOWS_A_MARK)
+            centres = start + ((np.arange(count) + 0.5) * (end - start) / count).astype(int)
+            # A label that changes with every row would give windows that are nearly the same.
+            if label and (config.segments or centres[0] - taken >= window // 2):
+                taken = centres[-1]
+                found += [
+                    (placed(recording, at - window // 2, start), label, i == count // 2)
+                    for i, at in enumerate(centres)
+                ]
+        unmarked += [placed(recording, start, start) for start in (np.flatnonzero(is_free) * window).tolist()]
+        blocks[recording.group] += recording.length
+    unmarked = [unmarked[index] for index in rng.permutation(len(unmarked))]
+    if config.background:
+        if not unmarked:
+            raise InputError("--background: no whole window is unmarked. Lower --seconds, or leave it out.")
+        count = max(LEAST_BACKGROUND, BACKGROUND_A_MARK * len(found))
+        found, unmarked = (
+            found + [(each, config.background, True) for each in unmarked[:count]],
+            unmarked[count:],
+        )
+    seen = {id(recording) for recording, _ in marked}
+    others = [*rest, *(recording for recording in own if id(recording) not in seen)]
+    unmarked += [
+        cut(r, start, window) for r in others for start in range(0, max(1, r.length - window + 1), window)
+    ]
+    log.info(
+        "Labels are in time, so each example is a window of %s (--seconds).", source.model.duration(window)
+    )
+    recordings, labels, is_central = zip(*found, strict=True)
+    return Examples(
+        source, [*recordings, *unmarked], np.array(labels, object), np.array(is_central), name, window
+    )
+
+
+def _window(source: SequenceSource, lengths: list[int], seconds: float | None) -> int:
+    model, least = source.model, source.model.geometry.min_samples
+    if seconds is not None:
+        if (window := round(seconds * model.sample_rate)) < least:
+            raise InputError(f"--seconds must be at least {least / model.sample_rate:g}, which is one frame.")
+        return window
+    if model.spec.kind != "audio":
+        return int(np.clip(np.median(lengths), least, model.geometry.samples(LONGEST_USUAL_FRAMES)))
+    usual = np.median(lengths) or model.sample_rate
+    return int(np.clip(usual, least, max(least, LONGEST_USUAL_SECONDS * model.sample_rate)))

@@ -1,0 +1,173 @@
+"""From labelled rows to a fitted head, with or without fine-tuning."""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from cpc.adaptation.backbone import Backbone
+from cpc.adaptation.config import HEADS, AdaptConfig
+from cpc.adaptation.examples import Examples, find_examples
+from cpc.adaptation.features import Features
+from cpc.adaptation.targets import Targets, read_targets
+from cpc.adaptation.tuning import fine_tuned
+from cpc.heads import BayesianRidge, GaussianBayes, Logistic, Prototypes, RidgeClassifier
+from cpc.heads.calibration import folds, log_softmax, sharpness
+from cpc.heads.normaliser import Normaliser
+from cpc.incontext.estimators import open_head
+from encoders.errors import InputError
+from encoders.messages import some
+
+CLASSIFIERS = dict(zip(HEADS, (RidgeClassifier, Prototypes, Logistic, GaussianBayes), strict=True))
+MOST_REFINING_ROWS, TUNED_POOL_ITEMS = 200, 200
+USUAL_COVERAGE = 0.9
+
+
+def make_head(name: str, regresses: bool, backbone: Backbone | None) -> Any:
+    """A head's folder must suit the `backbone`, if one is given."""
+    if name not in HEADS:
+        return open_head(name, regresses, None if backbone is None else backbone.identity())
+    if regresses and name != "ridge":
+        raise InputError(f"--head {name} classifies. For regression choose ridge, or give --task classes.")
+    return BayesianRidge() if regresses else CLASSIFIERS[name]()
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Takes a backbone's plain vectors."""
+
+    normaliser: Normaliser
+    head: Any
+    trust: float = 1.0
+    """Multiplies the logits, or divides the intervals' widths. It comes from held-out rows."""
+
+    def log_probabilities(self, x: np.ndarray) -> np.ndarray:
+        """Of the head's `classes_`."""
+        return log_softmax(self.trust * self.head.predict_log_proba(self.normaliser(x, True)))
+
+    def estimates(self, x: np.ndarray, coverage: float = USUAL_COVERAGE) -> np.ndarray:
+        """(rows, 3): the mean, and the interval's ends."""
+        mean = self.head.predict(x := self.normaliser(x, False))[:, None]
+        return np.hstack([mean, mean + (self.head.predict_interval(x, coverage) - mean) / self.trust])
+
+
+def interval_trust(estimates: np.ndarray, truth: np.ndarray) -> float:
+    """At most 1: what makes the usual share of these held-out rows fall inside."""
+    mean, low, high = estimates.T
+    reach = np.abs(truth - mean) / np.where(truth > mean, high - mean, mean - low).clip(1e-12)
+    return float(1 / max(1, np.quantile(reach, USUAL_COVERAGE)))
+
+
+class Method:
+    """The frozen backbone, the `raw` input, or whatever `config` says about fine-tuning."""
+
+    hides_labels = False
+    """Whether labelled rows outside a fit may pass for unlabelled ones."""
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        examples: Examples,
+        targets: Targets,
+        head: Any,
+        config: AdaptConfig,
+        device: torch.device,
+        raw: bool = False,
+    ) -> None:
+        self._backbone, self._examples, self._targets, self._head = backbone, examples, targets, head
+        self._config, self._device, self._raw, self._groups = config, device, raw, examples.groups
+        self._pool = np.random.default_rng(config.seed).permutation(np.flatnonzero(~examples.is_test))
+        self.tunes_each = config.tuning.fine_tune != "none" and not config.tuning.base
+        self.rate, self._trust = sorted(rates := config.tuning.learning_rates)[len(rates) // 2], 1.0
+
+    @cached_property
+    def shared(self) -> Features:
+        """The features of every fit, unless each is tuned."""
+        backbone = self._on_base_classes() if self._config.tuning.base else self._backbone
+        return Features(backbone, self._examples, self._pool[: backbone.pool_items], self._device, self._raw)
+
+    def choose_rate(self, rows: np.ndarray) -> None:
+        """On a third of them. That also tells how far to trust a head on the rows that were tuned on."""
+        y, held = self._targets.values[rows], None
+        for groups in (self._groups[rows], None) if self.tunes_each else ():
+            held = next((each for each in folds(y, groups, 3) if self._can_hold_out(y, each)), None)
+            if held is not None:
+                break
+        self._trust, results = 1.0, []
+        if held is None:
+            return
+        for rate in self._config.tuning.learning_rates:
+            self.rate = rate
+            features, fitted = self.fit(rows[~held], rows[held])
+            x = features.plain(rows[held])
+            if self._targets.classes is None:
+                estimates = fitted.estimates(x)
+                loss, trust = np.abs(estimates[:, 0] - y[held]).mean(), interval_trust(estimates, y[held])
+            else:
+                logs, truth = fitted.log_probabilities(x), np.searchsorted(fitted.head.classes_, y[held])
+                trust = sharpness(logs, truth, 0.5)
+                loss = -log_softmax(trust * logs)[np.arange(len(truth)), truth].mean()
+            results.append((loss, self.rate, trust))
+        _, self.rate, self._trust = min(results)
+
+    def fit(self, rows: np.ndarray, queries: np.ndarray) -> tuple[Features, Fitted]:
+        """No row of the `queries`' groups refines it."""
+        y, config = self._targets.values[rows], self._config
+        if self.tunes_each:
+            tuned = fine_tuned(
+                self._backbone, self._examples, rows, y, config.tuning, self.rate, config.seed, self._device
+            )
+            features = Features(
+                tuned, self._examples, self._pool[: min(TUNED_POOL_ITEMS, tuned.pool_items)], self._device
+            )
+        else:
+            features = self.shared
+        classifies, options = self._targets.classes is not None, {}
+        normaliser = getattr(self._head, "normaliser", None) or features.normaliser
+        if classifies:
+            options["groups"] = self._groups[rows]
+        if config.refine and len(others := self.unlabelled(rows, queries)):
+            options["unlabelled"] = normaliser(features.plain(others), True)
+        head = copy.copy(self._head).fit(normaliser(features.plain(rows), classifies), y, **options)
+        return features, Fitted(normaliser, head, self._trust)
+
+    def unlabelled(self, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
+        pool = (
+            self._pool[: self._backbone.pool_items]
+            if self.hides_labels
+            else self._pool[self._pool >= len(self._targets.values)]
+        )
+        return pool[~np.isin(pool, rows) & ~np.isin(self._groups[pool], self._groups[queries])][
+            :MOST_REFINING_ROWS
+        ]
+
+    def _can_hold_out(self, y: np.ndarray, held: np.ndarray) -> bool:
+        return (~held).sum() >= 2 and (
+            self._targets.classes is None or bool(np.isin(y[held], y[~held]).all())
+        )
+
+    def _on_base_classes(self) -> Backbone:
+        config, tuning = self._config, self._config.tuning
+        on_base = AdaptConfig(
+            replace(config.source, data=tuning.base),
+            config.label,
+            tuning=replace(tuning, base=()),
+            seed=config.seed,
+        )
+        examples = find_examples(self._backbone.model, on_base)
+        targets = read_targets(examples.labels, f"{examples.name} of --base", "classes")
+        if shared := sorted(set(targets.classes or ()) & set(self._targets.classes or ())):
+            raise InputError(f"--base must hold other classes, but it has {some(shared)} too. Remove those.")
+        method = Method(self._backbone, examples, targets, RidgeClassifier(), on_base, self._device)
+        rows = np.flatnonzero(~examples.is_test[: len(targets.values)])
+        if len(tuning.learning_rates) > 1:
+            method.choose_rate(
+                np.sort(np.random.default_rng(0).permutation(rows)[: self._backbone.pool_items])
+            )
+        self.rate = method.rate
+        return fine_tuned(
+            self._backbone, examples, rows, targets.values[rows], tuning, self.rate, config.seed, self._device
+        )

@@ -1,0 +1,140 @@
+"""Apply a predictor to items, or to windows that slide along them."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cpc.adaptation.backbone import vectors
+from cpc.adaptation.config import AdaptConfig
+from cpc.adaptation.examples import cut, marks_of
+from cpc.adaptation.method import USUAL_COVERAGE
+from cpc.adaptation.predictor import Predictor
+from cpc.adaptation.scores import average_precisions
+from cpc.data.config import DataConfig
+from cpc.data.corpus import Recording
+from cpc.device import choose_device, keep_freed_memory, memory_advice
+from cpc.features.sequences import SequenceSource
+from cpc.features.source import Source, open_source
+from cpc.settings import override
+from encoders.errors import InputError
+
+STEPS_A_WINDOW, WINDOWS_AT_ONCE = 4, 4096
+
+
+class Predictions(NamedTuple):
+    predictor: Predictor
+    source: Source
+    window: int | None
+    parts: list[Recording]
+    owners: np.ndarray
+    """For each part, the number of its recording."""
+    answers: np.ndarray
+    """The classes' probabilities, or the mean and the interval's ends."""
+
+    def table(self) -> pd.DataFrame:
+        classes, columns = (
+            self.predictor.classes,
+            dict[str, Any](path=[part.item.name for part in self.parts]),
+        )
+        is_cut = self.window or any(
+            part.item.start is not None or part.item.end is not None for part in self.parts
+        )
+        if is_cut and isinstance(self.source, SequenceSource):
+            columns["start"], columns["end"] = np.round(
+                [self.source.seconds(part) for part in self.parts], 6
+            ).T
+        if classes is None:
+            return pd.DataFrame(
+                columns | dict(zip(("prediction", "low", "high"), self.answers.T, strict=True))
+            )
+        columns |= {
+            "prediction": np.array(classes, object)[self.answers.argmax(1)],
+            "confidence": self.answers.max(1),
+        }
+        return pd.DataFrame(
+            columns | {f"p({name})": each for name, each in zip(classes, self.answers.T, strict=True)}
+        )
+
+    def average_precisions(self, segments: Path, label: str | None) -> dict[str, float]:
+        """Over the windows of marked recordings. One is of a class if half of it, or of a mark, is shared."""
+        source, classes = self.source, self.predictor.classes
+        if classes is None or not isinstance(source, SequenceSource):
+            raise InputError("--segments scores classes in time, which this predictor does not give.")
+        is_of, is_scored = np.zeros(self.answers.shape, bool), np.zeros(len(self.parts), bool)
+        numbers = {id(recording): number for number, recording in enumerate(source.recordings)}
+        for recording, marks in marks_of(
+            source, source.recordings, "", AdaptConfig(label=label, segments=segments)
+        ):
+            is_scored[rows := np.flatnonzero(self.owners == numbers[id(recording)])] = True
+            starts, size = (
+                np.array([self.parts[row].start for row in rows]) - recording.start,
+                self.parts[rows[0]].length,
+            )
+            for start, end, name in (mark for mark in marks if mark.label in classes):
+                shared = np.minimum(starts + size, end) - np.maximum(starts, start)
+                is_of[rows, classes.index(name)] |= 2 * shared >= min(size, end - start)
+        return average_precisions(
+            self.answers[is_scored], is_of[is_scored], classes, self.predictor.background
+        )
+
+
+def predict(
+    predictor: str | os.PathLike[str],
+    *,
+    seconds: float | None = None,
+    coverage: float = USUAL_COVERAGE,
+    device: str = "auto",
+    **settings: Any,
+) -> pd.DataFrame:
+    """The table that `cpc predict` writes. The settings are named like its flags."""
+    return apply(Path(predictor), override(DataConfig(), settings), seconds, coverage, device).table()
+
+
+def apply(
+    folder: Path, data: DataConfig, seconds: float | None, coverage: float, device_name: str
+) -> Predictions:
+    if not 0 < coverage < 1:
+        raise InputError(f"--coverage must lie between 0 and 1, such as 0.9; not {coverage:g}.")
+    device, predictor = choose_device(device_name), Predictor.load(folder.expanduser())
+    keep_freed_memory()
+    backbone, fitted, window = predictor.backbone, predictor.fitted, predictor.window
+    source = open_source(backbone.model, data, completes_splits=False)
+    if seconds is not None:
+        if not isinstance(source, SequenceSource):
+            raise InputError("--seconds slides along recordings, which images are not. Leave it out.")
+        if not (least := source.model.geometry.min_samples / source.model.sample_rate) <= seconds < np.inf:
+            raise InputError(f"--seconds must be at least {least:g}, which is one frame.")
+        window = round(seconds * source.model.sample_rate)
+    found = [
+        (number, part)
+        for number, recording in enumerate(source.recordings)
+        for part in _parts(recording, window)
+    ]
+    extractor, kept, answers = backbone.extractor(source, device), [], []
+    with memory_advice("Give --device cpu."):
+        for first in range(0, len(found), WINDOWS_AT_ONCE):
+            parts = [part for _, part in found[first : first + WINDOWS_AT_ONCE]]
+            if own := sorted(vectors(source, parts, extractor, backbone.pool, device).items()):
+                x = np.stack([vector for _, vector in own])
+                answers.append(
+                    fitted.estimates(x, coverage)
+                    if predictor.classes is None
+                    else np.exp(fitted.log_probabilities(x))
+                )
+                kept += [found[first + index] for index, _ in own]
+    owners = np.array([number for number, _ in kept])
+    return Predictions(predictor, source, window, [part for _, part in kept], owners, np.vstack(answers))
+
+
+def _parts(recording: Recording, window: int | None) -> Iterator[Recording]:
+    if window is None:
+        yield recording
+        return
+    step = max(1, window // STEPS_A_WINDOW)
+    yield from (
+        cut(recording, start, window) for start in range(0, max(0, recording.length - window) + step, step)
+    )

@@ -1,0 +1,74 @@
+"""Labels as classes, or as numbers to regress on."""
+
+import logging
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from cpc.evaluation.task import MAX_CLASSES
+from encoders.errors import InputError
+from encoders.messages import counted, some
+from encoders.tabular.sheet import MISSING
+
+log = logging.getLogger(__name__)
+
+LEAST_REGRESSION_ROWS = 4
+
+
+class Targets(NamedTuple):
+    values: np.ndarray
+    """Class numbers, or floats with NaN for what is missing."""
+    classes: list[str] | None
+    """As typed; None for regression."""
+
+
+def read_targets(labels: np.ndarray, name: str, task: str | None) -> Targets:
+    if not len(labels):
+        raise InputError(f"No item has a label: {name} is empty. Fill it in, or choose another --label.")
+    names, numbers = np.unique(labels, return_inverse=True)
+    values = np.array([_number(each) for each in names])
+    words = [
+        each
+        for each, value in zip(names, values, strict=True)
+        if np.isnan(value) and each.casefold() not in MISSING
+    ]
+    task = task or ("classes" if words else _guess(names, values[numbers], name))
+    if task == "classes":
+        if not 2 <= len(names) <= MAX_CLASSES:
+            raise InputError(
+                f"Classifying needs 2 to {MAX_CLASSES:,} classes, and {name} has {len(names):,}: "
+                f"{some(names)}. Label another class, choose another --label, or with --segments add "
+                "--background NAME."
+            )
+        return Targets(numbers, list(names))
+    if words:
+        raise InputError(f"--task regression needs numbers, but {name} has {some(map(repr, words))}.")
+    if (known := int(np.isfinite(values[numbers]).sum())) < LEAST_REGRESSION_ROWS:
+        raise InputError(
+            f"Regression needs {LEAST_REGRESSION_ROWS} labels, and {name} (--label) has {known}."
+        )
+    if known < len(labels):
+        log.warning("Left out %s whose %s (--label) is missing.", counted(len(labels) - known, "item"), name)
+    return Targets(values[numbers], None)
+
+
+def _number(text: str) -> float:
+    is_number = re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", text)
+    return float(text.replace(",", ".")) if is_number else np.nan
+
+
+def _guess(names: np.ndarray, values: np.ndarray, name: str) -> str:
+    values = values[np.isfinite(values)]
+    if len(distinct := np.unique(values)) < 3 or any(re.match(r"0\d", each) for each in names):
+        return "classes"
+    if distinct[0] in (0, 1) and (np.diff(distinct) == 1).all() and 2 * len(distinct) <= len(values):
+        log.info("The numbers in %s are taken as classes. For a scale, give --task regression.", name)
+        return "classes"
+    if (distinct % 1).any() and 2 * len(distinct) > len(values):
+        log.info("The numbers in %s are taken as measurements. For names, give --task classes.", name)
+        return "regression"
+    raise InputError(
+        f"The numbers in {name} ({some(f'{value:g}' for value in distinct)}) may be classes or measurements. "
+        "Give --task classes or --task regression."
+    )

@@ -1,0 +1,156 @@
+"""Fine-tune a copy of a backbone on labelled rows."""
+
+import copy
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cpc.adaptation.augment import augmented
+from cpc.adaptation.backbone import Backbone
+from cpc.adaptation.config import TuningConfig
+from cpc.adaptation.examples import Examples, cut
+from cpc.console import track
+from encoders.errors import InputError
+from encoders.image_model import ImageModel
+from encoders.latent import WaveformEncoder
+
+BATCH_ITEMS, MOST_WAYS, TEMPERATURE, WARMUP = 40, 10, 0.1, 0.1
+# Longer items are tuned on a random stretch.
+MOST_FRAMES = 512
+
+
+def fine_tuned(
+    backbone: Backbone,
+    examples: Examples,
+    rows: np.ndarray,
+    targets: np.ndarray,
+    config: TuningConfig,
+    rate: float,
+    seed: int,
+    device: torch.device,
+) -> Backbone:
+    """`targets` are those of `rows`: floats for regression."""
+    tuned, rng = copy.deepcopy(backbone).to(device).requires_grad_(False), np.random.default_rng(seed)
+    weights = trained_weights(tuned.network(), config.blocks if config.fine_tune == "last" else None)
+    regresses = targets.dtype.kind == "f"
+    y = (
+        (targets - targets.mean()) / (targets.std() or 1)
+        if regresses
+        else np.unique(targets, return_inverse=True)[1]
+    )
+    for module in tuned.modules():  # cuDNN's recurrence has no backward pass in evaluation mode.
+        module.training = isinstance(module, nn.RNNBase)
+
+    def encode(chosen: np.ndarray, varies: bool) -> Tensor:
+        model, recordings = tuned.model, [examples.recordings[row] for row in rows[chosen]]
+        if not isinstance(model, ImageModel):
+            most = model.geometry.samples(MOST_FRAMES)
+            recordings = [cut(r, int(rng.integers(max(1, r.length - most))), most) for r in recordings]
+        x, lengths = examples.source.collate(
+            [each for each in examples.source.read(recordings) if each is not None]
+        )
+        x = x / 255 if isinstance(model, ImageModel) else x
+        x, lengths = augmented(model, x, lengths, rng) if varies else (x, lengths)
+        return tuned(x.to(device), lengths)
+
+    with torch.no_grad():
+        sample = np.concatenate(
+            [rng.permutation(np.flatnonzero(y == c))[:20] for c in np.unique(y)][: 200 if regresses else None]
+        )
+        first = torch.cat(
+            [encode(part, False) for part in np.array_split(sample, -(-len(sample) // BATCH_ITEMS))]
+        )
+    # Starting from the prototypes spares the backbone the large gradients of a random layer.
+    labels = torch.from_numpy(y).to(device)
+    layer = nn.Parameter(
+        first.new_zeros(1, first.shape[1]) if regresses else _means(_unit(first), labels[sample])
+    )
+    optimiser = torch.optim.AdamW([each.requires_grad_() for each in weights])
+    optimiser.add_param_group({"params": [layer]})
+    for step in track(range(config.tune_steps), "Fine-tuning", config.tune_steps):
+        share = min((step + 1) / (WARMUP * config.tune_steps), 1 - step / config.tune_steps)
+        for group, peak in zip(optimiser.param_groups, (rate, 0.1 / first.shape[1] ** 0.5), strict=True):
+            group["lr"] = peak * share
+        chosen = rng.permutation(len(y))[:BATCH_ITEMS] if regresses else _episode(y, rng)
+        if regresses:
+            loss = F.mse_loss(_unit(encode(chosen, True)) @ layer[0] / TEMPERATURE, labels[chosen].float())
+        elif config.loss == "cross-entropy":
+            loss = F.cross_entropy(_unit(encode(chosen, True)) @ layer.T / TEMPERATURE, labels[chosen])
+        elif config.loss == "supcon":
+            loss = supervised_contrastive(_unit(encode(np.tile(chosen, 2), True)), labels[chosen].repeat(2))
+        else:
+            queries = np.array([rng.choice(np.flatnonzero(y == c)) for c in y[chosen]])
+            both = _unit(torch.cat([encode(chosen, False), encode(queries, True)]))
+            loss = prototypical(both[: len(chosen)], both[len(chosen) :], labels[chosen])
+        loss.backward()
+        if not nn.utils.clip_grad_norm_([*weights, layer], 1.0).isfinite():
+            raise InputError(f"Fine-tuning diverged at the rate {rate:g}. Give lower --learning-rates.")
+        optimiser.step()
+        optimiser.zero_grad()
+    return tuned.eval().requires_grad_(False)
+
+
+def prototypical(support: Tensor, queries: Tensor, labels: Tensor) -> Tensor:
+    """Both have the same labels."""
+    labels = labels.unique(return_inverse=True)[1]
+    distances = (queries[:, None] - _means(support, labels)).square().sum(2)
+    return F.cross_entropy(-distances / (2 * TEMPERATURE), labels)
+
+
+def supervised_contrastive(x: Tensor, labels: Tensor) -> Tensor:
+    """Khosla et al. 2020, with the mean over the positives outside the logarithm."""
+    itself = torch.eye(len(x), dtype=torch.bool, device=x.device)
+    logs, alike = (
+        (x @ x.T / TEMPERATURE).masked_fill(itself, -torch.inf).log_softmax(1),
+        labels[:, None] == labels,
+    )
+    return -(torch.where(alike & ~itself, logs, 0).sum(1) / (alike.sum(1) - 1)).mean()
+
+
+def trained_weights(network: nn.Module, blocks: int | None) -> list[nn.Parameter]:
+    """All, or those from the start of the last so many blocks on. Modules are registered in running order."""
+    weights, starts = list(network.parameters()), list(_blocks(network))
+    if blocks is None or blocks >= len(starts):
+        return weights
+    first = next(starts[-blocks].parameters())
+    later = weights[next(index for index, each in enumerate(weights) if each is first) :]
+    # The waveform encoder lists its norms after all its convolutions.
+    frozen = {
+        id(weight)
+        for module in network.modules()
+        if isinstance(module, WaveformEncoder)
+        for conv, norm in zip(module.convs, module.norms, strict=True)
+        if all(conv.weight is not each for each in later)
+        for weight in norm.parameters()
+    }
+    return [weight for weight in later if id(weight) not in frozen]
+
+
+def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+    is_list = isinstance(module, nn.ModuleList | nn.Sequential)
+    for child in module.children():
+        if any(weight.ndim > 1 for weight in child.parameters()):
+            is_whole = (is_list and not isinstance(child, nn.Sequential)) or not any(
+                True for _ in child.children()
+            )
+            yield from [child] if is_whole else _blocks(child)
+
+
+def _episode(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As many rows of each of some classes."""
+    classes = rng.permutation(y.max() + 1)[:MOST_WAYS]
+    return np.concatenate(
+        [rng.permutation(np.flatnonzero(y == c))[: BATCH_ITEMS // len(classes)] for c in classes]
+    )
+
+
+def _unit(x: Tensor) -> Tensor:
+    return F.normalize(x - x.mean(0), dim=1)
+
+
+def _means(x: Tensor, labels: Tensor) -> Tensor:
+    shares = F.one_hot(labels).to(x)
+    return shares.T @ x / shares.sum(0)[:, None]

@@ -1,0 +1,62 @@
+"""`cpc adapt`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cpc.adaptation.config import AdaptConfig
+from cpc.cli.flags import Overwrite, RunOrBackbone, parse_flags
+from encoders.messages import counted, some
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Fit a predictor on a few labelled items, and say how well it can be expected to do."""
+
+    run: RunOrBackbone
+    method: AdaptConfig
+    out: Path
+    """The predictor's folder."""
+    overwrite: Overwrite = False
+
+
+def run(flags: list[str]) -> None:
+    chosen = parse_flags(Flags, flags, "adapt")
+    from cpc.adaptation.adapting import make_predictor  # After --help, because it imports torch.
+
+    print(describe(make_predictor(chosen.run, chosen.method, chosen.out.expanduser(), chosen.overwrite)))
+    print(f"Saved the predictor in {chosen.out}")
+
+
+def describe(facts: dict[str, Any]) -> str:
+    classes, expected = facts["classes"], facts["expected"]
+    what = f"{len(classes):,} classes ({some(classes, 10)})" if classes else facts["label"]
+    lines = [f"Fitted {what} on {counted(facts['examples'], 'example')}."]
+    if expected is None:
+        return f"{lines[0]} Its accuracy is not known: no group can be held out. Label more groups (--group)."
+    lines.append(
+        f"Expected on new groups, from {counted(expected['folds'], 'fold')} of {expected['groups']:,} groups:"
+    )
+    if classes is None:
+        lines.append(
+            f"  mean absolute error {expected['error']:.4g}; always guessing the mean gives "
+            f"{expected['error_of_the_mean']:.4g}"
+        )
+        widened = f", so they were widened {expected['widened_by']:.2f} times" * (
+            expected["widened_by"] > 1.005
+        )
+        return "\n".join([*lines, f"  the 90% intervals covered {expected['coverage']:.0%}{widened}"])
+    low, high = expected["interval"]
+    lines += [
+        f"  accuracy {expected['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}), balanced "
+        f"{expected['balanced_accuracy']:.1%}; chance is {expected['chance']:.1%}",
+        f"  NLL {expected['nll']:.2f}, calibration error {expected['calibration_error']:.2f}",
+    ]
+    if facts["window"] and expected["average_precision"]:
+        lines.append(f"  {describe_precisions(expected['average_precision'])}, among these examples")
+    return "\n".join(lines)
+
+
+def describe_precisions(by_class: dict[str, float]) -> str:
+    each = some((f"{name} {value:.2f}" for name, value in by_class.items()), 10)
+    return f"average precision {sum(by_class.values()) / len(by_class):.3f} ({each})"

@@ -1,0 +1,83 @@
+"""Stretches that people mark in Audacity or Raven."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Literal
+
+from cpc.data.tables import HEADER_SEARCH_LINES, Table, parse_seconds, read_table
+from encoders.errors import InputError
+from encoders.messages import some
+from encoders.text import column_name, read_text
+
+BEGIN, END, OFFSET = "begin_time_(s)", "end_time_(s)", "file_offset_(s)"
+LABEL_COLUMNS = ("annotation", "label", "species", "class", "common_name", "call_type")
+# What Raven fills in itself. Its other measurements have a unit in brackets.
+RAVENS_OWN = r"selection|view|channel|(begin|end)_(file|path|date.*|clock_time|hour)|.*\(.*\)"
+UNNAMED = "marked"
+
+Segments = list[tuple[float, float, str]]
+
+
+def marks_format(path: Path) -> Literal["raven", "audacity"] | None:
+    if path.suffix.lower() not in (".txt", ".tsv", ".csv"):
+        return None
+    lines = [line for line in read_text(path, 1 << 16).split("\n") if line.strip()][:HEADER_SEARCH_LINES]
+    if any(BEGIN in column_name(line) for line in lines):
+        return "raven"
+    # Whole numbers alone are a table of numbered utterances, or the paper's frame labels.
+    is_audacity = lines and re.fullmatch(r" *\d+[.,]\d+ *\t *[\d.,]+ *(\t[^\t]*)?\t*", lines[0])
+    return "audacity" if is_audacity else None
+
+
+def read_marks(path: Path, form: str, label: str | None) -> dict[str, Segments]:
+    """By the recording's name, which is empty if the file does not give it."""
+    found = _read_raven(path, label) if form == "raven" else {"": _read_audacity(path)}
+    for start, end, _ in (each for segments in found.values() for each in segments):
+        if end < start:
+            raise InputError(f"{path}: a mark ends at {end:g} s, before its start at {start:g} s.")
+    # If no mark has a name, all are of one class.
+    is_named = any(name for segments in found.values() for *_, name in segments)
+    return {key: [(a, b, name if is_named else UNNAMED) for a, b, name in own] for key, own in found.items()}
+
+
+def _read_audacity(path: Path) -> Segments:
+    segments = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip() and not line.startswith("\\"):  # Those lines hold a frequency range.
+            start, end, name, *_ = (cell.strip() for cell in [*line.split("\t"), "", ""])
+            where = f"{path}, line {number}"
+            segments.append(
+                (parse_seconds(start, f"{where}: start"), parse_seconds(end, f"{where}: end"), name)
+            )
+    return segments
+
+
+def _read_raven(path: Path, label: str | None) -> dict[str, Segments]:
+    table, found = read_table(path, [BEGIN, END]), defaultdict[str, Segments](list)
+    column = _label_column(table, label)
+    for index, row in enumerate(table.rows):
+        start, end, offset = (table.seconds(index, name) for name in (BEGIN, END, OFFSET))
+        if start is None or end is None:
+            raise InputError(f"{table.where(index)} lacks its Begin Time or End Time.")
+        if offset is not None:  # Begin Time runs on through a sequence of files.
+            start, end = offset, round(offset + end - start, 9)
+        name = row.get("begin_file") or row.get("begin_path", "").replace("\\", "/").rpartition("/")[2]
+        found[name].append((start, end, row[column] if column else ""))
+    if len(found) > 1 and OFFSET not in table.columns:
+        raise InputError(f"{path} spans several recordings. In Raven, add the measurement File Offset.")
+    # Each view of a selection has a row of its own.
+    return {name: list(dict.fromkeys(segments)) for name, segments in found.items()} or {"": []}
+
+
+def _label_column(table: Table, typed: str | None) -> str | None:
+    own = [name for name in table.columns if not re.fullmatch(RAVENS_OWN, name)]
+    filled = [name for name in own if any(row[name] for row in table.rows)]
+    choices = (
+        [column_name(typed)] if typed else [name for name in LABEL_COLUMNS if name in filled][:1] or filled
+    )
+    if len(choices) > 1 or not set(choices) <= set(table.columns):
+        raise InputError(
+            f"Choose the label column of {table.path} with --label: it has {some(own) or 'none'}."
+        )
+    return next(iter(choices), None)

@@ -1,0 +1,34 @@
+"""Make probabilities honest with rows that the fit did not see."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+FOLDS = 5
+# The prior on the logarithm of the sharpness, in its own deviations.
+PRIOR_DEVIATION, GRID = 1.0, np.linspace(-5, 3, 41)
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def sharpness(logits: np.ndarray, truth: np.ndarray, guess: float) -> float:
+    """The factor on held-out logits that suits them, as a posterior mean. Few rows move it little."""
+    factors = guess * np.exp(PRIOR_DEVIATION * GRID)
+    evidence = -(GRID**2) / 2
+    for first in range(0, len(truth), 256):
+        own, right = logits[first : first + 256], truth[first : first + 256]
+        evidence = evidence + log_softmax(factors[:, None, None] * own)[:, np.arange(len(own)), right].sum(1)
+    return float(np.exp(np.exp(log_softmax(evidence)) @ np.log(factors)))
+
+
+def folds(strata: np.ndarray, groups: np.ndarray | None, count: int = FOLDS) -> Iterator[np.ndarray]:
+    """Which rows each fold holds out. Groups stay whole, and are dealt out class by class."""
+    order = np.argsort(strata, kind="stable")
+    numbers = np.empty(len(strata), int)
+    numbers[order] = np.arange(len(order)) if groups is None else pd.factorize(groups[order])[0]
+    count = min(count, numbers.max() + 1)
+    return (numbers % count == fold for fold in range(count if count > 1 else 0))

@@ -1,0 +1,113 @@
+"""What the classifiers share: calibration, refinement on unlabelled rows, and scikit-learn's conventions."""
+
+from itertools import islice
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from cpc.heads.calibration import folds, log_softmax, sharpness
+from encoders.errors import InputError
+
+# Before any held-out row is seen, a fitted row's class leads the others by this many nats.
+USUAL_LEAD = 6.0
+# One fold of so many rows settles a temperature.
+PLENTY_OF_ROWS = 1000
+# All unlabelled rows together count this many times as much as the labelled ones, and none more than one.
+REFINEMENTS, UNLABELLED_WEIGHT = 2, 2.0
+
+
+class Rule(NamedTuple):
+    """A class's logit is linear in x and in its squared length."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    of_square: np.ndarray
+
+    def __call__(self, x: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        return x @ self.weights + self.bias + squares[:, None] * self.of_square
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """`temperature` divides the logits. None fits it by cross-validation."""
+
+    def __init__(self, temperature: float | None = None) -> None:
+        self.temperature = temperature
+
+    def _solve(self, x: np.ndarray, shares: np.ndarray) -> Rule:
+        """`shares` is (rows, classes): how much each row counts for each class. No column is empty."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, groups: Any = None, unlabelled: Any = None) -> Self:
+        """Rows of one of the `groups` are held out together. `unlabelled` rows refine the classes."""
+        x, y = validate_data(self, X, np.asarray(y), dtype=np.float64)
+        self.classes_, numbers = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError(f"A classifier needs two classes, and got one class: {self.classes_[0]}.")
+        if unlabelled is not None and len(unlabelled):
+            x = np.vstack([x, validate_data(self, unlabelled, dtype=np.float64, reset=False)])
+        x, back = _within_their_span(x)
+        rule = self._refined(x[: len(y)], numbers, x[len(y) :])
+        factor = 1 / self.temperature if self.temperature else self._sharpness(x, numbers, groups, rule)
+        self.coef_, self.intercept_ = factor * back(rule.weights).T, factor * rule.bias
+        self.square_coef_ = factor * rule.of_square
+        return self
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        x = validate_data(self, X, dtype=np.float64, reset=False)
+        return log_softmax(Rule(self.coef_.T, self.intercept_, self.square_coef_)(x, _squares(x)))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_log_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def _refined(self, x: np.ndarray, numbers: np.ndarray, others: np.ndarray) -> Rule:
+        shares = np.eye(numbers.max() + 1)[numbers]
+        rule = self._solve(x, shares)
+        for _ in range(REFINEMENTS if len(others) else 0):
+            guessed = np.exp(log_softmax(_usual_sharpness(rule, x, numbers) * rule(others, _squares(others))))
+            weight = min(1, UNLABELLED_WEIGHT * len(x) / len(others))
+            rule = self._solve(np.vstack([x, others]), np.vstack([shares, weight * guessed]))
+        return rule
+
+    def _sharpness(self, x: np.ndarray, numbers: np.ndarray, groups: Any, rule: Rule) -> float:
+        x, others = x[: len(numbers)], x[len(numbers) :]
+        logits, truth = [np.zeros((0, len(self.classes_)))], [numbers[:0]]
+        # If each class is a group of its own, no group can be held out.
+        for grouping in (None,) if groups is None else (np.asarray(groups), None):
+            for held in islice(folds(numbers, grouping), 1 if len(x) >= PLENTY_OF_ROWS else None):
+                known, own = np.unique(numbers[~held], return_inverse=True)
+                if len(known) > 1 and (scored := held & np.isin(numbers, known)).any():
+                    logits.append(np.full((scored.sum(), len(self.classes_)), -np.inf))
+                    partial = self._refined(x[~held], own, others)
+                    factor = _usual_sharpness(partial, x[~held], own)
+                    logits[-1][:, known] = factor * partial(x[scored], _squares(x[scored]))
+                    truth.append(numbers[scored])
+            if len(truth) > 1:
+                break
+        return _usual_sharpness(rule, x, numbers) * sharpness(np.vstack(logits), np.concatenate(truth), 1)
+
+
+def _squares(x: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", x, x)
+
+
+def _usual_sharpness(rule: Rule, x: np.ndarray, numbers: np.ndarray) -> float:
+    logits = rule(x, _squares(x))
+    lead = (logits[np.arange(len(x)), numbers] - logits.mean(1)).mean() / (1 - 1 / logits.shape[1])
+    return float(USUAL_LEAD / lead) if lead > 1e-9 else 1.0
+
+
+def _within_their_span(x: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Few rows of many features in as few coordinates, and the way back for weights."""
+    if len(x) >= x.shape[1]:
+        return x, lambda weights: weights
+    squares, vectors = np.linalg.eigh(x @ x.T)
+    kept = squares >= 1e-12 * squares[-1]
+    lengths, vectors = np.sqrt(squares[kept].clip(1e-300)), vectors[:, kept]
+    return vectors * lengths, lambda weights: x.T @ (vectors / lengths @ weights)

@@ -1,0 +1,75 @@
+"""Bayesian ridge regression. The penalty is integrated out: with few rows, its best value is too sure."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import stats
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from cpc.heads.calibration import log_softmax
+from encoders.errors import InputError
+
+# Times a row's mean squared length. All are equally likely beforehand.
+PENALTIES = np.logspace(-4, 2, 19)
+
+
+class RidgePath:
+    """The fits of targets (rows, outputs) for every penalty, with a flat prior on the intercept."""
+
+    def __init__(self, x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> None:
+        self.rows, roots = counts.sum(), np.sqrt(counts)[:, None]
+        self.mean, self.target_mean = counts @ x / self.rows, counts @ y / self.rows
+        x, y = (x - self.mean) * roots, (y - self.target_mean) * roots
+        if len(x) < x.shape[1] / 2:
+            _, lengths, directions = np.linalg.svd(x, full_matrices=False)
+            self.squares, self.directions = lengths**2, directions.T
+        else:
+            self.squares, self.directions = np.linalg.eigh(x.T @ x)
+        self.penalties = PENALTIES * (self.squares.sum() / self.rows or 1)
+        self._aligned = self.directions.T @ (x.T @ y)
+        explained = np.square(self._aligned).sum(1) / (self.squares + self.penalties[:, None])
+        self.residuals = np.maximum(np.square(y).sum() - explained.sum(1), 1e-300)
+        volumes = np.log1p(self.squares / self.penalties[:, None]).sum(1)
+        evidence = -y.shape[1] / 2 * (volumes + (self.rows - 1) * np.log(self.residuals))
+        self.posterior = np.exp(log_softmax(evidence))
+
+    def shrunk(self) -> np.ndarray:
+        """(penalties, directions * outputs): the weights."""
+        weights = self._aligned / (self.squares + self.penalties[:, None])[..., None]
+        return weights.reshape(len(self.penalties), -1)
+
+
+class BayesianRidge(RegressorMixin, BaseEstimator):
+    """Predicts a Student's t distribution for each row."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        x, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        if len(x) < 2:
+            raise InputError("Regression needs two labelled rows, and got 1 sample.")
+        path = RidgePath(x, y[:, None], np.ones(len(x)))
+        self.mean_, self.target_mean_, self.directions_ = path.mean, path.target_mean, path.directions
+        self.squares_, self.penalties_, self.weights_ = path.squares, path.penalties, path.shrunk()
+        self.posterior_, self.noises_ = path.posterior, path.residuals / (len(x) - 1)
+        self.rows_ = np.array([len(x)])
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predictive(X)[0]
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """(rows, 2): the ends of the central interval."""
+        mean, scale = self._predictive(X)
+        return mean[:, None] + scale[:, None] * np.array(stats.t.interval(coverage, self.rows_[0] - 1))
+
+    def _predictive(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        check_is_fitted(self)
+        x = validate_data(self, X, dtype=np.float64, reset=False) - self.mean_
+        along = x @ self.directions_
+        across = (np.square(x).sum(1) - np.square(along).sum(1)).clip(0)
+        doubt = np.square(along) @ (1 / (self.squares_[:, None] + self.penalties_))
+        variances = self.noises_ * (1 + 1 / self.rows_ + doubt + across[:, None] / self.penalties_)
+        means = along @ self.weights_.T
+        mean = means @ self.posterior_
+        scale = np.sqrt((variances + np.square(means - mean[:, None])) @ self.posterior_)
+        return mean + self.target_mean_, scale

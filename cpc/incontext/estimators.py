@@ -1,0 +1,158 @@
+"""A trained head as a scikit-learn estimator. Fitting only keeps the labelled rows."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
+
+from cpc.heads.normaliser import Normaliser
+from cpc.incontext.config import HeadSpec
+from cpc.incontext.memory import as_seen
+from cpc.incontext.networks import HeadNetwork, Regressor, build_network
+from encoders.description import CONFIG_FILE, read_config
+from encoders.errors import InputError
+from encoders.storage import WEIGHTS_FILE
+
+QUERIES_AT_ONCE = 128
+
+
+def load_network(folder: Path) -> HeadNetwork:
+    if not (folder / CONFIG_FILE).is_file() or "head" not in (config := read_config(folder)):
+        raise InputError(
+            f"{folder} is no head. Give the --out of cpc head train; --head also takes ridge, prototypes, "
+            "logistic and gaussian."
+        )
+    try:
+        network, tensors = (
+            build_network(HeadSpec(**config["head"]), config["made_for"]),
+            safetensors.torch.load_file(folder / WEIGHTS_FILE),
+        )
+        network.memory = {
+            name.removeprefix("memory."): tensors.pop(name)
+            for name in list(tensors)
+            if name.startswith("memory.")
+        }
+        network.load_state_dict(tensors)
+    except (safetensors.SafetensorError, RuntimeError, KeyError, TypeError, FileNotFoundError) as error:
+        raise InputError(f"The head in {folder} is damaged ({error}). Train it again.") from None
+    return network.eval().requires_grad_(False)
+
+
+def load_head(folder: str | os.PathLike[str]) -> "InContextClassifier | InContextRegressor":
+    """The estimator of a folder that `cpc head train` wrote."""
+    network = load_network(Path(folder).expanduser()).double()
+    return InContextRegressor(network) if isinstance(network, Regressor) else InContextClassifier(network)
+
+
+def open_head(name: str, regresses: bool, features: dict[str, Any] | None) -> Any:
+    head = load_head(name)
+    if isinstance(head, InContextRegressor) != regresses:
+        wanted = "regression" if regresses else "classes"
+        raise InputError(
+            f"--head {name} is not for {wanted}. Train one with --task {wanted}, or give --head ridge."
+        )
+    if features is not None and (made_for := head.network.made_for) != features:
+        other = next((key for key in features if made_for and made_for.get(key) != features[key]), None)
+        cause = (
+            f"was made for another {other} ({made_for[other]})"
+            if made_for and other
+            else "was made without --run"
+        )
+        raise InputError(
+            f"--head {name} {cause}. Train one with this --run, --layer and --pool, or give --head ridge."
+        )
+    return head
+
+
+class _InContext(BaseEstimator):
+    def __init__(self, network: Any) -> None:
+        self.network = network
+
+    @property
+    def most_rows(self) -> int:
+        return int(self.network.spec.most_rows)
+
+    @property
+    def normaliser(self) -> Normaliser | None:
+        """The one that a run's vectors must go through first, if the head has seen that run's data."""
+        memory = self.network.memory
+        return Normaliser(memory["mean"].numpy(), memory["scale"].numpy()) if memory else None
+
+    def _keep(self, X: Any, y: Any) -> np.ndarray:
+        self.rows_, y = validate_data(self, X, np.asarray(y), dtype=np.float64)
+        if len(y) > self.most_rows:
+            raise InputError(
+                f"This head was trained for at most {self.most_rows} labelled rows, and got {len(y):,}. Give "
+                "--head ridge, which takes any number, or train one with a higher --most-rows."
+            )
+        if self.network.made_for is None and self.rows_.shape[1] != self.network.spec.dim:
+            raise InputError(f"This head takes {self.network.spec.dim} features, not {self.rows_.shape[1]}.")
+        return y
+
+    def _with_queries(self, X: Any) -> Iterator[Tensor]:
+        check_is_fitted(self)
+        x = validate_data(self, X, dtype=np.float64, reset=False)
+        for first in range(0, len(x), QUERIES_AT_ONCE):
+            yield as_seen(
+                torch.from_numpy(np.vstack([self.rows_, x[first : first + QUERIES_AT_ONCE]])),
+                self.network.memory,
+            )[None]
+
+
+class InContextClassifier(ClassifierMixin, _InContext):
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        self.classes_, self.numbers_ = np.unique(self._keep(X, y), return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError(f"A classifier needs two classes, and got one class: {self.classes_[0]}.")
+        return self
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        logits = [
+            self.network(x, torch.tensor(self.numbers_)[None], len(self.classes_))[0]
+            for x in self._with_queries(X)
+        ]
+        return torch.cat(logits).log_softmax(1).numpy()
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_log_proba(X).argmax(1)
+        return self.classes_[best]
+
+
+class InContextRegressor(RegressorMixin, _InContext):
+    def fit(self, X: Any, y: Any) -> Self:
+        y, spec = self._keep(X, y).astype(float), self.network.spec
+        self.shift_, self.unit_ = 0.0, 1.0
+        if spec.architecture == "causal" and self.network.made_for:  # It knows only its prior's units.
+            self.shift_, self.unit_ = (
+                float(y.mean()),
+                float(y.std() / (spec.dim if spec.prior == "linear" else 1) ** 0.5) + 1e-12,
+            )
+        self.targets_ = (y - self.shift_) / self.unit_
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        means = [self.network.means(x, torch.tensor(self.targets_)[None])[0] for x in self._with_queries(X)]
+        return self.shift_ + self.unit_ * torch.cat(means).numpy()
+
+    def predict_quantiles(self, X: Any, levels: Any) -> np.ndarray:
+        """(rows, levels)."""
+        if not all(0 < level < 1 for level in levels):
+            raise InputError("The levels of quantiles must lie between 0 and 1.")
+        bars = (self.network(x, torch.tensor(self.targets_)[None]) for x in self._with_queries(X))
+        found = [torch.stack([each.quantile(level)[0] for level in levels], 1) for each in bars]
+        return self.shift_ + self.unit_ * torch.cat(found).numpy()
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """(rows, 2): the ends of the central interval."""
+        return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2])

@@ -1,0 +1,53 @@
+"""The label-efficiency curve of `cpc fewshot`."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator, PercentFormatter
+
+from cpc.report.charts import COLOURS, JOINED, Chart, new_axes, render
+
+FEWSHOT_FILE = "fewshot.json"
+LINES = {
+    "model": "pretrained",
+    "untrained": "untrained",
+    "input": "raw input",
+    "tuned": "fine-tuned",
+    "scratch": "from scratch",
+}
+
+
+def draw_curve(result: dict[str, Any]) -> Figure:
+    axes, points, ways = new_axes("labels a class", "accuracy"), result["curve"], result["protocol"]["ways"]
+    places = [point["labels"] / ways for point in points]
+    for colour, (name, title) in zip(COLOURS, LINES.items(), strict=False):
+        if name in points[0]["scores"]:
+            own = [point["scores"][name]["accuracy"] for point in points]
+            axes.plot(places, [each["value"] for each in own], color=colour, label=title, **JOINED)
+            edges = np.clip([each["interval"] or [each["value"]] * 2 for each in own], 0, 1)
+            axes.fill_between(places, edges[:, 0], edges[:, 1], color=colour, alpha=0.1, linewidth=0)
+    axes.axhline(1 / ways, color="grey", linestyle="--", linewidth=1)
+    axes.set_xscale("log")
+    axes.set_xticks(
+        places, ["all" if point["shots"] == "all" else str(int(point["shots"])) for point in points]
+    )
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.legend(frameon=False, fontsize="small")
+    assert isinstance(axes.figure, Figure)
+    return axes.figure
+
+
+def saved_curve(run: Path, model: str) -> Chart | None:
+    """Only if it is of the weights with that fingerprint."""
+    with suppress(OSError, ValueError, KeyError, TypeError, IndexError):
+        result = json.loads((run / FEWSHOT_FILE).read_bytes())
+        if result["protocol"]["model"] == model:
+            ways, label = result["protocol"]["ways"], result["protocol"]["label"]
+            caption = f"{ways}-way episodes of {label}. Bands: 95% intervals. Dashes: guessing."
+            return Chart("Label efficiency", caption, render(draw_curve(result).axes[0]))
+    return None
