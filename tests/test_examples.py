@@ -34,12 +34,15 @@ def test_the_demo_takes_own_audio_with_or_without_labels(tones, tmp_path, capsys
     assert "Skipped the probe" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/images.md", "docs/audit.md"])
-def test_python_examples_run(page, tiny_run, tones, image_run, pictures, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", [page.relative_to(ROOT).as_posix() for page in PAGES if "```python" in page.read_text()])
+def test_python_examples_run(page, tiny_run, tones, image_run, pictures, series_run, sensors, token_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tiny_run, "runs/speech")
     shutil.copytree(tones, "recordings")
     shutil.copytree(image_run, "runs/images")
+    shutil.copytree(series_run, "runs/sensors")
+    shutil.copy(sensors / "day0.csv", "pump.csv")
+    shutil.copytree(token_run, "runs/tokens")
     shutil.copy(pictures / "lying" / "00.png", "photo.jpg")
     write_audio(tmp_path / "clip.flac", tone(440))
     blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}

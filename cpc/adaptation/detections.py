@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cpc.adaptation.predicting import Predictions
+from cpc.adaptation.predicting import STEPS_A_WINDOW, Predictions
 from cpc.features.naming import distinct_names
 from cpc.features.sequences import SequenceSource
 from cpc.outputs import as_cell, claim, write_csv
@@ -59,6 +59,9 @@ def _events(found: Predictions, times: np.ndarray, rows: np.ndarray, threshold: 
     """Each run of windows above the threshold, from its first centre to its last, but a window at least."""
     for name, scores in zip(found.predictor.classes or (), found.answers[rows].T, strict=True):
         edges = np.flatnonzero(np.diff(scores >= threshold, prepend=False, append=False))
+        # Windows overlap, so a dip for less than half of one does not end an event.
+        dips = np.flatnonzero(np.diff(edges)[1::2] <= STEPS_A_WINDOW // 2)
+        edges = np.delete(edges, np.concatenate([2 * dips + 1, 2 * dips + 2]))
         for first, stop in () if name == found.predictor.background else edges.reshape(-1, 2):
             start, end, size = times[first, 0], times[stop - 1, 1], times[first, 1] - times[first, 0]
             spare = min(size, end - start - size) / 2

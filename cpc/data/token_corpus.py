@@ -1,5 +1,6 @@
 """Read token sequences from text files, tables, arrays or a Dataset, and choose their vocabulary."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -88,7 +89,9 @@ def token_corpus(documents: Documents, model: TokenModel, config: DataConfig) ->
         if model.is_lexinvariant:
             require_few_symbols(len(np.unique(numbers)), item.name)
         item, tracks = labelled(item, document.columns, slice(None))
-        held.append(Held(item, numbers, item.own_group, tracks))
+        # Of the text, because different texts share their numbers where their words are unknown.
+        digest = hashlib.sha256(ascii(document.content).encode()).hexdigest()[:16]
+        held.append(Held(item, numbers, item.own_group, tracks, digest=digest))
     return held_corpus(held, config, 1, list(names) if model.is_lexinvariant else ["?", *model.vocabulary])
 
 

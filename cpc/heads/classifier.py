@@ -15,7 +15,7 @@ USUAL_LEAD = 6.0
 # One fold of so many rows settles a temperature.
 PLENTY_OF_ROWS = 1000
 # All unlabelled rows together count this many times as much as the labelled ones, and none more than one.
-REFINEMENTS, UNLABELLED_WEIGHT = 2, 2.0
+REFINEMENTS, UNLABELLED_WEIGHT = 4, 4.0
 
 
 class Rule(NamedTuple):
@@ -68,12 +68,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _refined(self, x: np.ndarray, numbers: np.ndarray, others: np.ndarray) -> Rule:
         shares = np.eye(numbers.max() + 1)[numbers]
-        rule = self._solve(x, shares)
-        for _ in range(REFINEMENTS if len(others) else 0):
-            guessed = np.exp(log_softmax(_usual_sharpness(rule, x, numbers) * rule(others, _squares(others))))
-            weight = min(1, UNLABELLED_WEIGHT * len(x) / len(others))
-            rule = self._solve(np.vstack([x, others]), np.vstack([shares, weight * guessed]))
-        return rule
+        if not len(others):
+            return self._solve(x, shares)
+        # Soft k-means makes the guesses. A flexible head would only learn its own mistakes back.
+        everything, counted = np.vstack([x, others]), shares
+        factor = _usual_sharpness(rule := nearest_mean(x, shares), x, numbers)
+        for _ in range(REFINEMENTS):
+            guessed = np.exp(log_softmax(factor * rule(others, _squares(others))))
+            counted = np.vstack([shares, min(1, UNLABELLED_WEIGHT * len(x) / len(others)) * guessed])
+            rule = nearest_mean(everything, counted)
+        return self._solve(everything, counted)
 
     def _sharpness(self, x: np.ndarray, numbers: np.ndarray, groups: Any, rule: Rule) -> float:
         x, others = x[: len(numbers)], x[len(numbers) :]
@@ -91,6 +95,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
             if len(truth) > 1:
                 break
         return _usual_sharpness(rule, x, numbers) * sharpness(np.vstack(logits), np.concatenate(truth), 1)
+
+
+def nearest_mean(x: np.ndarray, shares: np.ndarray) -> Rule:
+    means = shares.T @ x / shares.sum(0)[:, None]
+    return Rule(2 * means.T, -np.square(means).sum(1), np.zeros(len(means)))
 
 
 def _squares(x: np.ndarray) -> np.ndarray:

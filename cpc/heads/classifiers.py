@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from cpc.heads.calibration import log_softmax
-from cpc.heads.classifier import Classifier, Rule
+from cpc.heads.classifier import Classifier, Rule, nearest_mean
 from cpc.heads.ridge import RidgePath
 
 
@@ -12,8 +12,7 @@ class Prototypes(Classifier):
     """The nearest class mean. Logits are negative squared distances."""
 
     def _solve(self, x: np.ndarray, shares: np.ndarray) -> Rule:
-        means = shares.T @ x / shares.sum(0)[:, None]
-        return Rule(2 * means.T, -np.square(means).sum(1), np.zeros(len(means)))
+        return nearest_mean(x, shares)
 
 
 class GaussianBayes(Classifier):
@@ -42,12 +41,12 @@ class GaussianBayes(Classifier):
         return Rule(means.T / variance, bias, -1 / (2 * variance))
 
 
-class RidgeClassifier(Prototypes):
+class RidgeClassifier(Classifier):
     """Bayesian ridge on one-hot targets. The evidence sets the penalty, from prototypes to least squares."""
 
     def _solve(self, x: np.ndarray, shares: np.ndarray) -> Rule:
         if len(x) == shares.shape[1]:  # One row a class says nothing about the directions of noise.
-            return super()._solve(x, shares)
+            return nearest_mean(x, shares)
         counts = shares.sum(1)
         path = RidgePath(x, shares / counts[:, None], counts)
         weights = path.directions @ (path.posterior @ path.shrunk()).reshape(-1, shares.shape[1])

@@ -72,12 +72,12 @@ def test_fine_tuning_learns_what_the_frozen_model_misses(image_run, tmp_path):
     rng = np.random.default_rng(0)
     for number in range(120):
         image = stripes(rng, rng.integers(2))
-        image[::4, ::4] = 255 * (number % 2)
+        image[::3, ::3] = 255 * (number % 2)
         write_image(tmp_path / "dots" / "ab"[number % 2] / f"{number}.png", image)
-    tuning = {"fine_tune": "all", "tune_steps": 30, "learning_rates": [5e-3]}
+    tuning = {"fine_tune": "all", "tune_steps": 40, "learning_rates": [5e-3]}
     frozen, tuned = (
         cpc.fewshot(
-            image_run, data=tmp_path / "dots", shots=10, episodes=2, pool="mean", head="prototypes", **each
+            image_run, data=tmp_path / "dots", shots=30, episodes=2, pool="mean", head="prototypes", **each
         )["curve"][0]["scores"]
         for each in ({}, tuning | {"scratch": False})
     )

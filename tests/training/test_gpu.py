@@ -145,3 +145,42 @@ def test_a_gpu_run_resumes_on_the_cpu_and_back_and_probes_alike(synthetic, tmp_p
     )
     assert gpu["accuracy"] == pytest.approx(cpu["accuracy"], abs=0.01)
     assert all(fit["converged"] for fit in gpu["protocol"]["fits"].values())
+
+
+@pytest.mark.parametrize(
+    ("data", "settings"),
+    [("sensors", {}), ("questions", {}), ("questions", {"lexinvariant": True})]
+    + [(data, {"objective": "masked"}) for data in ("tones", "pictures", "questions")]
+    + [("pictures", {"preset": "image-vit"})],
+)
+def test_series_tokens_and_masked_models_train_as_on_the_cpu(data, settings, request, tmp_path):
+    for device in ("cpu", "cuda"):
+        own = {"data": request.getfixturevalue(data), "out": tmp_path / device, "device": device}
+        cpc.train(cpc.make_config(steps=3, batch_size=4, **own | settings))
+    cpu, gpu = (read_metrics(tmp_path / device)[-1] for device in ("cpu", "cuda"))
+    assert (gpu["loss"], gpu["val_loss"]) == pytest.approx((cpu["loss"], cpu["val_loss"]), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("run", "data"), [("tiny_run", "tones"), ("image_run", "pictures"), ("series_run", "sensors")]
+)
+def test_a_predictor_is_tuned_on_the_gpu_and_answers_alike_on_the_cpu(run, data, request, tmp_path):
+    run, data = map(request.getfixturevalue, (run, data))
+    cpc.adapt(
+        run, data=data, out=tmp_path, fine_tune="all", tune_steps=3, learning_rates=[1e-3], device="cuda"
+    )
+    cpu, gpu = (cpc.predict(tmp_path, data=data, device=device).confidence for device in ("cpu", "cuda"))
+    np.testing.assert_allclose(gpu, cpu, atol=0.05)
+
+
+@pytest.mark.parametrize("flags", [["--prior", "gaussian"], ["--prior", "gp"], ["--architecture", "causal"]])
+def test_a_head_trains_as_on_the_cpu(flags, cli, tmp_path):
+    losses = [
+        float(
+            cli("head", "train", "--out", tmp_path / device, "--steps", 3, "--device", device, *flags)[
+                2
+            ].split()[-1]
+        )
+        for device in ("cpu", "cuda")
+    ]
+    assert losses[1] == pytest.approx(losses[0], abs=0.02)
