@@ -76,3 +76,8 @@ def require_short_lines(path: Path, text: str, limit: int, lines_before: int = 0
 def column_name(typed: str) -> str:
     """Names match whatever their letter case and spacing."""
     return re.sub(r"[\s_-]+", "_", typed.strip().lstrip("#").strip().casefold())
+
+
+def unquote(cell: str) -> str:
+    """Only quotes around the whole cell count."""
+    return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"([^"]|"")*"', cell) else cell

@@ -34,8 +34,12 @@ def test_the_demo_takes_own_audio_with_or_without_labels(tones, tmp_path, capsys
     assert "Skipped the probe" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", [page.relative_to(ROOT).as_posix() for page in PAGES if "```python" in page.read_text()])
-def test_python_examples_run(page, tiny_run, tones, image_run, pictures, series_run, sensors, token_run, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "page", [page.relative_to(ROOT).as_posix() for page in PAGES if "```python" in page.read_text()]
+)
+def test_python_examples_run(
+    page, tiny_run, tones, image_run, pictures, series_run, sensors, token_run, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tiny_run, "runs/speech")
     shutil.copytree(tones, "recordings")

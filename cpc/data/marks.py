@@ -8,7 +8,7 @@ from typing import Literal
 from cpc.data.tables import HEADER_SEARCH_LINES, Table, parse_seconds, read_table
 from encoders.errors import InputError
 from encoders.messages import some
-from encoders.text import column_name, read_text
+from encoders.text import column_name, read_text, unquote
 
 BEGIN, END, OFFSET = "begin_time_(s)", "end_time_(s)", "file_offset_(s)"
 LABEL_COLUMNS = ("annotation", "label", "species", "class", "common_name", "call_type")
@@ -26,7 +26,9 @@ def marks_format(path: Path) -> Literal["raven", "audacity"] | None:
     if any(BEGIN in column_name(line) for line in lines):
         return "raven"
     # Whole numbers alone are a table of numbered utterances, or the paper's frame labels.
-    is_audacity = lines and re.fullmatch(r" *\d+[.,]\d+ *\t *[\d.,]+ *(\t[^\t]*)?\t*", lines[0])
+    is_audacity = lines and re.fullmatch(
+        r'[ "]*\d+[.,][\dEe+-]+[ "]*\t[ "]*[\d.,Ee+-]+[ "]*(\t[^\t]*)?\t*', lines[0]
+    )
     return "audacity" if is_audacity else None
 
 
@@ -45,7 +47,7 @@ def _read_audacity(path: Path) -> Segments:
     segments = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip() and not line.startswith("\\"):  # Those lines hold a frequency range.
-            start, end, name, *_ = (cell.strip() for cell in [*line.split("\t"), "", ""])
+            start, end, name, *_ = (unquote(cell.strip()) for cell in [*line.split("\t"), "", ""])
             where = f"{path}, line {number}"
             segments.append(
                 (parse_seconds(start, f"{where}: start"), parse_seconds(end, f"{where}: end"), name)

@@ -3,7 +3,6 @@
 import csv
 import json
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 from encoders.errors import InputError
 from encoders.kinds import JSON_SUFFIXES, TABLE_SUFFIXES
 from encoders.messages import some
-from encoders.text import column_name, read_text
+from encoders.text import column_name, read_text, unquote
 
 HEADER_SEARCH_LINES = 30
 
@@ -132,14 +131,10 @@ def _records(path: Path, lines: list[str], first: int, separator: str) -> Iterat
             cells = [cell.strip() for cell in raw]
             if any("\n" in cell and (separator in cell or len(cells) == 1) for cell in cells):
                 raise csv.Error("a quote runs on into the next rows")
-            yield number, [_unquote(cell) for cell in cells] if separator == "\t" else cells
+            yield number, [unquote(cell) for cell in cells] if separator == "\t" else cells
             number = first + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {number} is malformed; check its quotes ({error}).") from None
-
-
-def _unquote(cell: str) -> str:
-    return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"([^"]|"")*"', cell) else cell
 
 
 def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from encoders.errors import InputError
 from encoders.tabular.sheet import MISSING, column_names, positional_names, require_few_columns
+from encoders.text import unquote
 
 MAX_LINE_CHARACTERS = 1_000_000
 SURVEYED_LINES, HEADER_SEARCH_LINES = 200, 40
@@ -68,10 +69,6 @@ def _quoting(separator: str) -> Any:
     return csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
 
 
-def _unquote(cell: str) -> str:
-    return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"([^"]|"")*"', cell) else cell
-
-
 def _split(lines: list[str]) -> tuple[str, dict[int, list[str]]]:
     """The first separator that gives most lines as many cells, and the cells of each line that has any."""
     csv.field_size_limit(max(csv.field_size_limit(), SURVEYED_LINES * MAX_LINE_CHARACTERS))
@@ -84,7 +81,7 @@ def _split(lines: list[str]) -> tuple[str, dict[int, list[str]]]:
         )
         for cells in reader:
             if any(cell.strip() for cell in cells):
-                rows[line] = [_unquote(cell.strip()) for cell in cells]
+                rows[line] = [unquote(cell.strip()) for cell in cells]
             line = reader.line_num
         later = list(rows.values())[len(rows) // 3 :]
         width, count = max(Counter(map(len, later)).items(), key=lambda pair: pair[1], default=(0, 0))
@@ -94,7 +91,7 @@ def _split(lines: list[str]) -> tuple[str, dict[int, list[str]]]:
             break
         if width > 1 and count >= 0.6 * len(later):
             return separator, rows
-    return "\t", {number: [_unquote(line.strip())] for number, line in enumerate(lines) if line.strip()}
+    return "\t", {number: [unquote(line.strip())] for number, line in enumerate(lines) if line.strip()}
 
 
 def _find_header(rows: dict[int, list[str]]) -> tuple[list[str] | None, int]:
@@ -165,5 +162,5 @@ def _parse(path: Path, text: str, separator: str, width: int, first: int) -> pd.
             f"{separator!r}."
         )
     if separator == "\t" and '"' in text:
-        cells = cells.map(_unquote)
+        cells = cells.map(unquote)
     return cells

@@ -93,13 +93,25 @@ def read_times(sheet: Sheet, numbers: Numbers, columns: tuple[str, ...], reading
 def _from_numbers(values: np.ndarray, column: str, unit: str | None) -> Times:
     first, shift, digits = float(np.nanmin(values)), 0.0, 9
     named = next((UNIT_WORDS[word] for word in re.split(r"[\W_]+", column) if word in UNIT_WORDS), None)
-    if unit is None and "date" in column and SPREADSHEET_DAYS[0] < first < SPREADSHEET_DAYS[1]:
-        unit, shift, digits = "day", SPREADSHEET_1970, 3
+    if SPREADSHEET_DAYS[0] < first < SPREADSHEET_DAYS[1]:
+        if unit == "day" or (unit is None and "date" in column):
+            unit, shift, digits = "day", SPREADSHEET_1970, 3
+        elif not (unit or named) and _are_fractions_of_days(values[np.isfinite(values)]):
+            raise InputError(
+                f"{column} starts at {first:g}, which may be a spreadsheet's date or seconds. Give "
+                "--time-unit day or --time-unit s."
+            )
     scale = UNITS[unit := unit or named or unix_unit(first) or "s"]
     # Unix times in float64 are only good to a microsecond.
     digits = min(digits, 6) if abs(first * scale) > UNIX_SECONDS[0] else digits
     origin, seconds = round((first - shift) * scale, digits), ((values - first) * scale).round(digits)
     return Times(origin, seconds, {} if shift else {"time_unit": unit})
+
+
+def _are_fractions_of_days(values: np.ndarray) -> bool:
+    """As days they are whole seconds, and as seconds they are no whole milliseconds."""
+    as_days, as_seconds = (np.abs(values * n - np.round(values * n)).max() for n in (UNITS["day"], 1000))
+    return bool(as_days < 0.01 < as_seconds)
 
 
 def _parse_dates(

@@ -167,10 +167,11 @@ def test_files_named_train_and_test_are_those_splits(tmp_path):
             {"date_order": "day-first"},
         ),
         ('a,b\n"1,234","2,345"\n"3,456","1,111"\n"2,222","5,432"', "--decimal comma", {"decimal": "comma"}),
+        (with_time(45_000 + np.arange(120) / 24), "--time-unit day", {"time_unit": "day"}),
         (csv(pd.concat([CLEAN] * 2).sort_values("time")), "--id", {"time": "none"}),
         (csv().replace(str(CLEAN.acc_x[30]), "oops"), "line 32: acc_x is 'oops'", {"labels": "acc_x"}),
     ],
-    ids=["date", "decimal", "repeated times", "a word"],
+    ids=["date", "decimal", "serial dates", "repeated times", "a word"],
 )
 def test_a_message_names_the_flag_that_settles_it(text, message, remedy, tmp_path):
     (tmp_path / "table.csv").write_text(text)
