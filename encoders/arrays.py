@@ -25,6 +25,20 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"Cannot read {path} as arrays: {cause}.") from None
 
 
+def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    """Of a .npz file, from its headers alone. Empty if it is damaged, which `read_arrays` explains."""
+    shapes = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                with archive.open(name) as member:
+                    np.lib.format.read_magic(member)
+                    shapes[name.removesuffix(".npy")] = np.lib.format.read_array_header_1_0(member)[0]
+    except (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error):
+        return {}
+    return shapes
+
+
 def as_text(value: object) -> str:
     """A label. 3.0 is the class 3, and NaN is no class."""
     plain = value.item() if isinstance(value, np.generic) else value

@@ -15,6 +15,8 @@ from encoders.tabular.times import read_times
 
 # An axis up to this long may be taken for the channels without asking, if the other is much longer.
 USUAL_CHANNELS = 64
+# In usual steps.
+BURST_PAUSE = 10
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,17 @@ def table_signals(roles: Roles, parts: Iterable[Sheet] = ()) -> Iterator[list[Si
                         f"Most times in the column {roles.time[0]} of {sheet.name} are repeated. If it holds "
                         "several recordings, name their column with --id. If its rows are evenly spaced, "
                         "give --time none."
+                    )
+                steps = np.diff(np.unique(times[rows]))
+                if (
+                    len(steps) > 50
+                    and reading.gap is None
+                    and (steps > BURST_PAUSE * np.median(steps)).mean() > 0.05
+                ):
+                    raise InputError(
+                        f"The times in the column {roles.time[0]} of {sheet.name} come in short bursts. If "
+                        "they tell when evenly spaced rows arrived, give --time none. To split there, give "
+                        "--gap 10."
                     )
             columns = {name: cells[rows] for name, cells in texts.items()}
             found.append(Signal(values[rows], None if times is None else times[rows], origin, key, columns))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from encoders.arrays import read_arrays
 from encoders.errors import InputError
-from encoders.kinds import ARRAY_SUFFIXES, SERIES_SUFFIXES
+from encoders.kinds import SERIES_SUFFIXES
 from encoders.messages import counted, some
 from encoders.resampling import Resampler, as_floats
 from encoders.sequence_model import CHUNK_SAMPLES, SequenceModel
@@ -21,7 +21,7 @@ from encoders.series import Signal, signal_columns, table_signals, time_last_but
 from encoders.series_encoder import SeriesEncoder
 from encoders.spec import ModelSpec
 from encoders.stream import Intake
-from encoders.tabular.files import read_sheet
+from encoders.tabular.files import holds_arrays, read_sheet
 from encoders.tabular.reading import Reading, Remembered
 from encoders.tabular.roles import Roles
 from encoders.tabular.sheet import as_sheet
@@ -77,7 +77,7 @@ class SeriesModel(SequenceModel):
             if path.suffix.lower() not in SERIES_SUFFIXES or not path.is_file():
                 cause = "this model takes tables and arrays of series" if path.is_file() else "no such file"
                 raise InputError(f"Cannot embed {name}: {cause}.")
-            arrays = list(read_arrays(path).values()) if path.suffix.lower() in ARRAY_SUFFIXES else None
+            arrays = list(read_arrays(path).values()) if holds_arrays(path) else None
             if arrays is not None and len(arrays) != 1:
                 raise InputError(
                     f"{name} holds {counted(len(arrays), 'array')}. Pass one of them, or use cpc embed."
@@ -126,6 +126,8 @@ class _RowIntake(Intake):
 
     def take(self, chunk: Any) -> np.ndarray:
         channels = self._model.channels
+        if isinstance(chunk, pd.Series) and all(isinstance(name, str) for name in chunk.index):
+            chunk = chunk.to_frame().T.reset_index(drop=True).infer_objects()
         if isinstance(chunk, pd.DataFrame) and len(chunk):
             roles = Roles(
                 as_sheet(chunk, "the chunk"), Reading().over(self._model.spec.read_with), self._model.signals

@@ -79,12 +79,18 @@ def read_documents(
         return list(table_documents(Roles(read_sheet(path), reading, group=group)))
     text = read_text(path).strip()
     require_short_lines(path, text, MAX_LINE_CHARACTERS)
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    named = [
+        re.fullmatch(r"(\S{1,200})\t([^\t]*[ ,][^\t]*|\d+)", line)
+        or re.fullmatch(r"([^\t]+)\t([\d,]+)", line)
+        for line in lines
+    ]
+    if len(lines) > 1 and all(named) and len({match[1] for match in named if match}) < len(lines):
+        return list(table_documents(Roles(read_sheet(path), reading, group=group)))  # Labels, then texts.
     if unit != "symbols" and (unit is not None or not looks_like_symbols(text)):
         return [Document(text)]
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
-    named = [re.fullmatch(r"([^\t]+)\t(\d+(?:,\d+)*)", line) for line in lines]
     if all(named):  # As cpc units writes them.
-        return [Document(match[2].split(","), match[1]) for match in named if match]
+        return [Document(_SYMBOL.findall(match[2]), match[1]) for match in named if match]
     rows = [_SYMBOL.findall(line) for line in lines]
     if max(map(len, rows)) == 1:
         return [Document([symbol for row in rows for symbol in row])]

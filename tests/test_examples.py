@@ -12,6 +12,8 @@ import demo
 from cpc.cli.flags import parse_flags
 from cpc.cli.main import COMMANDS, command_module
 from cpc.cli.train import parse
+from cpc.incontext.config import HeadSpec
+from cpc.incontext.networks import build_network
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -47,6 +49,7 @@ def test_python_examples_run(
     shutil.copytree(series_run, "runs/sensors")
     shutil.copy(sensors / "day0.csv", "pump.csv")
     shutil.copytree(token_run, "runs/tokens")
+    build_network(HeadSpec("linear", "regression", dim=4), None).save(tmp_path / "heads" / "linear")
     shutil.copy(pictures / "lying" / "00.png", "photo.jpg")
     write_audio(tmp_path / "clip.flac", tone(440))
     blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}

@@ -54,7 +54,7 @@ def make_predictor(
             labels=examples.labels[kept],
             is_central=examples.is_central[kept],
         )
-    targets = read_targets(examples.labels, examples.name, config.task)
+    targets = read_targets(examples.labels, examples.name, config.task, config.source.reading.decimal)
     rows, regresses = np.flatnonzero(np.isfinite(targets.values)), targets.classes is None
     if config.refine and (regresses or len(examples.recordings) == len(rows)):
         raise InputError("--refine needs classes, and items without a label. Give some with --unlabelled.")
@@ -70,6 +70,7 @@ def make_predictor(
         "fine_tune": config.tuning.fine_tune,
         "learning_rate": None if config.tuning.fine_tune == "none" else method.rate,
     }
+    facts["groups_are_stretches"] = examples.by_time
     predictor = Predictor(
         features.backbone, fitted, config.head, targets.classes, config.background, examples.window
     )
@@ -95,7 +96,7 @@ def _cross_validate(
     if not found:
         return None
     answers, truth, groups = np.vstack(found), y[np.concatenate(scored)], groups[np.concatenate(scored)]
-    facts = {"folds": len(found), "groups": len(np.unique(groups))}
+    facts = {"folds": len(found), "groups": len(np.unique(groups)), "rows": len(truth)}
     if classes is None:
         mean, low, high, constant = answers.T
         return facts | {
@@ -105,11 +106,11 @@ def _cross_validate(
             "widened_by": 1 / interval_trust(answers[:, :3], truth),
         }
     is_seen = np.isfinite(answers[np.arange(len(truth)), truth])
-    if lonely := [classes[each] for each in np.unique(truth[~is_seen])]:
+    if lonely := [name for number, name in enumerate(classes) if number not in truth[is_seen]]:
         log.warning(
             "The classes %s are labelled in one group only (--group), so they cannot be scored.", some(lonely)
         )
-    if not is_seen.any():
+    if len(classes) - len(lonely) < 2:
         return None
     answers, truth, groups = answers[is_seen], truth[is_seen], groups[is_seen]
     values = by_row(marks(answers, truth))
@@ -118,6 +119,7 @@ def _cross_validate(
         facts
         | {name: float(each.mean()) for name, each in values.items()}
         | {
+            "unscored_classes": lonely,
             "interval": list(accuracy_interval(values["accuracy"], groups)),
             "balanced_accuracy": balanced_accuracy(values["accuracy"], truth),
             "chance": float(is_of.mean(0).max()),

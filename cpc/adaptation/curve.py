@@ -16,6 +16,7 @@ from cpc.adaptation.scores import by_row, marks, two_way_interval
 from cpc.adaptation.targets import read_targets
 from cpc.console import track
 from cpc.device import choose_device, keep_freed_memory, memory_advice
+from cpc.evaluation.intervals import accuracy_interval
 from cpc.settings import override
 from encoders.errors import InputError
 
@@ -81,6 +82,7 @@ def label_efficiency(run: str | os.PathLike[str], asked: FewShotConfig) -> dict[
             point = {"shots": shots, "labels": float(np.mean([len(each.support) for each in episodes]))}
             points.append(point | summarise(found, episodes, groups) | {"learning_rates": rates})
     protocol = {"run": os.fspath(run), **backbone.identity(), "label": examples.name, "head": config.head}
+    protocol["groups_are_stretches"] = examples.by_time
     protocol |= {
         "classes": targets.classes,
         "ways": ways,
@@ -135,11 +137,15 @@ def summarise(found: dict[str, np.ndarray], episodes: list[Episode], groups: np.
     def described(rows: np.ndarray) -> dict[str, Any]:
         return {"value": float(rows.mean()), "interval": two_way_interval(rows, numbers, groups)}
 
+    scores = {name: {key: described(rows) for key, rows in own.items()} for name, own in values.items()}
+    for name, own in values.items():
+        if own["accuracy"].mean() in (0, 1):  # No spread is seen, but few groups still leave doubt.
+            scores[name]["accuracy"]["interval"] = list(accuracy_interval(own["accuracy"], groups))
     (_, first), *others = values.items()
     return {
         "episodes": len(episodes),
         "query_groups": len(np.unique(groups)),
-        "scores": {name: {key: described(rows) for key, rows in own.items()} for name, own in values.items()},
+        "scores": scores,
         "gains": {
             name: {key: described(first[key] - rows) for key, rows in own.items()} for name, own in others
         },

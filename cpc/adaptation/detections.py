@@ -12,6 +12,7 @@ from cpc.adaptation.predicting import STEPS_A_WINDOW, Predictions
 from cpc.features.naming import distinct_names
 from cpc.features.sequences import SequenceSource
 from cpc.outputs import as_cell, claim, write_csv
+from encoders.errors import InputError
 from encoders.storage import write_atomically
 
 TABLE_FILE = "predictions.csv"
@@ -28,7 +29,9 @@ RAVEN_COLUMNS = (
 Event = tuple[float, float, str, float]
 
 
-def write_predictions(found: Predictions, out: Path, threshold: float, overwrite: bool) -> None:
+def write_predictions(
+    found: Predictions, out: Path, threshold: float, overwrite: bool, truth: Path | None
+) -> None:
     texts, source, table = {}, found.source, found.table()
     if (
         found.window
@@ -45,9 +48,16 @@ def write_predictions(found: Predictions, out: Path, threshold: float, overwrite
         names = distinct_names([replace(items[path], start=None, end=None) for path in by_file])
         for name, events in zip(names, map(sorted, by_file.values()), strict=True):
             texts[f"{name}.labels.txt"] = "".join(
-                f"{a:.6f}\t{b:.6f}\t{text} {score:.2f}\n" for a, b, text, score in events
+                f"{a:.6f}\t{b:.6f}\t{text} ({score:.2f})\n" for a, b, text, score in events
             )
             texts[f"{name}.selections.txt"] = _raven(events, source.model.sample_rate / 2)
+    for path in (out / name for name in texts):
+        if (
+            truth is not None
+            and path.exists()
+            and path.resolve().is_relative_to(truth.expanduser().resolve())
+        ):
+            raise InputError(f"{path} holds marks of --segments, which would be lost. Choose another --out.")
     claim(out, [TABLE_FILE, *texts], overwrite)
     write_csv(out / TABLE_FILE, list(table.columns), table.itertuples(index=False))
     for name, text in texts.items():
@@ -68,14 +78,15 @@ def _events(found: Predictions, times: np.ndarray, rows: np.ndarray, threshold: 
             yield (
                 start + spare,
                 end - spare,
-                str(as_cell(re.sub(r"[\t\r\n]", " ", name))),
+                re.sub(r"[\t\r\n]", " ", name),
                 scores[first:stop].max(),
             )
 
 
 def _raven(events: list[Event], highest_hz: float) -> str:
     rows = (
-        f"{number}\tSpectrogram 1\t1\t{start:.6f}\t{end:.6f}\t0.0\t{highest_hz:.1f}\t{text}\t{score:.4f}\n"
+        f"{number}\tSpectrogram "
+        f"1\t1\t{start:.6f}\t{end:.6f}\t0.0\t{highest_hz:.1f}\t{as_cell(text)}\t{score:.4f}\n"
         for number, (start, end, text, score) in enumerate(events, 1)
     )
     return "\t".join([*RAVEN_COLUMNS, "Annotation", "Score"]) + "\n" + "".join(rows)

@@ -64,7 +64,8 @@ class Episodes:
                 rng.permutation(rows[is_free[self._groups[rows]]])[:most]
                 for rows in (self._queries[c] for c in classes)
             ]
-            if sum(map(bool, map(len, found))) >= 2:
+            lacking = [each for each, rows in zip(classes, found, strict=True) if not len(rows)]
+            if not lacking:
                 return Episode(np.concatenate(support), np.concatenate(found))
         raise TooFew(
             f"With --shots {shots or 'all'}, two classes do not have items left in other groups to be "

@@ -52,6 +52,8 @@ class Examples:
     """Of the label, for messages."""
     window: int | None
     """In samples, if labels belong to moments."""
+    by_time: bool = False
+    """Whether the groups are only stretches of the same few recordings."""
 
     @property
     def groups(self) -> np.ndarray:
@@ -171,10 +173,20 @@ def _in_time(
             # A label that changes with every row would give windows that are nearly the same.
             if label and (config.segments or centres[0] - taken >= window // 2):
                 taken = centres[-1]
-                found += [
-                    (placed(recording, at - window // 2, start), label, i == count // 2)
-                    for i, at in enumerate(centres)
-                ]
+                windows = [placed(recording, at - window // 2, start) for at in centres]
+                before = found[-1][0] if found and found[-1][0].source == recording.source else None
+                if (
+                    before
+                    and before.group != windows[0].group
+                    and windows[0].start < before.start + before.length
+                ):
+                    # Windows that share samples stay together. An unbroken chain of them has to be cut.
+                    windows = (
+                        [replace(each, group=before.group) for each in windows]
+                        if config.segments
+                        else windows[1:]
+                    )
+                found += [(each, label, index == len(windows) // 2) for index, each in enumerate(windows)]
         unmarked += [placed(recording, start, start) for start in (np.flatnonzero(is_free) * window).tolist()]
         blocks[recording.group] += recording.length
     unmarked = [unmarked[index] for index in rng.permutation(len(unmarked))]
@@ -196,7 +208,13 @@ def _in_time(
     )
     recordings, labels, is_central = zip(*found, strict=True)
     return Examples(
-        source, [*recordings, *unmarked], np.array(labels, object), np.array(is_central), name, window
+        source,
+        [*recordings, *unmarked],
+        np.array(labels, object),
+        np.array(is_central),
+        name,
+        window,
+        by_time,
     )
 
 

@@ -57,8 +57,11 @@ class Fitted:
 def interval_trust(estimates: np.ndarray, truth: np.ndarray) -> float:
     """At most 1: what makes the usual share of these held-out rows fall inside."""
     mean, low, high = estimates.T
-    reach = np.abs(truth - mean) / np.where(truth > mean, high - mean, mean - low).clip(1e-12)
-    return float(1 / max(1, np.quantile(reach, USUAL_COVERAGE)))
+    widths = np.where(truth > mean, high - mean, mean - low)
+    # A fit on constant targets has intervals of no width, which no factor can mend.
+    counts = widths > 1e-3 * np.abs(truth - mean)
+    reach = np.abs(truth - mean)[counts] / widths[counts]
+    return float(1 / max(1, np.quantile(reach, USUAL_COVERAGE))) if counts.any() else 1.0
 
 
 class Method:

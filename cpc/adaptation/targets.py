@@ -23,18 +23,30 @@ class Targets(NamedTuple):
     """As typed; None for regression."""
 
 
-def read_targets(labels: np.ndarray, name: str, task: str | None) -> Targets:
+def read_targets(labels: np.ndarray, name: str, task: str | None, decimal: str | None = None) -> Targets:
     if not len(labels):
         raise InputError(f"No item has a label: {name} is empty. Fill it in, or choose another --label.")
     names, numbers = np.unique(labels, return_inverse=True)
-    values = np.array([_number(each) for each in names])
+    values = np.array([_number(each.replace(",", "") if decimal == "point" else each) for each in names])
     words = [
         each
         for each, value in zip(names, values, strict=True)
         if np.isnan(value) and each.casefold() not in MISSING
     ]
+    is_number = np.isfinite(values)
+    if task is None and words and 2 * is_number.sum() > len(labels):
+        raise InputError(
+            f"{name} holds measurements, but also {some(map(repr, words))}. Mend those, or give --task "
+            "classes."
+        )
     task = task or ("classes" if words else _guess(names, values[numbers], name))
     if task == "classes":
+        if not words and is_number.any() and not is_number.all():
+            log.warning(
+                "%s in %s (--label) is taken as a class. If it means missing, empty those cells.",
+                some(names[~is_number]),
+                name,
+            )
         if not 2 <= len(names) <= MAX_CLASSES:
             raise InputError(
                 f"Classifying needs 2 to {MAX_CLASSES:,} classes, and {name} has {len(names):,}: "
@@ -44,6 +56,12 @@ def read_targets(labels: np.ndarray, name: str, task: str | None) -> Targets:
         return Targets(numbers, list(names))
     if words:
         raise InputError(f"--task regression needs numbers, but {name} has {some(map(repr, words))}.")
+    commas = [each for each in names if "," in each]
+    if commas and decimal is None and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", each) for each in commas):
+        raise InputError(
+            f"In {name}, the comma of {commas[0]} may mark decimals or thousands. Give --decimal comma or "
+            "--decimal point."
+        )
     if (known := int(np.isfinite(values[numbers]).sum())) < LEAST_REGRESSION_ROWS:
         raise InputError(
             f"Regression needs {LEAST_REGRESSION_ROWS} labels, and {name} (--label) has {known}."
@@ -60,7 +78,7 @@ def _number(text: str) -> float:
 
 def _guess(names: np.ndarray, values: np.ndarray, name: str) -> str:
     values = values[np.isfinite(values)]
-    if len(distinct := np.unique(values)) < 3 or any(re.match(r"0\d", each) for each in names):
+    if len(distinct := np.unique(values)) < 3 or any(re.fullmatch(r"0\d+", each) for each in names):
         return "classes"
     if distinct[0] in (0, 1) and (np.diff(distinct) == 1).all() and 2 * len(distinct) <= len(values):
         log.info("The numbers in %s are taken as classes. For a scale, give --task regression.", name)

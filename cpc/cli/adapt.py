@@ -8,6 +8,9 @@ from cpc.adaptation.config import AdaptConfig
 from cpc.cli.flags import Overwrite, RunOrBackbone, parse_flags
 from encoders.messages import counted, some
 
+# With fewer, the calibration error is mostly chance.
+CALIBRATION_ROWS = 100
+
 
 @dataclass(frozen=True)
 class Flags:
@@ -34,8 +37,9 @@ def describe(facts: dict[str, Any]) -> str:
     lines = [f"Fitted {what} on {counted(facts['examples'], 'example')}."]
     if expected is None:
         return f"{lines[0]} Its accuracy is not known: no group can be held out. Label more groups (--group)."
+    where = "other stretches of the same recordings" if facts["groups_are_stretches"] else "new groups"
     lines.append(
-        f"Expected on new groups, from {counted(expected['folds'], 'fold')} of {expected['groups']:,} groups:"
+        f"Expected on {where}, from {counted(expected['folds'], 'fold')} of {expected['groups']:,} groups:"
     )
     if classes is None:
         lines.append(
@@ -50,8 +54,12 @@ def describe(facts: dict[str, Any]) -> str:
     lines += [
         f"  accuracy {expected['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}), balanced "
         f"{expected['balanced_accuracy']:.1%}; chance is {expected['chance']:.1%}",
-        f"  NLL {expected['nll']:.2f}, calibration error {expected['calibration_error']:.2f}",
+        f"  NLL {expected['nll']:.2f}",
     ]
+    if expected["rows"] >= CALIBRATION_ROWS:
+        lines[-1] += f", calibration error {expected['calibration_error']:.2f}"
+    if expected["unscored_classes"]:
+        lines.append(f"  not counting {some(expected['unscored_classes'])}")
     if facts["window"] and expected["average_precision"]:
         lines.append(f"  {describe_precisions(expected['average_precision'])}, among these examples")
     return "\n".join(lines)

@@ -40,6 +40,11 @@ def run(flags: list[str]) -> None:
 def describe(result: dict[str, Any]) -> str:
     protocol = result["protocol"]
     where = "the test split" if protocol["test_split"] else "groups that each episode holds out"
+    where = (
+        "other stretches of the same recordings"
+        if protocol["groups_are_stretches"] and not protocol["test_split"]
+        else where
+    )
     lines = [f"{protocol['ways']}-way episodes with the {protocol['head']} head, scored on {where}."]
     for point in result["curve"]:
         lines.append(
@@ -52,7 +57,9 @@ def describe(result: dict[str, Any]) -> str:
                 "unknown"
                 if own["interval"] is None
                 else " to ".join(
-                    f"{100 * edge:+.1f}" if name in point["gains"] else f"{min(max(edge, 0), 1):.1%}"
+                    f"{100 * min(max(edge, -1), 1):+.1f}"
+                    if name in point["gains"]
+                    else f"{min(max(edge, 0), 1):.1%}"
                     for edge in own["interval"]
                 )
             )

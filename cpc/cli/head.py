@@ -93,7 +93,8 @@ def describe(result: dict[str, Any]) -> str:
     lines = [
         f"The head behaves most like: {result['nearest']}. The ridge penalty that fits it best is "
         f"{result['fitted']['penalty']:.3g}, and Bayes's is {result['noise'] ** 2:.3g}.",
-        f"SPD with fewer labelled rows than the {result['dim']} inputs:",
+        f"SPD with under {max(result['dim'], result['context_sizes'][0] + 1)} labelled rows, where the "
+        "estimators differ:",
         *(f"  {name:22}{own['short_spd']:.4f}" for name, own in result["distances"].items()),
         "The best held-out R2 of any layer and probe:",
     ]

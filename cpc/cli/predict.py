@@ -49,14 +49,14 @@ def run(flags: list[str]) -> None:
     if out := chosen.out and chosen.out.expanduser():
         claim(out, [TABLE_FILE], chosen.overwrite)
     found = apply(chosen.predictor, chosen.source, chosen.seconds, chosen.coverage, chosen.device)
+    precisions = None if chosen.segments is None else found.average_precisions(chosen.segments, chosen.label)
     if out:
-        write_predictions(found, out, chosen.threshold, chosen.overwrite)
+        write_predictions(found, out, chosen.threshold, chosen.overwrite, chosen.segments)
         print(f"Wrote {counted(len(found.parts), 'prediction')} to {out / TABLE_FILE}")
     else:
         table = found.table()
         print(as_csv(list(table.columns), table.itertuples(index=False)).replace("\r\n", "\n"), end="")
-    if chosen.segments is not None:
-        precisions = found.average_precisions(chosen.segments, chosen.label)
+    if precisions is not None:
         text = (
             f"Over the windows: {describe_precisions(precisions)}"
             if precisions

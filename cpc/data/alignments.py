@@ -1,5 +1,6 @@
 """Labelled stretches of time, from the alignment formats that people have."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,8 @@ from cpc.data.utterances import UtteranceIndex, shared_folders
 from encoders.errors import InputError
 from encoders.messages import some
 from encoders.text import column_name, read_text
+
+log = logging.getLogger(__name__)
 
 NAMED_LIKE_THE_AUDIO = (".textgrid", ".phn")
 ID_COLUMNS = ("utterance", "utterance_id", "utt", "utt_id", "path", "file", "filename", "id")
@@ -78,6 +81,10 @@ def read_alignments(
             path = index.find(name, typed=not is_own_name)
             if is_own_name and marks_format(file):
                 path = path or _marked_file(index, name, list(rates) if file == source else [])
+                if path is None:
+                    log.warning("%s is named like no recording, so its marks are not used.", file)
+                elif path.stem != file.name.partition(".")[0]:
+                    log.info("%s marks %s.", file.name, path.name)
             if path is not None:
                 matches[path].append((shared_folders(PurePosixPath(name), path), alignment))
     if not matches:

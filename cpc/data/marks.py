@@ -1,5 +1,6 @@
 """Stretches that people mark in Audacity or Raven."""
 
+import logging
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -7,8 +8,10 @@ from typing import Literal
 
 from cpc.data.tables import HEADER_SEARCH_LINES, Table, parse_seconds, read_table
 from encoders.errors import InputError
-from encoders.messages import some
+from encoders.messages import counted, some
 from encoders.text import column_name, read_text, unquote
+
+log = logging.getLogger(__name__)
 
 BEGIN, END, OFFSET = "begin_time_(s)", "end_time_(s)", "file_offset_(s)"
 LABEL_COLUMNS = ("annotation", "label", "species", "class", "common_name", "call_type")
@@ -40,6 +43,8 @@ def read_marks(path: Path, form: str, label: str | None) -> dict[str, Segments]:
             raise InputError(f"{path}: a mark ends at {end:g} s, before its start at {start:g} s.")
     # If no mark has a name, all are of one class.
     is_named = any(name for segments in found.values() for *_, name in segments)
+    if is_named and (count := sum(not name for segments in found.values() for *_, name in segments)):
+        log.warning("%s: left out %s without a name.", path, counted(count, "mark"))
     return {key: [(a, b, name if is_named else UNNAMED) for a, b, name in own] for key, own in found.items()}
 
 
@@ -48,7 +53,8 @@ def _read_audacity(path: Path) -> Segments:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip() and not line.startswith("\\"):  # Those lines hold a frequency range.
             start, end, name, *_ = (unquote(cell.strip()) for cell in [*line.split("\t"), "", ""])
-            where = f"{path}, line {number}"
+            # Without the score that cpc predict adds, so that its events can be corrected and learned from.
+            where, name = f"{path}, line {number}", re.sub(r" \([01]\.\d\d\)$", "", name)
             segments.append(
                 (parse_seconds(start, f"{where}: start"), parse_seconds(end, f"{where}: end"), name)
             )

@@ -4,6 +4,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from cpc.data.folders import suffix
 from encoders.arrays import read_arrays
 from encoders.errors import InputError
@@ -28,18 +30,37 @@ def kind_of_file(path: Path, reading: Reading) -> Kind:
     cells = roles.sheet.cells
     if any(suffix(str(cell)) in AUDIO_SUFFIXES | IMAGE_SUFFIXES for cell in cells.iloc[0]):
         return "audio"  # A manifest that lacks its header, which is what the user will be told.
-    if any(name in cells and " " in "".join(roles.sheet.text(name)[:20]) for name in TEXT_NAMES):
+    sample = {str(name): roles.sheet.text(str(name))[:200] for name in cells}
+    has_prose = any(_is_prose(each, 2 if name in TEXT_NAMES else 4) for name, each in sample.items())
+    measured = [roles.numbers.of(name) for name in set(roles.measured) - {*TEXT_NAMES, *EVENT_NAMES}]
+    # Counts such as likes or a process id often stand beside text or events. Fractions rarely do.
+    has_fractions = any((each[np.isfinite(each)] % 1).any() for each in measured)
+    if has_prose and (not has_fractions or any(name in cells for name in TEXT_NAMES)):
         return "tokens"
-    if set(roles.measured) - {*TEXT_NAMES, *EVENT_NAMES}:
+    if has_fractions or (measured and not any(name in cells for name in EVENT_NAMES)):
         return "series"
     with suppress(InputError):
         return "tokens" if text_column(roles) else "series"
     return "series"
 
 
+def _is_prose(cells: np.ndarray, least_words: int) -> bool:
+    """A status such as "all ok" is not, because it repeats."""
+    return (
+        5 * len(set(cells)) > len(cells)
+        and np.mean([len(re.findall(r"[^\W\d]\w+", each[:999])) for each in cells]) >= least_words
+    )
+
+
 def _kind_of_text(path: Path, reading: Reading) -> Kind:
     lines = [line for line in read_text(path, PEEKED_BYTES).split("\n")[:200] if line.strip()]
     later = " ".join(lines[len(lines) // 2 :])
+    rows = [re.split(r"[\s,;]+", line.strip()) for line in lines[len(lines) // 2 :]]
+    is_table = len(set(map(len, rows))) == 1 and all(
+        any(re.fullmatch(r"-?\d+\.\d+", cell) for cell in row) for row in rows
+    )
+    if suffix(path.name) == ".txt" and is_table and len(rows) > 3:
+        return "series"
     if suffix(path.name) != ".txt" or len(re.findall(r"[^\W\d]", later)) > 0.3 * len(later):
         return "tokens"
     if re.search(r"\d\.\d|(^|\s)-\d", later) or (";" in later and re.search(r"\d,\d", later)):

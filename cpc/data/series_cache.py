@@ -27,7 +27,7 @@ from encoders.tabular.roles import Roles
 
 log = logging.getLogger(__name__)
 
-VERSION, SURVEYED_TABLES, SURVEYED_RECORDINGS = 1, 20, 200
+VERSION, SURVEYED_TABLES, SURVEYED_RECORDINGS = 2, 20, 200
 
 Extent = tuple[int, int]
 """An offset and a size, in bytes."""

@@ -10,6 +10,7 @@ import pandas as pd
 
 from cpc.data.array_sequences import array_sequences
 from cpc.data.arrays import Array
+from cpc.data.cache_files import spread
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, dataset_items, held_corpus
 from cpc.data.held import Held, labelled
@@ -17,13 +18,13 @@ from cpc.data.items import Item
 from cpc.data.manifest import list_items
 from cpc.data.series_cache import Stretch, read_tables, usual_step
 from encoders.errors import InputError
-from encoders.kinds import ARRAY_SUFFIXES
 from encoders.messages import counted, some
 from encoders.resampling import Resampler
 from encoders.series import Signal, time_last_but_one
 from encoders.spec import ModelSpec
+from encoders.tabular.files import holds_arrays
 from encoders.tabular.reading import Remembered
-from encoders.tabular.roles import Roles
+from encoders.tabular.roles import Roles, looks_like_classes
 from encoders.tabular.sheet import as_sheet, positional_names
 from encoders.tabular.times import read_times
 
@@ -41,7 +42,8 @@ def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None) -> Ser
     reading, signals, step = config.reading.over(spec.read_with), spec.series.signals, spec.series.time_step
     files = list_items(config, "series") if dataset is None else []
     found, arrays = list[tuple[Item, list[Stretch]]](), []
-    if tables := [file for file in files if file.path.suffix.lower() not in ARRAY_SUFFIXES]:
+    is_array = {path: holds_arrays(path) for path in {file.path for file in files}}
+    if tables := [file for file in files if not is_array[file.path]]:
         recordings, signals, step = read_tables(list(dict.fromkeys(f.path for f in tables)), config, spec)
         for file in tables:
             found += [
@@ -53,9 +55,9 @@ def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None) -> Ser
         for item, x in dataset_items(dataset):
             arrays.append((item, Signal(time_last_but_one(np.asarray(x), layout, channels, item.name))))
     elif len(tables) < len(files):
-        arrays = _read_arrays(
-            [f for f in files if f.path.suffix.lower() in ARRAY_SUFFIXES], reading, channels
-        )
+        arrays = _read_arrays([file for file in files if is_array[file.path]], reading, channels)
+    if not signals:
+        _warn_of_other_columns([signal.values for _, signal in spread(arrays, 200)])
     signals = signals or positional_names(arrays[0][1].values.shape[-1])
     step = step or usual_step([signal for _, signal in arrays])
     for item, signal in arrays:
@@ -72,6 +74,23 @@ def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None) -> Ser
     if gaps := sum(len(stretches[1:]) for _, stretches in found):
         log.info("Split the recordings at %s.", counted(gaps, "gap"))
     return Series(held_corpus(held, config, 1 / (step or 1)), signals, step)
+
+
+def _warn_of_other_columns(recordings: Sequence[np.ndarray]) -> None:
+    """An array has no names that would tell them from signals."""
+    odd = []
+    for channel in range(min(each.shape[1] for each in recordings)):
+        own = [np.asarray(each[:100_000, channel], float) for each in recordings]
+        if all(len(each) > 20 and (np.diff(each) > 0).all() for each in own) or (
+            looks_like_classes(own) and np.ptp(np.concatenate(own))
+        ):
+            odd.append(channel + 1)
+    if odd:
+        log.warning(
+            "Every channel of an array is learned from, but number %s looks like a time or a label. If so, "
+            "remove it, or save a table with named columns.",
+            some(odd),
+        )
 
 
 def _read_arrays(

@@ -26,8 +26,9 @@ def sharpness(logits: np.ndarray, truth: np.ndarray, guess: float) -> float:
 
 
 def folds(strata: np.ndarray, groups: np.ndarray | None, count: int = FOLDS) -> Iterator[np.ndarray]:
-    """Which rows each fold holds out. Groups stay whole, and are dealt out class by class."""
-    order = np.argsort(strata, kind="stable")
+    """Which rows each fold holds out. Groups stay whole, and are dealt out from the rarest class on."""
+    _, kinds, sizes = np.unique(strata, return_inverse=True, return_counts=True)
+    order = np.lexsort([kinds, sizes[kinds]])
     numbers = np.empty(len(strata), int)
     numbers[order] = np.arange(len(order)) if groups is None else pd.factorize(groups[order])[0]
     count = min(count, numbers.max() + 1)

@@ -45,7 +45,7 @@ class HeadSpec:
         require_choices(self)
         require_range(self, "dim", 1, 64)
         require_range(self, "most_rows", 4, 1024)
-        require_range(self, "ways", 2, self.most_rows)
+        require_range(self, "ways", 2, max(self.most_rows, HeadSpec.ways))
         require_range(self, "width layers batch_size", 1, 4096)
         require_range(self, "noise learning_rate", 0, 100, above=True)
         require_range(self, "steps seed", 0)

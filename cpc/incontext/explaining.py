@@ -56,7 +56,9 @@ def _ask(
 def compare(network: Regressor, tasks: LinearTasks, count: int) -> dict[str, Any]:
     """The references' penalty and rates are those that fit the head best, over all context sizes."""
     sizes = np.unique(np.geomspace(1, network.spec.most_rows, MOST_SIZES).round().astype(int))
-    sizes = np.union1d(sizes, np.arange(1, min(tasks.dim, MOST_SIZES, network.spec.most_rows) + 1)).tolist()
+    sizes = np.union1d(sizes, np.arange(1, min(tasks.dim, MOST_SIZES, network.spec.most_rows) + 1))
+    # A set head finds the targets' scale from its rows, which takes three.
+    sizes = sizes[sizes >= (3 if network.spec.architecture == "set" else 1)].tolist()
     drawn = [tasks.draw(count, size, QUERIES_A_DIMENSION * tasks.dim) for size in sizes]
     own = [torch.cat(_ask(network, network.means, *each)).double().numpy() for each in drawn]
 
@@ -90,7 +92,7 @@ def compare(network: Regressor, tasks: LinearTasks, count: int) -> dict[str, Any
             "ilwd": ilwd.mean(1).tolist(),
             "median_ilwd": np.median(ilwd, 1).tolist(),
             # From as many rows as inputs on, all good estimators agree.
-            "short_spd": float(spd[np.array(sizes) < max(2, tasks.dim)].mean()),
+            "short_spd": float(spd[np.array(sizes) < max(sizes[0] + 1, tasks.dim)].mean()),
         }
     x, y, queries = (each[:SHOWN_TASKS] for each in drawn[-1])
     implied = {

@@ -73,7 +73,9 @@ class Prior:
 
     def _classes(self, tasks: int, labelled: int | None, classes: int | None) -> Tasks:
         spec, is_even = self.spec, classes is not None or bool(self._between((1, 8)) > 1.7)
-        classes = classes or int(torch.randint(2, spec.ways + 1, (), generator=self._generator))
+        classes = classes or int(
+            torch.randint(2, min(spec.ways, spec.most_rows) + 1, (), generator=self._generator)
+        )
         shots = int(self._between((1, spec.most_rows // classes + 1)))
         labelled = labelled or classes * shots
         y = torch.randint(classes, (tasks, labelled + QUERIES), generator=self._generator)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,8 +11,9 @@ from typing import Any
 
 import pandas as pd
 
+from encoders.arrays import array_shapes, read_arrays
 from encoders.errors import InputError
-from encoders.kinds import JSON_SUFFIXES, PARQUET_SUFFIXES
+from encoders.kinds import ARRAY_SUFFIXES, JSON_SUFFIXES, PARQUET_SUFFIXES
 from encoders.tabular.delimited import MAX_LINE_CHARACTERS, find_layout, read_cells
 from encoders.tabular.sheet import Sheet, as_sheet, require_few_columns, with_rows
 from encoders.text import file_size, read_text, require_short_lines, text_blocks
@@ -25,11 +27,30 @@ def read_sheet(path: Path, most_bytes: int | None = None) -> Sheet:
     if path.suffix.lower() in PARQUET_SUFFIXES:
         parts = _parquet_parts(path)
         return _joined(path, [next(parts)] if most_bytes else parts)
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        return as_sheet(pd.DataFrame(read_arrays(path)), str(path))
     text = read_text(path, most_bytes)
     require_short_lines(path, text, MAX_LINE_CHARACTERS)
     if most_bytes and file_size(path) > most_bytes:
         text = text[: _end_of_row(text, len(text))]
     return _joined(path, _text_parts(path, [(0, text)]))
+
+
+def holds_arrays(path: Path) -> bool:
+    """A .npz file of named columns is a table instead, unless they are the usual x and y, or splits."""
+    if path.suffix.lower() != ".npz":
+        return path.suffix.lower() in ARRAY_SUFFIXES
+    shapes = array_shapes(path)
+    is_usual = re.search(r"train|test|val\b", " ".join(shapes).lower()) or {
+        name.lower() for name in shapes
+    } == {"x", "y"}
+    return (
+        bool(is_usual)
+        or len(shapes) < 2
+        or len(set(shapes.values())) > 1
+        or any(len(each) != 1 for each in shapes.values())
+        or "arr_0" in shapes
+    )
 
 
 class TableFile:
@@ -38,7 +59,7 @@ class TableFile:
     def __init__(self, path: Path) -> None:
         self._path, self._is_parquet = path, path.suffix.lower() in PARQUET_SUFFIXES
         share = PART_BYTES / max(1, self._size())
-        self._is_whole = share >= 1
+        self._is_whole = share >= 1 or path.suffix.lower() in ARRAY_SUFFIXES
         self.survey = read_sheet(path) if self._is_whole else _joined(path, self._starts(share))
         """All rows, or else stretches from all over the file."""
 

@@ -50,10 +50,13 @@ class Numbers:
         return "comma" if self._comma_is_decimal else "point"
 
     def _parse(self, column: str) -> np.ndarray:
-        cells, grouping = self._sheet.cells[column], "." if self._comma_is_decimal else ","
+        cells, own = self._sheet.cells[column], _votes(self._survey[column])
+        # Some loggers write one column with a point among others with a comma.
+        has_comma = bool(own["comma"]) if bool(own["comma"]) != bool(own["point"]) else self._comma_is_decimal
+        grouping = "." if has_comma else ","
         # Most columns are plain numbers, which need none of the slow patterns below.
         if not cells.str.contains(grouping, regex=False).any():
-            plain = cells.str.replace(",", ".") if self._comma_is_decimal else cells
+            plain = cells.str.replace(",", ".") if has_comma else cells
             with suppress(pyarrow.ArrowInvalid):
                 return pyarrow.array(plain.mask(plain == "")).cast("float64").to_numpy(zero_copy_only=False)
         plain, lower = cells.str.replace("\u2212", "-"), cells.str.lower()
@@ -77,12 +80,7 @@ class Numbers:
             if not self._sheet.is_typed(name) and self.fill(name)
         ]
         cells = pd.concat([*columns, pd.Series([""], dtype=str)])
-        either = cells.str.fullmatch(_EITHER)
-        votes = {
-            mark: int((cells.str.fullmatch(pattern) & ~either).sum())
-            for mark, pattern in _ONLY_IF_DECIMAL.items()
-        }
-        with_comma = cells[either & cells.str.contains(",")]
+        votes, with_comma = _votes(cells), cells[cells.str.fullmatch(_EITHER) & cells.str.contains(",")]
         if any(votes.values()) or with_comma.empty:
             return votes["comma"] > votes["point"]
         if self._sheet.separator == ";":
@@ -91,3 +89,9 @@ class Numbers:
             f"In {self._sheet.name}, the comma of {with_comma.iloc[0]} may mark decimals or thousands. Give "
             "--decimal comma or --decimal point."
         )
+
+
+def _votes(cells: "pd.Series[str]") -> dict[str, int]:
+    """How many cells can be read only with each decimal mark."""
+    cells = cells[~cells.str.fullmatch(_EITHER)]
+    return {mark: int(cells.str.fullmatch(pattern).sum()) for mark, pattern in _ONLY_IF_DECIMAL.items()}

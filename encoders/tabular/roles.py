@@ -11,7 +11,7 @@ import pandas as pd
 from encoders.tabular.numbers import Numbers
 from encoders.tabular.reading import NONE, Remembered
 from encoders.tabular.sheet import Sheet
-from encoders.tabular.times import UNIT_WORDS, holds_clock_times, holds_dates, unix_unit
+from encoders.tabular.times import UNIT_WORDS, holds_clock_times, holds_dates, holds_days, unix_unit
 
 _TIME_WORDS = "time|timestamp|timestamps|times|date|datetime|epoch|unix|elapsed|zeit|datum|t|ts|utc|stamp"
 _LABEL_WORDS = (
@@ -20,7 +20,8 @@ _LABEL_WORDS = (
 )
 _ID_WORDS = (
     "id|uid|recording|record|session|series|sequence|seq|trial|run|experiment|exp|episode|case|trace|subject|"
-    "user|participant|patient|person|device|machine|unit|engine|station|site|file|filename|group"
+    "user|participant|patient|person|device|machine|unit|engine|station|site|file|filename|group|"
+    "sensor(?=_?id)"
 )
 _COUNT_WORDS = "id|no|nr|num|number|name|index|idx"
 _INDEX = r"unnamed:.*|_*index(_level.*)?|idx|row|rowid|level_0|no\.?|nr\.?|sample|step|frame|cycle|counter"
@@ -32,7 +33,11 @@ FEW_CLASSES, ROWS_PER_CLASS, RARELY = 16, 4, 0.02
 def is_label_name(name: str) -> bool:
     words = [word for word in re.split(r"[\W_]+", name) if not re.fullmatch(_COUNT_WORDS, word)]
     pattern = rf"({_LABEL_WORDS})({_COUNT_WORDS})?|is(anomaly|outlier)"
-    return name == "y" or bool(words and re.fullmatch(pattern, words[-1])) or name.startswith("label")
+    return (
+        name == "y"
+        or any(re.fullmatch(pattern, word) for word in words)
+        or bool(re.match("label|y_?(true|pred)", name))
+    )
 
 
 def is_id_name(name: str) -> bool:
@@ -82,15 +87,11 @@ class Roles:
             return ()
         dates = asked or [name for name in self._free if holds_dates(self.sheet, name)]
         clocks = [name for name in self._free if holds_clock_times(self.sheet, name)]
-        if (
-            dates
-            and clocks
-            and holds_dates(self.sheet, dates[0])
-            and ":" not in "".join(self.sheet.text(dates[0])[:9])
-        ):
-            return dates[0], clocks[0]
         numeric = [name for name in self._free if self.numbers.fill(name)]
-        named = [name for name in numeric if is_time_name(name) and (name != "t" or self._rises(name))]
+        hours = clocks or [name for name in numeric if name in ("hour", "hr")]
+        if dates and hours and holds_days(self.sheet, dates[0]):
+            return dates[0], hours[0]
+        named = [name for name in numeric if self._is_named_as_time(name)]
         named = named or [name for name in numeric if self._rises(name) and self._looks_like_time(name)]
         # Of a day and a finer time, the one with more different values.
         found = asked or sorted([*dates, *clocks, *named], key=lambda name: -self.sheet.cells[name].nunique())
@@ -120,12 +121,8 @@ class Roles:
             if re.fullmatch(_INDEX, name)
             or is_id_name(name)
             or holds_dates(self.sheet, name)
-            or (name != "t" and is_time_name(name))
-            or (
-                self.numbers.fill(name)
-                and self._rises(name)
-                and (self._is_even(name) or self._looks_like_time(name))
-            )
+            or (self._is_named_as_time(name) if self.numbers.fill(name) else is_time_name(name))
+            or (self.numbers.fill(name) and self._counts(name))
         ]
 
     @cached_property
@@ -163,6 +160,20 @@ class Roles:
         steps = self._steps(name)
         return bool(len(steps) > 3 and (steps < 0).mean() <= 0.05 and (steps > 0).mean() > 0.5)
 
+    def _is_named_as_time(self, name: str) -> bool:
+        """Ts may be a temperature, and reaction_time a measurement."""
+        if is_time_name(name) and name not in ("t", "ts"):
+            return True
+        may_be = name in ("t", "ts") or "time" in name
+        return may_be and (self._rises(name) or bool(unix_unit(np.nanmin(self.numbers.of(name)))))
+
+    def _counts(self, name: str) -> bool:
+        """Up or down, evenly or in whole numbers that never stand still."""
+        steps = self._steps(name)
+        if len(steps) > 20 and max((steps > 0).mean(), (steps < 0).mean()) >= 0.97 and not (steps % 1).any():
+            return True
+        return self._rises(name) and (self._is_even(name) or self._looks_like_time(name))
+
     def _is_even(self, name: str) -> bool:
         steps = self._steps(name)
         return bool(np.isclose(steps, np.median(steps), rtol=1e-3, atol=0).mean() >= 0.9)
@@ -180,6 +191,9 @@ class Roles:
         if not time or cells.duplicated(time).mean() < 0.25:
             return []
         few = (name for name in self._free if name not in time and 8 * cells[name].nunique() <= len(cells))
+        few = (
+            name for name in few if not (re.fullmatch(_CALENDAR, name) or holds_clock_times(self.sheet, name))
+        )
         return [name for name in few if cells.duplicated([*time, name]).mean() < 0.05][:1]
 
 

@@ -22,7 +22,8 @@ UNIT_WORDS = {
 }
 # Unix seconds from 1990 to 2100, and a spreadsheet's days from 1927 to 2064, of which 1970 is day 25,569.
 UNIX_SECONDS, SPREADSHEET_DAYS, SPREADSHEET_1970 = (6.3e8, 4.1e9), (1e4, 6e4), 25_569
-CLOCK = r"\d{1,2}:\d{2}(?::\d{2})?(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
+_CLOCK = r"^(\d{1,4}):(\d{2})(?::(\d{2}))?(?:[.,:](\d+))?(?: ?([AaPp])[Mm])?$"
+_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _LOCAL = r"^(\d{1,2})([./-])(\d{1,2})[./-](\d{4}|\d{2})\b"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
@@ -47,11 +48,31 @@ def _mostly(sheet: Sheet, column: str, pattern: str) -> bool:
 
 
 def holds_dates(sheet: Sheet, column: str) -> bool:
-    return sheet.cells[column].dtype.kind in "Mm" if sheet.is_typed(column) else _mostly(sheet, column, _DATE)
+    if sheet.cells[column].dtype.kind in "Mm" or _compact_form(sheet.cells[column].iloc[:200]):
+        return True
+    return not sheet.is_typed(column) and _mostly(sheet, column, _DATE)
+
+
+def holds_days(sheet: Sheet, column: str) -> bool:
+    """Dates with no time of day."""
+    cells = sheet.cells[column].iloc[:200].dropna()
+    if cells.dtype.kind == "M":
+        return bool((cells == cells.dt.normalize()).all())
+    return holds_dates(sheet, column) and not cells.astype(str).str.contains(r":|\d{10}").any()
+
+
+def _compact_form(cells: pd.Series) -> str | None:
+    """As in 20240131, with or without the time of day."""
+    text = cells.astype(str)
+    if not len(text := text[text != ""]) or not text.str.fullmatch(r"(?:19|20)\d{6}(?:\d\d){0,3}").all():
+        return None
+    form = _COMPACT[len(text.iloc[0])]
+    is_so = text.str.len().nunique() == 1 and pd.to_datetime(text, format=form, errors="coerce").notna().all()
+    return form if is_so else None
 
 
 def holds_clock_times(sheet: Sheet, column: str) -> bool:
-    return not sheet.is_typed(column) and _mostly(sheet, column, f"{CLOCK}$")
+    return not sheet.is_typed(column) and _mostly(sheet, column, _CLOCK)
 
 
 def unix_unit(value: float) -> str | None:
@@ -61,33 +82,51 @@ def unix_unit(value: float) -> str | None:
 
 
 def read_times(sheet: Sheet, numbers: Numbers, columns: tuple[str, ...], reading: Reading) -> Times:
-    """From one column, or from one of dates and one of times of day."""
+    """From one column, or from one of dates and one of times of day or hours."""
     cells, order = sheet.cells[columns[0]], reading.date_order
-    if len(columns) == 1 and numbers.fill(columns[0]):
-        values = numbers.of(columns[0])
-        if not ("date" in columns[0] and 1e7 < np.nanmin(values) <= np.nanmax(values) < 3e7):
-            return _from_numbers(values, columns[0], reading.time_unit)
-        moments = pd.to_datetime(
-            pd.Series(sheet.text(columns[0])), format="%Y%m%d", errors="coerce", utc=True
-        )
-    elif len(columns) == 1 and cells.dtype.kind in "Mm":
+    if not reading.time_unit and (form := _compact_form(cells.iloc[:200])):
+        moments = pd.to_datetime(cells.astype(str), format=form, errors="coerce", utc=True)
+    elif numbers.fill(columns[0]):
+        return _from_numbers(numbers.of(columns[0]), columns[0], reading.time_unit)
+    elif cells.dtype.kind in "Mm":
         moments = pd.to_datetime(cells if cells.dtype.kind == "M" else cells + pd.Timestamp(0), utc=True)
+    elif holds_clock_times(sheet, columns[0]):
+        moments = pd.Timestamp(0, tz="UTC") + _since_midnight(cells)
     else:
-        day = "1970-01-01 " if holds_clock_times(sheet, columns[0]) else ""
-        cells = cells.astype(str)
-        text = day + (cells if len(columns) == 1 else cells + " " + sheet.cells[columns[1]])
-        moments, order = _parse_dates(sheet, text, order)
-        if len(wrong := np.flatnonzero(moments.isna().to_numpy() & ~cells.str.lower().isin(MISSING))):
-            raise InputError(
-                f"{sheet.where(wrong[0])}: {columns[0]} is {cells.iloc[wrong[0]][:40]!r}, not a time. Mend "
-                "or remove the row, or choose another --time."
-            )
-    if moments.isna().all():
-        raise InputError(
-            f"The column {columns[0]} of {sheet.name} holds no times. Choose another --time, or none."
+        moments, order = _parse_dates(sheet, cells.astype(str), order)
+    _require_times(sheet, columns[0], moments)
+    for column in columns[1:]:
+        is_hours = numbers.fill(column)
+        moments += (
+            pd.to_timedelta(numbers.of(column), "h") if is_hours else _since_midnight(sheet.cells[column])
         )
+        _require_times(sheet, column, moments)
     seconds = (moments - moments.min()) / pd.Timedelta(seconds=1)
     return Times(moments.min().timestamp(), seconds.to_numpy(np.float64).round(9), {"date_order": order})
+
+
+def _require_times(sheet: Sheet, column: str, moments: pd.Series) -> None:
+    unread = np.flatnonzero(moments.isna())
+    typed = sheet.cells[column].iloc[unread].astype(str).fillna("")
+    if len(wrong := np.flatnonzero(~typed.str.lower().isin(MISSING))):
+        raise InputError(
+            f"{sheet.where(unread[wrong[0]])}: {column} is {typed.iloc[wrong[0]][:40]!r}, not a time. Mend "
+            "or remove the row, or choose another --time."
+        )
+    if len(unread) == len(moments):
+        raise InputError(
+            f"The column {column} of {sheet.name} holds no times. Choose another --time, or none."
+        )
+
+
+def _since_midnight(cells: pd.Series) -> pd.Series:
+    """Hours may run on past 24. Two fields with a fraction are minutes and seconds."""
+    parts = cells.astype(str).str.extract(_CLOCK)
+    first, second, third = (parts[index].astype(float) for index in range(3))
+    first = first.where(parts[4].isna(), first % 12 + 12 * parts[4].isin(["p", "P"]))
+    in_minutes = third.isna().all() and parts[3].notna().any()
+    whole = 60 * first + second if in_minutes else 3600 * first + 60 * second + third.fillna(0)
+    return pd.to_timedelta((1e9 * (whole + ("0." + parts[3].fillna("0")).astype(float))).round(), "ns")
 
 
 def _from_numbers(values: np.ndarray, column: str, unit: str | None) -> Times:
@@ -117,10 +156,15 @@ def _are_fractions_of_days(values: np.ndarray) -> bool:
 def _parse_dates(
     sheet: Sheet, text: "pd.Series[str]", order: DateOrder | None
 ) -> tuple["pd.Series[pd.Timestamp]", DateOrder | None]:
-    text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    days = text.str[:11].drop_duplicates()
-    parts = days.str.extract(_LOCAL).dropna()
-    if len(parts):
+    text = text.str.replace(r" (\d\d)\.(\d\d)\.(\d\d)", r" \1:\2:\3", regex=True)
+    text = text.str.replace(r"(:\d\d:\d\d)[,:](\d)", r"\1.\2", regex=True)
+    text, ends_day = text.str.replace(r" [A-Z]{1,3}[^AP]T$", "", regex=True), text.str.contains("[ T]24:00")
+    text = text.str.replace(r"([ T])24:00", r"\g<1>00:00", regex=True) if ends_day.any() else text
+    parts = text.str[:11].drop_duplicates().str.extract(_LOCAL).dropna()
+    changes = (parts != parts.shift()).sum()
+    if len(parts) and parts[3].str.len().max() == 2 and changes[3] > max(changes[0], changes[2]):
+        text = text.str.replace(_LOCAL, r"20\1-\3-\4", regex=True)  # The field that changes most is the day.
+    elif len(parts):
         first, second = parts[0].astype(int), parts[2].astype(int)
         # A file that can be read only one way outranks a flag, which may have been meant for other files.
         if (first > 12).any() != (second > 12).any():
@@ -140,4 +184,4 @@ def _parse_dates(
     if moments.isna().any():
         with warnings.catch_warnings(action="ignore"):
             moments = pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
-    return moments, order
+    return moments + pd.to_timedelta(ends_day.astype(int), "D"), order

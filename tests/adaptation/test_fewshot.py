@@ -25,7 +25,7 @@ def test_episodes_have_their_shape_and_share_no_group(has_test, shots):
             and (shots is None or (counts == shots).all())
             and len(set(support)) == len(support)
         )
-        assert not set(groups[support]) & set(groups[queries]) and set(y[queries]) <= set(y[support])
+        assert not set(groups[support]) & set(groups[queries]) and set(y[queries]) == set(y[support])
         assert np.bincount(y[queries]).max() <= 6 and is_test[queries].all() == has_test
 
 
@@ -100,6 +100,7 @@ def test_fine_tuning_brings_its_control(image_run, pictures):
     ("settings", "message"),
     [
         ({"shots": 16}, "high has 15 labelled items, too few for --shots 16"),
+        ({"shots": 15}, "no item left"),
         ({"ways": 3}, "--ways is 3"),
         ({"shots": 2, "group": "folder"}, None),
         ({"shots": 0}, "--shots takes"),

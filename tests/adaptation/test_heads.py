@@ -133,6 +133,11 @@ def test_folds_hold_out_every_row_once_and_keep_groups_whole():
     assert not any(set(groups[each]) & set(groups[~each]) for each in held)
 
 
+def test_a_rare_class_is_spread_over_the_folds():
+    strata, groups = np.array([0] * 10 + [1, 1]), np.array([*range(10), 0, 5])
+    assert all(held[10:].sum() < 2 for held in folds(strata, groups))
+
+
 def test_the_scores_have_their_known_values():
     logs = np.log([[0.95, 0.05]] * 4 + [[0.35, 0.65]] * 4)
     found = {

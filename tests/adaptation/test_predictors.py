@@ -8,9 +8,12 @@ from helpers import small_model, stripes, tone, write_audio, write_image, write_
 
 import cpc
 import encoders
+from cpc.adaptation.config import AdaptConfig
+from cpc.adaptation.examples import find_examples
 from cpc.adaptation.targets import read_targets
 from cpc.adaptation.tuning import trained_weights
 from cpc.data.alignments import read_alignments
+from cpc.data.config import DataConfig
 from encoders import InputError
 
 KINDS = [
@@ -99,9 +102,9 @@ def test_regression_gives_intervals(settings, tiny_run, tmp_path):
     paths = [write_audio(tmp_path / f"{n}.wav", tone(1000 * each, 0.3)) for n, each in enumerate(pitches)]
     labels = ["NA", *(str(each).replace(".", ",") for each in pitches[1:30])]
     pd.DataFrame({"path": paths[:30], "khz": labels}).to_csv(tmp_path / "list.csv", sep=";")
-    expected = cpc.adapt(tiny_run, data=tmp_path / "list.csv", label="kHz", out=tmp_path / "p", **settings)[
-        "expected"
-    ]
+    expected = cpc.adapt(
+        tiny_run, data=tmp_path / "list.csv", label="kHz", decimal="comma", out=tmp_path / "p", **settings
+    )["expected"]
     assert expected["error"] < expected["error_of_the_mean"] / 2
     table, narrow = (cpc.predict(tmp_path / "p", data=paths[30:], coverage=each) for each in (0.9, 0.5))
     assert ((table.low < pitches[30:]) & (pitches[30:] < table.high)).mean() >= 0.7
@@ -161,9 +164,42 @@ def test_marks_in_one_long_recording_find_the_calls_in_another(tiny_run, cli, tm
     assert status == 0 and float(out.split("average precision ")[1][:5]) > 0.85
     for name in ("dusk.labels.txt", "dusk.selections.txt"):
         events = read_alignments(tmp_path / "found" / name, {new: 16_000})[new].segments
-        assert [text.split()[0] for *_, text in events] == ["owl", "wren"]
+        assert [text for *_, text in events] == ["owl", "wren"]
         np.testing.assert_allclose([each[:2] for each in events], [each[:2] for each in calls], atol=0.25)
     assert "--overwrite" in cli(*flags)[2]
+    assert (
+        "would be lost" in cli(*flags, "--overwrite", "--segments", tmp_path / "found" / "dusk.labels.txt")[2]
+    )
+
+
+def test_what_cannot_be_held_out_gets_no_score(tiny_run, tones, tmp_path):
+    """A class with one item, and classes that are each one recording."""
+    listed = manifest(tmp_path, tones, ["a"] * 4 + [""] * 25 + ["b"])
+    assert cpc.adapt(tiny_run, data=listed, out=tmp_path / "p")["expected"] is None
+    for seed, name in enumerate(("dawn", "dusk")):
+        field_recording(tmp_path / "field" / f"{name}.wav", [], seed)
+        (tmp_path / "field" / f"{name}.txt").write_text(
+            "".join(f"{a:f}\t{b:f}\t{name}\n" for a, b, _ in CALLS)
+        )
+    assert (
+        cpc.adapt(tiny_run, data=tmp_path / "field", segments=tmp_path / "field", out=tmp_path / "q")[
+            "expected"
+        ]
+        is None
+    )
+
+
+def test_windows_that_share_samples_share_a_group(tiny_run, tmp_path):
+    field_recording(tmp_path / "dawn.wav", [], 0)
+    marks = (
+        f"{3.1 * n + shift:f}\t{3.1 * n + shift + 0.1:f}\t{n % 2}\n"
+        for n in range(1, 10)
+        for shift in (-0.1, 0.1)
+    )
+    (tmp_path / "dawn.txt").write_text("".join(marks))
+    config = AdaptConfig(DataConfig((tmp_path / "dawn.wav",)), segments=tmp_path / "dawn.txt", seconds=1)
+    groups = find_examples(encoders.load(tiny_run), config).groups[:18]
+    assert (groups[::2] == groups[1::2]).all() and len(set(groups)) == 9
 
 
 @pytest.mark.parametrize(
@@ -187,6 +223,8 @@ def test_numbers_become_classes_or_measurements(labels, task, classes):
         ([""] * 30, [], "No item has a label"),
         ([10, 25, 40] * 10, [], "--task classes or --task regression"),
         (["a", "b"] * 15, ["--task", "regression"], "needs numbers"),
+        (["1,200", "950", "2,450"] * 10, ["--task", "regression"], "--decimal"),
+        (["<0.5", *np.arange(29) / 7], [], "but also '<0.5'"),
         (["a", "b"] * 15, ["--refine"], "--unlabelled"),
         (["a", "b"] * 15, ["--head", "forest"], "is no head"),
         (["a", "b"] * 15, ["--background", "x"], "--segments"),

@@ -117,7 +117,7 @@ def test_a_regression_head_serves_a_run(flags, cli, tiny_run, tones, tmp_path):
     ],
 )
 def test_explain_recognises_a_planted_estimator(weights, nearest):
-    network = build_network(HeadSpec("linear", "regression", dim=4, most_rows=8), None)
+    network = build_network(HeadSpec("linear", "regression", "causal", dim=4, most_rows=8), None)
     network.means = lambda x, y: torch.tensor(
         textbook.answers(weights(x[:, : y.shape[1]].numpy(), y.numpy()), x[:, y.shape[1] :].numpy())
     )

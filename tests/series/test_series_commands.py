@@ -75,6 +75,8 @@ def test_streamed_and_pooled_features_equal_the_whole(series_run):
     whole, stream = model.embed(table), model.stream()
     pieces = [stream.push(table[first : first + 7]) for first in range(0, 400, 7)]
     torch.testing.assert_close(torch.cat([*pieces, stream.flush()]), whole)
+    rows = [stream.push(row) for _, row in table.iloc[:40, ::-1].iterrows()]
+    torch.testing.assert_close(torch.cat(rows), whole[:4])
     expected = torch.cat([whole.mean(0), whole.std(0, correction=0)])
     torch.testing.assert_close(model.embed(table, pool="mean-std"), expected)
 

@@ -54,6 +54,10 @@ FORMS = {
     "old Mac line ends": csv(lineterminator="\r"),
     "a loud header": csv(header=[" TIME", "Acc X", "ACC_Y ", "acc-z", "Label"]),
     "a title and empty rows": "Logger export\n\n" + csv().replace("\n", "\n,,,,\n\n", 3),
+    "a title as wide as the table": "Pump 3, hall B, north, March, draft\n" + csv(),
+    "a row of units": csv().replace("\n", "\ns,g,g,g,-\n", 1),
+    "a point among decimal commas": csv(CLEAN.assign(acc_x=CLEAN.acc_x.astype(str)), sep=";", decimal=","),
+    "a colon before the milliseconds": with_time(CLEAN.time.dt.strftime("%F %T:%f GMT")),
     "an unnamed index": csv(index=True),
     "R's row names": csv(index=True, index_label=False),
     **{f"{missing} for missing": csv(na_rep=missing) for missing in ("NA", "NaN", "#N/A", "null", "-")},
@@ -98,12 +102,63 @@ def test_parquet_and_json_lines_equal_csv(tmp_path):
         {"subject_id": np.full(120, 17)},
         {"target": np.random.default_rng(0).normal(size=120)},
         {"logged": 1.7e9 + np.arange(120) ** 1.1},
+        {"y_true": np.random.default_rng(0).normal(size=120)},
+        {"class_code": np.random.default_rng(0).integers(50, size=120)},
+        {"SensorID": np.random.default_rng(0).integers(900, size=120)},
+        {"packet": -np.random.default_rng(0).integers(1, 4, size=120).cumsum()},
+        {"uptime_ms": np.random.default_rng(0).random(120).cumsum()},
         {"ok": np.arange(120) % 3 == 0},
     ],
     ids=lambda extra: next(iter(extra)),
 )
 def test_no_label_id_or_index_is_taken_for_a_signal(extra, tmp_path):
     assert read(saved(tmp_path, CLEAN.assign(**extra))).signals == ("acc_x", "acc_y", "acc_z")
+
+
+HOURS = pd.Series(pd.date_range("2024-01-29", periods=120, freq="h"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "step"),
+    [
+        ({"date": HOURS.dt.strftime("%Y%m%d"), "time": HOURS.dt.strftime("%R")}, 3600),
+        ({"date": HOURS.dt.strftime("%F"), "hour": HOURS.dt.hour + 1}, 3600),
+        ({"mess_datum": HOURS.dt.strftime("%Y%m%d%H")}, 3600),
+        ({"logged": HOURS.dt.strftime("%Y%m%d%H%M%S")}, 3600),
+        ({"time": HOURS.dt.strftime("%y-%m-%d %H.%M.%S")}, 3600),
+        ({"time": [f"2024-01-{1 + n // 24:02} {n % 24 + 1:02}:00" for n in range(120)]}, 3600),
+        ({"elapsed": [f"{n}:00:00" for n in range(120)]}, 3600),
+        ({"elapsed": [f"{n // 120:02}:{n % 120 / 2:04.1f}" for n in range(60, 180)]}, 0.5),
+        ({"Ts": np.random.default_rng(0).normal(20, 1, 120)}, None),
+    ],
+)
+def test_times_in_other_forms_give_one_even_recording(columns, step, tmp_path):
+    _, found, [(values, *_)] = content(saved(tmp_path, pd.DataFrame(columns | {"level": CLEAN.acc_x})))
+    assert found == step and values[:, -1].tolist() == CLEAN.acc_x.astype(np.float32).tolist()
+
+
+def test_named_columns_in_an_archive_and_a_header_of_numbers_are_tables(tmp_path):
+    np.savez(
+        tmp_path / "walk.npz",
+        t=np.arange(120) / 4,
+        x=CLEAN.acc_x,
+        y=CLEAN.acc_y,
+        z=CLEAN.acc_z,
+        state=np.arange(120) // 40,
+    )
+    assert read(tmp_path / "walk.npz")[1:] == (("x", "y", "z"), 0.25)
+    spectra = CLEAN[["acc_x", "acc_y", "acc_z"]].set_axis([400, 410, 420], axis=1).assign(target=1)
+    assert read(saved(tmp_path, spectra)).signals == ("400", "410", "420")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("table.csv", {}), ("table.txt", {"sep": "\t", "header": False})]
+)
+def test_a_status_in_words_does_not_make_a_table_text(name, options, tmp_path):
+    CLEAN[["acc_x", "acc_z"]].assign(message="everything quite ordinary").to_csv(
+        tmp_path / name, index=False, **options
+    )
+    assert cpc.make_config(data=tmp_path / name).model.kind == "series"
 
 
 def test_flags_override_the_roles(tmp_path):
@@ -168,10 +223,11 @@ def test_files_named_train_and_test_are_those_splits(tmp_path):
         ),
         ('a,b\n"1,234","2,345"\n"3,456","1,111"\n"2,222","5,432"', "--decimal comma", {"decimal": "comma"}),
         (with_time(45_000 + np.arange(120) / 24), "--time-unit day", {"time_unit": "day"}),
+        (with_time(np.arange(120) // 4 + np.arange(120) % 4 / 100), "bursts", {"time": "none"}),
         (csv(pd.concat([CLEAN] * 2).sort_values("time")), "--id", {"time": "none"}),
         (csv().replace(str(CLEAN.acc_x[30]), "oops"), "line 32: acc_x is 'oops'", {"labels": "acc_x"}),
     ],
-    ids=["date", "decimal", "serial dates", "repeated times", "a word"],
+    ids=["date", "decimal", "serial dates", "bursts", "repeated times", "a word"],
 )
 def test_a_message_names_the_flag_that_settles_it(text, message, remedy, tmp_path):
     (tmp_path / "table.csv").write_text(text)

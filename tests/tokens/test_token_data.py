@@ -26,6 +26,15 @@ def documents(path, **settings):
         ("events.log", "E1\nE2\nE1\n", [["E1", "E2", "E1"]]),
         ("units.txt", "a\t1,2,2\nb\t2,1,1\n", [["1", "2", "2"], ["2", "1", "1"]]),
         ("notes.csv", 'Label;Text\nx;"one; two"\ny;NA is text\n', ["one; two", "NA is text"]),
+        ("blocks.txt", "blk_0\tE1 E2\nblk_1\tE2 E2\n", [["E1", "E2"], ["E2", "E2"]]),
+        (
+            "sms.txt",
+            "ham\tsee you\nspam\twin now\nham\ton my way\nham\tat home\n",
+            ["see you", "win now", "on my way", "at home"],
+        ),
+        ("lines.tsv", 'text\n"two\nlines"\n# a heading\n', ["two\nlines", "# a heading"]),
+        ("lists.csv", "name,events\na,E1;E2\nb,E2;E1\nc,E3;E1\n", ["E1;E2", "E2;E1", "E3;E1"]),
+        ("hdfs.csv", "pid,EventId\n148,E5\n35,E22\n977,E5\n", [["E5", "E22", "E5"]]),
         ("log.csv", "machine,event\na,open\nb,stop\na,NA\nb,open\n", [["open", "NA"], ["stop", "open"]]),
     ],
 )
