@@ -25,23 +25,23 @@ CAUSAL = {
     "architecture": "causal",
     "dim": 4,
     "noise": 0.5,
-    "most_rows": 6,
+    "most_rows": 5,
     "batch_size": 64,
-    "steps": 2000,
+    "steps": 1500,
     "width": 32,
 }
 HEADS: dict[str, dict[str, Any]] = {
     "gaussian-known": SET | {"noise": 1, "width": 24},
     "gaussian": SET | {"width": 24},
-    "linear": SET | {"prior": "linear", "dim": 4},
-    "gp": SET | {"prior": "gp", "dim": 2},
+    "linear": SET | {"prior": "linear", "dim": 4, "steps": 3000},
+    "gp": SET | {"prior": "gp", "dim": 2, "steps": 3000},
     **{
         f"causal-{depth}x{width}": CAUSAL | {"layers": depth, "width": width}
         for depth in (1, 2, 4)
         for width in (16, 32)
     },
     **{f"causal-noise-{noise}": CAUSAL | {"noise": noise} for noise in (0.125, 1)},
-    "causal-long": CAUSAL | {"layers": 4, "width": 48, "steps": 16_000},
+    "causal-long": CAUSAL | {"layers": 4, "width": 48, "steps": 8000},
 }
 
 
@@ -81,12 +81,13 @@ def regression(network: Any) -> None:
         tasks = zip(x.double().numpy(), y.double().numpy(), strict=True)
         best = -np.mean([head_oracles.regression(network.spec.prior, *each, labelled) for each in tasks])
         centre, scale = (
-            each[:, labelled:] for each in regression_hints(x / network.spec.dim**0.5, y[:, :labelled])[:2]
+            each[:, labelled:]
+            for each in regression_hints(x / network.spec.dim**0.5, y[:, :labelled], False)[:2]
         )
         covered = ((bars.quantile(0.05) < truth) & (truth < bars.quantile(0.95))).float().mean()
         print(
             f"  {labelled} rows: NLL {-bars.log_density(truth).mean():.3f}, exact {best:.3f}, the hints "
-            f"alone {-stats.t.logpdf(truth, labelled - 1, centre, scale).mean():.3f}; coverage {covered:.1%}"
+            f"alone {-stats.t.logpdf(truth, labelled, centre, scale).mean():.3f}; coverage {covered:.1%}"
         )
 
 

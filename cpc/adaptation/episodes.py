@@ -68,6 +68,6 @@ class Episodes:
             if not lacking:
                 return Episode(np.concatenate(support), np.concatenate(found))
         raise TooFew(
-            f"With --shots {shots or 'all'}, two classes do not have items left in other groups to be "
-            "scored on. Label more groups, give fewer --shots, or choose another --group."
+            f"With --shots {shots or 'all'}, the class {self._classes[lacking[0]]} has no item left to be "
+            "scored on. Label it in more groups, give fewer --shots, or choose another --group."
         )

@@ -147,6 +147,8 @@ def _in_time(
     by_time = (
         config.source.group is None and len({recording.group for recording, _ in marked}) < ENOUGH_GROUPS
     )
+    # If each recording has one class, its stretches would be told apart by the recording alone.
+    by_time &= bool(config.background) or any(len({mark.label for mark in marks}) > 1 for _, marks in marked)
     found, unmarked, blocks = (
         list[tuple[Recording, str, bool]](),
         list[Recording](),

@@ -7,6 +7,9 @@ from cpc.heads.calibration import log_softmax
 from cpc.heads.classifier import Classifier, Rule, nearest_mean
 from cpc.heads.ridge import RidgePath
 
+# Ridge shrinks a rare class's score more than a common one's, so its targets are raised.
+RARITY_POWER = 0.25
+
 
 class Prototypes(Classifier):
     """The nearest class mean. Logits are negative squared distances."""
@@ -48,7 +51,7 @@ class RidgeClassifier(Classifier):
         if len(x) == shares.shape[1]:  # One row a class says nothing about the directions of noise.
             return nearest_mean(x, shares)
         counts = shares.sum(1)
-        path = RidgePath(x, shares / counts[:, None], counts)
+        path = RidgePath(x, shares / counts[:, None] * shares.sum(0) ** -RARITY_POWER, counts)
         weights = path.directions @ (path.posterior @ path.shrunk()).reshape(-1, shares.shape[1])
         return Rule(weights, path.target_mean - path.mean @ weights, np.zeros(shares.shape[1]))
 

@@ -37,7 +37,7 @@ class HeadSpec:
     batch_size: int = 16
     """Tasks per update."""
     learning_rate: float = 4e-3
-    """AdamW's peak rate."""
+    """AdamW's peak rate. The blocks' matrices are trained by Muon, at three times that."""
     seed: int = 0
     """Decides the initial weights and the tasks."""
 

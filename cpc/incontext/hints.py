@@ -50,9 +50,9 @@ class Regression(NamedTuple):
     """(tasks, rows, hints)."""
 
 
-def regression_hints(x: Tensor, y: Tensor) -> Regression:
-    """x is (tasks, rows, dim) and y (tasks, labelled). Shifting or scaling y changes no hint."""
-    labelled, mean = y.shape[1], y.mean(1, keepdim=True)
+def regression_hints(x: Tensor, y: Tensor, has_intercept: bool = True) -> Regression:
+    """x is (tasks, rows, dim) and y (tasks, labelled). No hint depends on the unit of y."""
+    labelled, mean = y.shape[1], y.mean(1, keepdim=True) * has_intercept
     deviation = torch.maximum((y - mean).square().mean(1, keepdim=True).sqrt(), 1e-6 * mean.abs() + 1e-12)
     y, squares, products = (
         ((y - mean) / deviation)[:, None, :, None],
@@ -60,9 +60,10 @@ def regression_hints(x: Tensor, y: Tensor) -> Regression:
         x @ x[:, :labelled].mT,
     )
     distances = (squares[..., None] + squares[:, None, :labelled] - 2 * products).clamp_min(0)
-    # The 1 stands for an unknown intercept.
-    kernels = 1 + torch.stack([products, *((-distances / (2 * each**2)).exp() for each in LENGTHS)], 1)
-    priors = 1 + torch.stack([squares, *[torch.ones_like(squares)] * len(LENGTHS)], 1)
+    kernels = has_intercept + torch.stack(
+        [products, *((-distances / (2 * each**2)).exp() for each in LENGTHS)], 1
+    )
+    priors = has_intercept + torch.stack([squares, *[torch.ones_like(squares)] * len(LENGTHS)], 1)
     values, vectors = torch.linalg.eigh(kernels[:, :, :labelled].cpu())  # A GPU is slow at many small ones.
     values, vectors, noises = values.to(x).clamp_min(0), vectors.to(x), x.new_tensor(NOISE_RATIOS)
     inverses, aligned, towards = (

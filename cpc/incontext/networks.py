@@ -115,7 +115,7 @@ class Regressor(HeadNetwork):
 class SetRegressor(Regressor):
     def __init__(self, spec: HeadSpec, made_for: dict[str, Any] | None) -> None:
         super().__init__(spec, made_for)
-        self.embed = _embedding(PER_ROW + 3 + spec.dim * (made_for is None), spec.width)
+        self.embed = _embedding(PER_ROW + 3 + (spec.dim + 2) * (made_for is None), spec.width)
         self.blocks, self.norm = _blocks(spec), nn.LayerNorm(spec.width)
 
     def forward(self, x: Tensor, y: Tensor) -> Bars:
@@ -127,15 +127,12 @@ class SetRegressor(Regressor):
 
     def _read(self, x: Tensor, y: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
         labelled, unit = y.shape[1], x if self.made_for else x / self.spec.dim**0.5
-        centre, scale, hints = regression_hints(unit, y)
+        centre, scale, hints = regression_hints(unit, y, has_intercept=self.made_for is not None)
         errors = ((y - centre[:, :labelled]) / scale[:, :labelled]).asinh()
         known = F.pad(torch.stack([errors, torch.ones_like(y)], 2), (0, 0, 0, x.shape[1] - labelled))
-        rows = [
-            hints,
-            known,
-            torch.full_like(centre, 4 / labelled)[..., None],
-            *([] if self.made_for else [x]),
-        ]
+        rows = [hints, known, torch.full_like(centre, 4 / labelled)[..., None]]
+        if self.made_for is None:  # Its data is in the prior's own units, which tell it more.
+            rows += [x, torch.stack([centre.asinh(), scale.log().clamp_min(-6)], 2)]
         state, sight, states = self.embed(torch.cat(rows, 2)), _sight(x, labelled), []
         for block in self.blocks:
             state = block(state, sight)[0]

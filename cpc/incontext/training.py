@@ -19,16 +19,19 @@ from cpc.heads.normaliser import Normaliser
 from cpc.incontext.bars import equal_mass_edges
 from cpc.incontext.config import HeadConfig, HeadSpec
 from cpc.incontext.memory import as_seen, remember
+from cpc.incontext.muon import Muon
 from cpc.incontext.networks import BINS, HeadNetwork, Regressor, build_network
 from cpc.incontext.priors import Prior, Tasks
 from cpc.outputs import claim
 from encoders.description import CONFIG_FILE, read_config
 from encoders.errors import InputError
 from encoders.storage import WEIGHTS_FILE
+from encoders.transformer import Block
 
 log = logging.getLogger(__name__)
 
 WARMUP, REPORTS, EDGE_BATCHES = 0.05, 10, 60
+MUON_FACTOR = 3
 TASK_OF = {"gaussian": "classes", "linear": "regression", "gp": "regression"}
 
 
@@ -60,7 +63,10 @@ def fit(network: HeadNetwork, draw: Callable[[], Tasks], steps: int, device: tor
         # The causal mean starts at nothing and learns, so its later residuals are smaller.
         shrunk = [residuals / 4] if network.spec.architecture == "causal" else []
         network.edges, network.tails = equal_mass_edges(torch.cat([residuals, *shrunk]), BINS)
-    optimiser, losses = torch.optim.AdamW(network.to(device).parameters(), betas=(0.9, 0.98), fused=True), []
+    blocks = (module for module in network.to(device).modules() if isinstance(module, Block))
+    matrices = dict.fromkeys(weight for block in blocks for weight in block.parameters() if weight.ndim == 2)
+    others = [weight for weight in network.parameters() if weight not in matrices]
+    optimiser, muon, losses = torch.optim.AdamW(others, betas=(0.9, 0.98), fused=True), Muon(matrices), []
     for step in track(range(steps), "Training", steps):
         x, y, labelled, exact = draw()
         share = min((step + 1) / (WARMUP * steps + 1), (1 - step / steps) / (1 - WARMUP))
@@ -69,7 +75,8 @@ def fit(network: HeadNetwork, draw: Callable[[], Tasks], steps: int, device: tor
         if not nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
             raise InputError(f"Training diverged at update {step + 1}. Lower --learning-rate.")
         optimiser.step()
-        optimiser.zero_grad()
+        muon.step(MUON_FACTOR * network.spec.learning_rate * share)
+        network.zero_grad()
         losses.append(loss.item())
         if (step + 1) % max(1, steps // REPORTS) == 0:
             log.info("%d/%d  loss %.3f", step + 1, steps, np.mean(losses))

@@ -206,10 +206,10 @@ _TOKENS_LEXINVARIANT = override(
         "context_dim": 64,
         "attention_window": 64,
         "horizon": 1,
-        "batch_size": 32,
-        "steps": 10_000,
-        "learning_rate": 3e-3,
-        "transformer_rate": 3e-3,
+        "batch_size": 16,
+        "steps": 11_000,
+        "learning_rate": 4e-3,
+        "transformer_rate": 4e-3,
     },
 )
 
