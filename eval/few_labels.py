@@ -60,7 +60,7 @@ def main(
         trained(
             f"{name}-{prior}", HEAD | {"prior": prior, "run": str(run), "data": data / source}, out, "auto"
         )
-    recipes = {prior: (str(out / f"{name}-{prior}"), False) for prior in priors}
+    recipes = {f"{prior} prior": (str(out / f"{name}-{prior}"), False) for prior in priors}
     recipes |= {head: (head, False) for head in HEADS} | {"ridge, refined": ("ridge", True)}
     methods = {
         title: Method(
@@ -89,7 +89,7 @@ def main(
         for title, scores in result["scores"].items():
             gain = np.round(result["gains"][title]["nll"]["interval"], 3) if title in result["gains"] else ""
             print(
-                f"{shots} shots  {title:16}",
+                f"{shots} shots  {title:18}",
                 *(f"{each['value']:.3f}" for each in scores.values()),
                 gain,
                 flush=True,

@@ -1,11 +1,15 @@
 """Make probabilities honest with rows that the fit did not see."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 FOLDS = 5
+# One fold of so many rows settles a temperature.
+PLENTY_OF_ROWS = 1000
 # The prior on the logarithm of the sharpness, in its own deviations.
 PRIOR_DEVIATION, GRID = 1.0, np.linspace(-5, 3, 41)
 
@@ -33,3 +37,21 @@ def folds(strata: np.ndarray, groups: np.ndarray | None, count: int = FOLDS) -> 
     numbers[order] = np.arange(len(order)) if groups is None else pd.factorize(groups[order])[0]
     count = min(count, numbers.max() + 1)
     return (numbers % count == fold for fold in range(count if count > 1 else 0))
+
+
+def held_out_logits(
+    numbers: np.ndarray, groups: Any, answer: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """With their classes. `answer` gets the rows to fit on, their classes counted from 0, and those to score."""
+    logits, truth = [np.zeros((0, numbers.max() + 1))], [numbers[:0]]
+    # If each class is a group of its own, no group can be held out.
+    for grouping in (None,) if groups is None else (np.asarray(groups), None):
+        for held in islice(folds(numbers, grouping), 1 if len(numbers) >= PLENTY_OF_ROWS else None):
+            known, own = np.unique(numbers[~held], return_inverse=True)
+            if len(known) > 1 and (scored := held & np.isin(numbers, known)).any():
+                logits.append(np.full((scored.sum(), numbers.max() + 1), -np.inf))
+                logits[-1][:, known] = answer(~held, own, scored)
+                truth.append(numbers[scored])
+        if len(truth) > 1:
+            break
+    return np.vstack(logits), np.concatenate(truth)

@@ -1,19 +1,16 @@
 """What the classifiers share: calibration, refinement on unlabelled rows, and scikit-learn's conventions."""
 
-from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from cpc.heads.calibration import folds, log_softmax, sharpness
+from cpc.heads.calibration import held_out_logits, log_softmax, sharpness
 from encoders.errors import InputError
 
 # Before any held-out row is seen, a fitted row's class leads the others by this many nats.
 USUAL_LEAD = 6.0
-# One fold of so many rows settles a temperature.
-PLENTY_OF_ROWS = 1000
 # All unlabelled rows together count this many times as much as the labelled ones, and none more than one.
 REFINEMENTS, UNLABELLED_WEIGHT = 4, 4.0
 
@@ -81,20 +78,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _sharpness(self, x: np.ndarray, numbers: np.ndarray, groups: Any, rule: Rule) -> float:
         x, others = x[: len(numbers)], x[len(numbers) :]
-        logits, truth = [np.zeros((0, len(self.classes_)))], [numbers[:0]]
-        # If each class is a group of its own, no group can be held out.
-        for grouping in (None,) if groups is None else (np.asarray(groups), None):
-            for held in islice(folds(numbers, grouping), 1 if len(x) >= PLENTY_OF_ROWS else None):
-                known, own = np.unique(numbers[~held], return_inverse=True)
-                if len(known) > 1 and (scored := held & np.isin(numbers, known)).any():
-                    logits.append(np.full((scored.sum(), len(self.classes_)), -np.inf))
-                    partial = self._refined(x[~held], own, others)
-                    factor = _usual_sharpness(partial, x[~held], own)
-                    logits[-1][:, known] = factor * partial(x[scored], _squares(x[scored]))
-                    truth.append(numbers[scored])
-            if len(truth) > 1:
-                break
-        return _usual_sharpness(rule, x, numbers) * sharpness(np.vstack(logits), np.concatenate(truth), 1)
+
+        def answer(known: np.ndarray, own: np.ndarray, scored: np.ndarray) -> np.ndarray:
+            partial = self._refined(x[known], own, others)
+            return _usual_sharpness(partial, x[known], own) * partial(x[scored], _squares(x[scored]))
+
+        return _usual_sharpness(rule, x, numbers) * sharpness(*held_out_logits(numbers, groups, answer), 1)
 
 
 def nearest_mean(x: np.ndarray, shares: np.ndarray) -> Rule:

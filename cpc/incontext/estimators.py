@@ -1,4 +1,4 @@
-"""A trained head as a scikit-learn estimator. Fitting only keeps the labelled rows."""
+"""A trained head as a scikit-learn estimator. Fitting keeps the labelled rows, and changes no weight."""
 
 import os
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
+from cpc.heads import Prototypes
+from cpc.heads.calibration import held_out_logits, log_softmax, sharpness
 from cpc.heads.normaliser import Normaliser
 from cpc.incontext.config import HeadSpec
 from cpc.incontext.memory import as_seen
@@ -21,7 +23,7 @@ from encoders.description import CONFIG_FILE, read_config
 from encoders.errors import InputError
 from encoders.storage import WEIGHTS_FILE
 
-QUERIES_AT_ONCE = 128
+QUERIES_AT_ONCE, COMPARED_ANCHORS = 128, 48
 
 
 def load_network(folder: Path) -> HeadNetwork:
@@ -97,14 +99,14 @@ class _InContext(BaseEstimator):
             raise InputError(f"This head takes {self.network.spec.dim} features, not {self.rows_.shape[1]}.")
         return y
 
-    def _with_queries(self, X: Any) -> Iterator[Tensor]:
+    def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        x = validate_data(self, X, dtype=np.float64, reset=False)
-        for first in range(0, len(x), QUERIES_AT_ONCE):
-            yield as_seen(
-                torch.from_numpy(np.vstack([self.rows_, x[first : first + QUERIES_AT_ONCE]])),
-                self.network.memory,
-            )[None]
+        return validate_data(self, X, dtype=np.float64, reset=False)
+
+    def _in_parts(self, rows: np.ndarray, queries: np.ndarray) -> Iterator[Tensor]:
+        for first in range(0, len(queries), QUERIES_AT_ONCE):
+            x = torch.from_numpy(np.vstack([rows, queries[first : first + QUERIES_AT_ONCE]]))
+            yield as_seen(x, self.network.memory)[None]
 
 
 class InContextClassifier(ClassifierMixin, _InContext):
@@ -112,14 +114,30 @@ class InContextClassifier(ClassifierMixin, _InContext):
         self.classes_, self.numbers_ = np.unique(self._keep(X, y), return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(f"A classifier needs two classes, and got one class: {self.classes_[0]}.")
+        # Real classes are not the prior's, so on a run's features the temperature is set as for any other head.
+        self.sharpness_ = 1.0 if self.network.made_for is None else self._sharpness(groups)
         return self
 
+    def _sharpness(self, groups: Any) -> float:
+        x, y, guess = self.rows_, self.numbers_, 1.0
+        if "anchors" in self.network.memory:  # With nothing held out, it is as sure as prototypes are.
+            some = self.network.memory["anchors"][:COMPARED_ANCHORS].double().numpy()
+            own, usual = self._logits(x, y, some), Prototypes().fit(x, y).predict_log_proba(some)
+            guess = float(usual.std(1).mean() / (own.std(1).mean() + 1e-9))
+        return sharpness(
+            *held_out_logits(y, groups, lambda known, own, scored: self._logits(x[known], own, x[scored])),
+            guess,
+        )
+
+    def _logits(self, x: np.ndarray, y: np.ndarray, queries: np.ndarray) -> np.ndarray:
+        parts = self._in_parts(x, queries)
+        return torch.cat(
+            [self.network(each, torch.tensor(y)[None], int(y.max()) + 1)[0] for each in parts]
+        ).numpy()
+
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        logits = [
-            self.network(x, torch.tensor(self.numbers_)[None], len(self.classes_))[0]
-            for x in self._with_queries(X)
-        ]
-        return torch.cat(logits).log_softmax(1).numpy()
+        queries = self._checked(X)
+        return log_softmax(self.sharpness_ * self._logits(self.rows_, self.numbers_, queries))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return np.exp(self.predict_log_proba(X))
@@ -140,6 +158,10 @@ class InContextRegressor(RegressorMixin, _InContext):
             )
         self.targets_ = (y - self.shift_) / self.unit_
         return self
+
+    def _with_queries(self, X: Any) -> Iterator[Tensor]:
+        queries = self._checked(X)
+        return self._in_parts(self.rows_, queries)
 
     def predict(self, X: Any) -> np.ndarray:
         means = [self.network.means(x, torch.tensor(self.targets_)[None])[0] for x in self._with_queries(X)]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 CLASS_PENALTIES = (0.2, 3.0)
-PER_KERNEL = 7 + len(CLASS_PENALTIES)
+PER_KERNEL, CALIBRATED_RIDGE = 13 + len(CLASS_PENALTIES), 6 + len(CLASS_PENALTIES)
 # Of the kernels for regression, beside the linear one, where a usual row has unit length.
 LENGTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
 NOISE_RATIOS = tuple(10 ** (half / 2) for half in range(-7, 3))
@@ -38,8 +38,25 @@ def class_hints(x: Tensor, members: Tensor) -> Tensor:
         weights = inverse @ members
         left_out = members - weights / inverse.diagonal(dim1=1, dim2=2)[..., None]
         scores.append((2 + penalty) * torch.cat([left_out, products[:, labelled:] @ weights], 1))
-    others = (norms / divisor.square(), squares, chance.log() + 1, size.log())
+    # The rows whose class has another one tell how far each score may be trusted.
+    judged = members * (counts[:, :labelled] > 0)
+    calibrated = [part for each in (scores[0], scores[3]) for part in _calibrated(each, judged)]
+    others = (*calibrated, norms / divisor.square(), squares, chance.log() + 1, size.log())
     return torch.stack([*scores, *(each.expand_as(sums) for each in others)], 3)
+
+
+def _calibrated(scores: Tensor, judged: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Log probabilities at the posterior mean of the sharpness, its logarithm, and the mean loss there."""
+    logs = torch.linspace(-2, 3, 11).to(scores)
+    fits = ((logs.exp()[:, None, None, None] * scores[:, : judged.shape[1]]).log_softmax(3) * judged).sum(
+        (2, 3)
+    )
+    weights = (fits - (logs[:, None] - 0.75).square() / 2).softmax(0)
+    sharpness, loss = (
+        (logs @ weights)[:, None, None],
+        (weights * fits).sum(0) / judged.sum((1, 2)).clamp_min(1),
+    )
+    return (sharpness.exp() * scores).log_softmax(2).clamp_min(-10) / 2, sharpness, loss[:, None, None]
 
 
 class Regression(NamedTuple):

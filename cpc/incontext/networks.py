@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cpc.incontext.bars import Bars
 from cpc.incontext.config import ATTENTION_HEADS, HeadSpec
-from cpc.incontext.hints import PER_KERNEL, PER_ROW, class_hints, regression_hints
+from cpc.incontext.hints import CALIBRATED_RIDGE, PER_KERNEL, PER_ROW, class_hints, regression_hints
 from cpc.settings import flatten
 from encoders.context import TransformerContext
 from encoders.description import CONFIG_FILE, FORMAT_VERSION
@@ -76,7 +76,10 @@ class SetClassifier(HeadNetwork):
             state = down(state.transpose(1, 2).flatten(0, 1), sight)[0].unflatten(0, (-1, classes))
             state = across(state.transpose(1, 2).flatten(0, 1), None)[0].unflatten(0, (len(x), -1))
         out = self.read_out(state[:, labelled:])
-        return out[..., 0] + (out[..., 1:] * cells[:, labelled:]).sum(3) / 4
+        # It starts out as calibrated ridge.
+        return (out[..., 0] + (out[..., 1:] * cells[:, labelled:]).sum(3)) / 8 + 2 * hints[
+            :, labelled:, :, CALIBRATED_RIDGE
+        ]
 
     def loss(self, x: Tensor, y: Tensor, labelled: int, exact: Tensor) -> Tensor:
         logits = self(x, y[:, :labelled], int(y.max()) + 1)

@@ -14,6 +14,10 @@ QUERIES, HIDDEN_UNITS = 20, 8
 SPREADS, CLASS_NOISES, NOISES, GP_LENGTHS = (0.5, 2.0), (0.5, 2.0), (0.1, 1.0), (0.5, 2.0)
 # A run's features are wide, but vary in few directions. A set head cannot tell the two apart.
 WIDE_DIM, CANDIDATES = 64, 400
+# Of teachers: how surely they label, and the powers of a component's length and of its random weight.
+TEACHER_SHARPNESS, WHITENING, UNEVENNESS, MOST_PARTS = (1.5, 60.0), (0.5, 1.0), (0.2, 1.0), 2
+# Of all clusters to those that are classes of the task. The rest leave gaps, as real classes have.
+CLUSTERS_A_CLASS = (1.5, 4.0)
 
 
 class Tasks(NamedTuple):
@@ -101,22 +105,28 @@ class Prior:
         else:
             count = min(CANDIDATES, len(self._embeddings))
             chosen = torch.rand(tasks, len(self._embeddings), generator=self._generator).topk(count).indices
-            scores = self._clusters(F.normalize(self._views(chosen), dim=2), classes)
-        scores = (scores - scores.mean(1, keepdim=True)) / (scores.std(1, keepdim=True) + 1e-6)
-        chances = (scores * self._between((0.7, 8), tasks, 1, 1)).log_softmax(2)
+            clusters = min(round(classes * float(self._between(CLUSTERS_A_CLASS))), count // (2 * MOST_PARTS))
+            scores = self._clusters(F.normalize(self._views(chosen), dim=2), max(classes, clusters))
+        scores = scores - scores.mean(1, keepdim=True)
+        scores = scores / (scores.std((1, 2), keepdim=True) + 1e-6)
+        chances = (scores * self._between(TEACHER_SHARPNESS, tasks, 1, 1)).log_softmax(2)[..., :classes]
         # Each class draws its rows without replacement.
         order = (chances - (-torch.rand(chances.shape, generator=self._generator).log()).log()).argsort(
             1, descending=True
         )
-        ranks = F.one_hot(y, classes).cumsum(1).take_along_dim(y[..., None], 2) - 1
+        # The first draws are the surest, and must not all go to the labelled rows.
+        turn = torch.randperm(y.shape[1], generator=self._generator)
+        ranks = (F.one_hot(y[:, turn], classes).cumsum(1).take_along_dim(y[:, turn, None], 2) - 1)[
+            :, turn.argsort()
+        ]
         rows = order.take_along_dim(ranks, 1).take_along_dim(y[..., None], 2)
         if self._embeddings is None:
             return candidates.take_along_dim(rows, 1)
         return self._embeddings[chosen.take_along_dim(rows[..., 0], 1)]
 
     def _clusters(self, view: Tensor, classes: int) -> Tensor:
-        """Each class is one to three clusters, after a few rounds of k-means."""
-        parts = int(torch.randint(1, 4, (), generator=self._generator))
+        """Each class is a few clusters, after a few rounds of k-means."""
+        parts = int(torch.randint(1, MOST_PARTS + 1, (), generator=self._generator))
         centres = view[:, : classes * parts]
         for _ in range(3):
             nearest = F.one_hot((view @ centres.mT).argmax(2), centres.shape[1]).float()
@@ -126,7 +136,9 @@ class Prior:
     def _views(self, chosen: Tensor) -> Tensor:
         """What matters to a task: the principal components, partly whitened and each with a random weight."""
         tasks = len(chosen)
-        weights = self._lengths ** self._between((0.3, 1), tasks, 1) * self._normal(tasks, len(self._lengths))
+        weights = self._lengths ** self._between(WHITENING, tasks, 1) * self._normal(
+            tasks, len(self._lengths)
+        ).abs() ** self._between(UNEVENNESS, tasks, 1)
         return self._components[chosen] * F.normalize(weights, dim=1)[:, None]
 
     def _network(self, x: Tensor, outputs: int) -> Tensor:

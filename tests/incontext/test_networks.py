@@ -78,7 +78,7 @@ def test_a_labelled_rows_hints_are_those_that_it_would_get_as_a_query():
     x, y = task("classes")
     x, members = torch.nn.functional.normalize(x, dim=2), torch.nn.functional.one_hot(y).double()
     left_out, as_query = (class_hints(x, each)[:, LABELLED - 1] for each in (members, members[:, :-1]))
-    same = [0, 3, 4, 5, 6]  # The others are scaled by a statistic of all labelled rows.
+    same = [0, 3, 4, 11, 12]  # The others are scaled by a statistic of all labelled rows.
     torch.testing.assert_close(left_out[..., same], as_query[..., same])
 
 
