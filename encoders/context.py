@@ -24,6 +24,8 @@ class RecurrentContext(nn.Module):
     def forward(self, latent: Tensor, state: Any = None) -> tuple[Tensor, Any]:
         if isinstance(self.rnn, nn.GRU) and _is_plain_inference(latent, self.rnn):
             return _run_gru(self.rnn, latent[0], state)
+        if latent.is_cpu and isinstance(self.rnn, nn.LSTM) and torch.is_autocast_enabled("cpu"):
+            return self.rnn(latent, state)
         # Autocast would pick float16 for cuDNN's recurrence, whose gradients then need loss scaling.
         with full_precision(latent.device):
             return self.rnn(latent.to(self.rnn.get_parameter("weight_ih_l0").dtype), state)

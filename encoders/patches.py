@@ -1,10 +1,13 @@
 """The patch grid, and encoders that see one patch at a time."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
 from encoders.errors import InputError
 from encoders.geometry import Geometry
+from encoders.numerics import full_precision
 from encoders.resnet import ResNet
 from encoders.spec import ImageSpec, NetworkSpec
 from encoders.vit import VisionTransformer
@@ -41,6 +44,15 @@ class SmallNet(nn.Sequential):
             self.append(nn.Linear(self.dim if index else side * side * width, self.dim))
             self.append(nn.LayerNorm(self.dim) if network.encoder_norm == "layer" else nn.Identity())
             self.append(nn.ReLU(inplace=True))
+
+    def forward(self, x: Tensor) -> Tensor:
+        convolve, pool, *rest = self
+        # CPUs pool slowly in half precision.
+        with full_precision(x.device) if x.is_cpu else nullcontext():
+            x = pool(convolve(x))
+        for layer in rest:
+            x = layer(x)
+        return x
 
 
 class _FlattenChannelsLast(nn.Module):

@@ -42,7 +42,7 @@ def folds(strata: np.ndarray, groups: np.ndarray | None, count: int = FOLDS) -> 
 def held_out_logits(
     numbers: np.ndarray, groups: Any, answer: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """With their classes. `answer` gets the rows to fit on, their classes counted from 0, and those to score."""
+    """With their classes. `answer` gets the rows to fit, their classes from 0, and the rows to score."""
     logits, truth = [np.zeros((0, numbers.max() + 1))], [numbers[:0]]
     # If each class is a group of its own, no group can be held out.
     for grouping in (None,) if groups is None else (np.asarray(groups), None):

@@ -114,7 +114,7 @@ class InContextClassifier(ClassifierMixin, _InContext):
         self.classes_, self.numbers_ = np.unique(self._keep(X, y), return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(f"A classifier needs two classes, and got one class: {self.classes_[0]}.")
-        # Real classes are not the prior's, so on a run's features the temperature is set as for any other head.
+        # Real classes are not the prior's, so a run's head gets its temperature as any other does.
         self.sharpness_ = 1.0 if self.network.made_for is None else self._sharpness(groups)
         return self
 

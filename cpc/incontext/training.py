@@ -19,10 +19,10 @@ from cpc.heads.normaliser import Normaliser
 from cpc.incontext.bars import equal_mass_edges
 from cpc.incontext.config import HeadConfig, HeadSpec
 from cpc.incontext.memory import as_seen, remember
-from cpc.incontext.muon import Muon
 from cpc.incontext.networks import BINS, HeadNetwork, Regressor, build_network
 from cpc.incontext.priors import Prior, Tasks
 from cpc.outputs import claim
+from cpc.training.muon import Muon
 from encoders.description import CONFIG_FILE, read_config
 from encoders.errors import InputError
 from encoders.storage import WEIGHTS_FILE
@@ -66,16 +66,21 @@ def fit(network: HeadNetwork, draw: Callable[[], Tasks], steps: int, device: tor
     blocks = (module for module in network.to(device).modules() if isinstance(module, Block))
     matrices = dict.fromkeys(weight for block in blocks for weight in block.parameters() if weight.ndim == 2)
     others = [weight for weight in network.parameters() if weight not in matrices]
-    optimiser, muon, losses = torch.optim.AdamW(others, betas=(0.9, 0.98), fused=True), Muon(matrices), []
+    optimiser, muon, losses = (
+        torch.optim.AdamW(others, betas=(0.9, 0.98), fused=True),
+        Muon(list(matrices)),
+        [],
+    )
     for step in track(range(steps), "Training", steps):
         x, y, labelled, exact = draw()
         share = min((step + 1) / (WARMUP * steps + 1), (1 - step / steps) / (1 - WARMUP))
         optimiser.param_groups[0]["lr"] = network.spec.learning_rate * share
+        muon.param_groups[0]["lr"] = MUON_FACTOR * network.spec.learning_rate * share
         (loss := network.loss(x.to(device), y.to(device), labelled, exact.to(device))).backward()
         if not nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
             raise InputError(f"Training diverged at update {step + 1}. Lower --learning-rate.")
         optimiser.step()
-        muon.step(MUON_FACTOR * network.spec.learning_rate * share)
+        muon.step()
         network.zero_grad()
         losses.append(loss.item())
         if (step + 1) % max(1, steps // REPORTS) == 0:

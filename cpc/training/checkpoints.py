@@ -29,8 +29,9 @@ class Position(NamedTuple):
 
 def save_checkpoint(path: Path, learner: Learner, position: Position, settings: dict[str, Any]) -> None:
     tensors = dict(learner.state_dict())
+    states = {weight: state for each in learner.optimisers for weight, state in each.state.items()}
     for name, weight in learner.named_parameters():
-        for key, value in learner.optimiser.state.get(weight, {}).items():
+        for key, value in states.get(weight, {}).items():
             tensors[f"{_OPTIMISER}/{name}/{key}"] = value
     header = {"format_version": FORMAT_VERSION, **position._asdict(), "settings": settings}
     text = json.dumps(header)
@@ -68,14 +69,15 @@ def load_checkpoint(path: Path, learner: Learner) -> Position:
     except RuntimeError as error:
         raise InputError(f"{path} does not fit this model: {error}") from error
     names = {weight: name for name, weight in learner.named_parameters()}
-    ordered = [names[weight] for group in learner.optimiser.param_groups for weight in group["params"]]
     for name, weight in learner.named_parameters():
         for key, value in moments.get(name, {}).items():
             # The fused optimiser pairs numbers by their place in memory, and convolutions are channels-last.
             if value.shape == weight.shape:
                 moments[name][key] = torch.empty_like(weight).copy_(value)
-    state = {index: moments[name] for index, name in enumerate(ordered) if name in moments}
-    learner.optimiser.load_state_dict(learner.optimiser.state_dict() | {"state": state})
+    for optimiser in learner.optimisers:
+        ordered = [names[weight] for group in optimiser.param_groups for weight in group["params"]]
+        state = {index: moments[name] for index, name in enumerate(ordered) if name in moments}
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
     return Position(header["step"], header["seconds"])
 
 

@@ -88,14 +88,16 @@ class ScheduleConfig:
     """Draw windows in proportion to their energy to this power, to skip silence. 0.5 goes by amplitude."""
     learning_rate: float = 2e-3
     """AdamW's peak rate."""
+    muon_rate: float | None = None
+    """Train the weight matrices with Muon at this peak rate, such as 0.02. None leaves them to AdamW."""
     transformer_rate: float = 6e-4
-    """Upper limit on the peak rate of a transformer context, which learns worse at a GRU's rate."""
+    """Upper limit on AdamW's peak rate for a transformer context, which learns worse at a GRU's rate."""
     warmup: float = 0.05
     """Share of the updates over which the rate rises."""
     decay: Literal["linear", "none"] = "linear"
     """How the rate falls to zero after the warm-up."""
     weight_decay: float = 0.01
-    """AdamW's decay of the weight matrices."""
+    """Decay of the weight matrices, per unit of their rate."""
     clip_norm: float | None = 1.0
     """Largest norm of the gradient. None leaves it unclipped."""
 
@@ -103,7 +105,7 @@ class ScheduleConfig:
         require_choices(self)
         require_range(self, "steps weight_decay", 0)
         require_range(self, "batch_size", 1, 65_536)
-        require_range(self, "learning_rate transformer_rate clip_norm", 0, above=True)
+        require_range(self, "learning_rate muon_rate transformer_rate clip_norm", 0, above=True)
         require_range(self, "minutes window_seconds", 0, 1_000_000, above=True)
         require_range(self, "warmup", 0, 1)
         require_range(self, "window_frames", 2, MAX_WINDOW_FRAMES)

@@ -18,7 +18,7 @@ from cpc.objective.bank import MemoryBank
 from cpc.objective.infonce import InfoNCE, Pool, Tally
 from cpc.training.config import TrainConfig
 from cpc.training.feeds import make_feed
-from cpc.training.optimiser import Guard, make_optimiser
+from cpc.training.optimiser import Guard, make_optimisers
 from cpc.training.planner import plan_update
 from cpc.training.precision import autocast, choose_precision, fast_kernels
 from cpc.training.randomness import Purpose, generator
@@ -60,7 +60,7 @@ class Learner(nn.Module):
         self.guard = Guard(config.schedule.clip_norm, self.precision == "fp16")
         self.register_buffer("sums", torch.zeros(len(Tally._fields), objective.horizon))
         self.to(device).train()
-        self.optimiser = make_optimiser(self, config, device)
+        self.optimisers = make_optimisers(self, config, device, self.precision)
 
         self._is_custom = config.model.network.encoder == "custom"
         self._encode_slice = torch.compile(self.feed.encode) if config.run.compile else self.feed.encode
@@ -134,7 +134,7 @@ class Learner(nn.Module):
 
     def _apply_plan(self, rate: float | None, plan: Inputs) -> Tensor:
         tally, targets = self.backward(plan)
-        finite = self.guard.step(self.optimiser, plan["learning_rate"] if rate is None else rate)
+        finite = self.guard.step(self.optimisers, plan["learning_rate"] if rate is None else rate)
         self.sums += torch.where(tally.isfinite().all(), tally, 0)
         if self.bank is not None:
             self._fill_bank(self.bank, plan, targets, finite)

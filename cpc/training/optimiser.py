@@ -1,31 +1,48 @@
-"""AdamW behind a guard that skips non-finite gradients. On a GPU, the host never learns which."""
+"""The optimisers, behind a guard that skips non-finite gradients. On a GPU, the host never learns which."""
 
 from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from cpc.training.config import TrainConfig
+from cpc.training.muon import Muon
 
 MAX_SKIPPED_IN_A_ROW = 5
+# Their weights map vectors to vectors, unlike a table of embeddings or of biases.
+MUON_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.RNNBase)
 # As in torch's GradScaler: the scale halves at an overflow, and doubles over 2,000 good updates.
 FIRST_LOSS_SCALE, MAX_LOSS_SCALE, LOSS_SCALE_GROWTH = 2.0**16, 2.0**24, 2 ** (1 / 2000)
 
 
-def make_optimiser(owner: nn.Module, config: TrainConfig, device: torch.device) -> torch.optim.AdamW:
+def make_optimisers(
+    owner: nn.Module, config: TrainConfig, device: torch.device, precision: str
+) -> list[Optimizer]:
+    """AdamW, and with --muon-rate Muon. A group's `rate_share` is its rate over --learning-rate."""
     schedule, groups = config.schedule, defaultdict(list)
+    layers = (each for each in owner.modules() if isinstance(each, MUON_LAYERS) and schedule.muon_rate)
+    matrices = {weight for layer in layers for weight in layer.parameters() if weight.ndim > 1}
     for name, weight in owner.named_parameters():
-        share, decays = 1.0, weight.ndim > 1 and not name.endswith("bias")
-        if config.model.network.context == "transformer" and name.startswith("model.context."):
-            share = min(1.0, schedule.transformer_rate / schedule.learning_rate)
+        rate, decays = schedule.learning_rate, weight.ndim > 1 and not name.endswith("bias")
+        if schedule.muon_rate and weight in matrices:
+            rate = schedule.muon_rate
+        elif config.model.network.context == "transformer" and name.startswith("model.context."):
+            rate = min(rate, schedule.transformer_rate)
         if weight.requires_grad:
-            groups[share, schedule.weight_decay * decays].append(weight)
-    described: list[dict[str, Any]] = [
-        {"params": weights, "rate_share": share, "weight_decay": decay}
-        for (share, decay), weights in groups.items()
-    ]
-    return torch.optim.AdamW(described, fused=True, capturable=device.type == "cuda")
+            groups[weight in matrices, rate / schedule.learning_rate, schedule.weight_decay * decays].append(
+                weight
+            )
+    described: dict[bool, list[dict[str, Any]]] = {False: [], True: []}
+    for (by_muon, share, decay), weights in groups.items():
+        described[by_muon].append({"params": weights, "rate_share": share, "weight_decay": decay})
+    optimisers: list[Optimizer] = []
+    if described[False]:
+        optimisers.append(torch.optim.AdamW(described[False], fused=True, capturable=device.type == "cuda"))
+    if described[True]:
+        optimisers.append(Muon(described[True], torch.bfloat16 if precision == "bf16" else torch.float32))
+    return optimisers
 
 
 class Guard(nn.Module):
@@ -51,9 +68,10 @@ class Guard(nn.Module):
         """This waits for the device."""
         return bool(self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW)
 
-    def step(self, optimiser: torch.optim.AdamW, learning_rate: Tensor | float) -> Tensor:
+    def step(self, optimisers: list[Optimizer], learning_rate: Tensor | float) -> Tensor:
         """Returns whether the gradient was applied."""
-        weights = [w for group in optimiser.param_groups for w in group["params"] if w.grad is not None]
+        groups = [group for optimiser in optimisers for group in optimiser.param_groups]
+        weights = [w for group in groups for w in group["params"] if w.grad is not None]
         gradients = [weight.grad for weight in weights]
         if self.scales_loss:
             torch._foreach_div_(gradients, self.loss_scale)
@@ -61,12 +79,13 @@ class Guard(nn.Module):
         if self.clip_norm is not None:
             nn.utils.clip_grads_with_norm_(weights, self.clip_norm, norm)
         finite = norm.isfinite()
-        for group in optimiser.param_groups:
+        for group in groups:
             group["lr"] = group["rate_share"] * learning_rate
-        # This is how torch's GradScaler tells a fused optimiser to skip.
-        optimiser.found_inf = (~finite).float()  # type: ignore[attr-defined]
-        optimiser.step()
-        optimiser.zero_grad()
+        for optimiser in optimisers:
+            # This is how torch's GradScaler tells a fused optimiser to skip.
+            optimiser.found_inf = (~finite).float()  # type: ignore[attr-defined]
+            optimiser.step()
+            optimiser.zero_grad()
         self._count(finite)
         return finite
 

@@ -306,6 +306,7 @@ def _inherited(settings: dict[str, Any], with_recipe: bool) -> dict[str, Any]:
             defaults.image_augment,
             defaults.series_augment,
         )
-        names = {name for section in sections for name in flatten(section)}
-        inherited |= {k: v for k, v in read_config(source).get("training", {}).items() if k in names}
+        if saved := read_config(source).get("training"):
+            # A setting that the run's release lacked must not take today's preset's value.
+            inherited |= {k: saved.get(k, v) for section in sections for k, v in flatten(section).items()}
     return {name: value for name, value in inherited.items() if name not in ("seed", "minutes")}

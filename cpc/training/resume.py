@@ -5,6 +5,7 @@ from typing import Any
 
 from cpc.settings import flatten
 from cpc.training.checkpoints import read_header
+from cpc.training.config import TrainConfig
 from cpc.training.run_folder import pretrained_on
 from cpc.training.setup import Setup
 from encoders.errors import InputError, flag
@@ -13,7 +14,8 @@ from encoders.messages import counted, some
 
 def as_resumed(setup: Setup, checkpoint: Path) -> Setup:
     """Refuse settings that would make the rest of the run differ from its start."""
-    saved = read_header(checkpoint)["settings"]
+    # A setting that the checkpoint's release lacked was at its default.
+    saved = flatten(TrainConfig()) | read_header(checkpoint)["settings"]
     if setup.config.schedule.minutes is not None:
         setup = setup.with_steps(saved["steps"])
     free = {*flatten(setup.config.run), *flatten(setup.config.source), "steps", "data_count", "read_with"} - {

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from cpc.incontext.muon import Muon
 from scipy import stats
 
 from cpc.incontext import textbook
 from cpc.incontext.bars import Bars, equal_mass_edges
 from cpc.incontext.config import HeadSpec
 from cpc.incontext.hints import LENGTHS, NOISE_RATIOS, class_hints, regression_hints
-from cpc.incontext.muon import Muon
 from cpc.incontext.networks import build_network
 from cpc.incontext.priors import Prior
 

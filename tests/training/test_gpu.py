@@ -14,7 +14,7 @@ from cpc.training.setup import set_up
 
 pytestmark = pytest.mark.gpu
 EVERYTHING = {"bank_size": 300, "bank_momentum": 0.9, "reverb": 0.5, "drop_time": 0.1, "negatives": "mixed"}
-EVERYTHING |= {"hard_negatives": 40}
+EVERYTHING |= {"hard_negatives": 40, "muon_rate": 1e-3}
 
 
 def learner_on(device, data, **settings):

@@ -25,7 +25,7 @@ from cpc.training.learner import Learner
 from cpc.training.schedule import learning_rate
 from cpc.training.setup import set_up
 
-BANK = {"bank_size": 150, "bank_momentum": 0.9}
+BANK = {"bank_size": 150, "bank_momentum": 0.9, "muon_rate": 0.01}
 
 
 def configure(data, out=None, **settings):
@@ -191,14 +191,19 @@ def test_digital_silence_gives_the_waveform_encoder_no_huge_gradient(tones):
 def test_a_non_finite_update_reaches_nothing(tones):
     setup, learner = learner_for(tones, **BANK)
     learner.update(setup.batch(0), 0)
-    before = copy.deepcopy((learner.state_dict(), learner.optimiser.state_dict()["state"]))
+    before = copy.deepcopy(
+        (learner.state_dict(), [each.state_dict()["state"] for each in learner.optimisers])
+    )
     batch = setup.batch(1)
     batch.x[0, 100] = np.inf
     learner.update(batch, 1)
     before[0]["guard.skipped"] += 1
     before[0]["guard.skipped_in_a_row"] += 1
     torch.testing.assert_close(
-        (learner.state_dict(), learner.optimiser.state_dict()["state"]), before, atol=0, rtol=0
+        (learner.state_dict(), [each.state_dict()["state"] for each in learner.optimisers]),
+        before,
+        atol=0,
+        rtol=0,
     )
 
 

@@ -1,0 +1,60 @@
+"""Muon (Jordan et al. 2024): momentum, made orthogonal.
+
+torch's takes no convolutions, cannot skip an update without the host, and always computes in bf16, which
+most CPUs only emulate.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MOMENTUM, NEWTON_SCHULZ_STEPS, COEFFICIENTS = 0.95, 5, (3.4445, -4.775, 2.0315)
+
+
+class Muon(torch.optim.Optimizer):
+    """`dtype` is that of the orthogonalisation."""
+
+    found_inf: Tensor | None = None
+    """1 skips the update, as in torch's fused optimisers."""
+
+    def __init__(self, params: Any, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__(params, {"lr": 0.0, "weight_decay": 0.0, "dtype": dtype})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    by_shape[weight.shape].append(weight)
+            for weights in by_shape.values():
+                self._step_alike(weights, group["lr"], group["weight_decay"], group["dtype"])
+
+    def _step_alike(self, weights: list[Any], rate: Tensor | float, decay: float, dtype: torch.dtype) -> None:
+        applies = 1 if self.found_inf is None else 1 - self.found_inf
+        ahead = []
+        for weight in weights:
+            if "momentum" not in (state := self.state[weight]):
+                state["momentum"] = torch.zeros_like(weight)
+            gradient = weight.grad.nan_to_num_(0, 0, 0).mul_(applies)
+            state["momentum"].lerp_(gradient, (1 - MOMENTUM) * applies)
+            ahead.append(gradient.lerp_(state["momentum"], MOMENTUM))
+        x = torch.stack([each.flatten(1) for each in ahead]).to(dtype)
+        rows, columns = x.shape[1:]
+        updates = _orthogonal(x.mT).mT * (rows / columns) ** 0.5 if rows > columns else _orthogonal(x)
+        for weight, update in zip(weights, updates, strict=True):
+            weight.sub_(
+                update.reshape(weight.shape).to(weight).add_(weight, alpha=decay).mul_(rate * applies)
+            )
+
+
+def _orthogonal(x: Tensor) -> Tensor:
+    """Of wide matrices. It leaves their singular values near 1, not at it."""
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        square = x @ x.mT
+        series = torch.baddbmm(square, square, square, beta=COEFFICIENTS[1], alpha=COEFFICIENTS[2])
+        x = torch.baddbmm(x, series, x, beta=COEFFICIENTS[0])
+    return x

@@ -1,0 +1,44 @@
+import pytest
+import torch
+from helpers import TINY, TINY_IMAGES
+
+import cpc
+from cpc.training.learner import Learner
+from cpc.training.muon import Muon
+from cpc.training.setup import set_up
+
+
+def plain_direction(gradient):
+    """Newton and Schulz's iteration, as a polynomial of the singular values."""
+    left, values, right = torch.linalg.svd(gradient.flatten(1), full_matrices=False)
+    values = values / values.norm()
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    return (left * values @ right).view(gradient.shape) * max(1, len(left) / right.shape[1]) ** 0.5
+
+
+def test_steps_equal_a_plain_loop_over_singular_values():
+    weights = [torch.randn(shape) for shape in ((4, 9), (4, 9), (9, 4), (5, 3, 2, 2))]
+    weights[3] = weights[3].contiguous(memory_format=torch.channels_last)
+    expected, momenta = [each.double() for each in weights], [0] * len(weights)
+    muon = Muon([{"params": weights, "lr": 0.1, "weight_decay": 0.3}])
+    for _ in range(3):
+        for index, weight in enumerate(weights):
+            weight.grad = torch.randn_like(weight)
+            momenta[index] = 0.95 * momenta[index] + weight.grad.double()
+            direction = plain_direction(weight.grad + 0.95 * momenta[index])
+            expected[index] = (1 - 0.1 * 0.3) * expected[index] - 0.1 * direction
+        muon.step()
+    torch.testing.assert_close(weights, [each.float() for each in expected], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("data", "settings"), [("tones", TINY), ("pictures", TINY_IMAGES)])
+def test_each_weight_has_one_optimiser_and_moves(data, settings, request):
+    setup = set_up(cpc.make_config(data=request.getfixturevalue(data), muon_rate=0.02, **settings))
+    learner = Learner(setup.model, setup.config, torch.device("cpu"))
+    before = {weight: weight.detach().clone() for weight in learner.parameters()}
+    learner.update(setup.batch(0), 0)
+    adam, muon = (set(each.state) for each in learner.optimisers)
+    assert adam.isdisjoint(muon) and adam | muon == set(before)
+    assert muon and all(weight.ndim > 1 for weight in muon)
+    assert not any(torch.equal(weight, old) for weight, old in before.items())
