@@ -1,9 +1,10 @@
-"""Run folders that earlier releases wrote. Never regenerate them: add a folder for a new version."""
+"""Folders that earlier releases wrote. Never regenerate them: add a folder for a new version."""
 
 import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -13,14 +14,17 @@ import cpc
 import encoders
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "version-1"
-KINDS = ["audio", "image"]
+SHAPES = {"audio": (4000,), "image": (12, 12, 3), "series": (120, 3), "tokens": (30,)}
+KINDS = list(SHAPES)
 
 
 def items(kind):
     """The fixtures' training data. Whole-number arithmetic makes it the same everywhere."""
-    shape = (4000,) if kind == "audio" else (12, 12, 3)
-    numbers = np.arange(np.prod(shape)).reshape(shape)
-    return [((numbers**2 * (index + 1)) % 251).astype(np.uint8) for index in range(12)]
+    numbers = np.arange(np.prod(SHAPES[kind])).reshape(SHAPES[kind])
+    arrays = [((numbers**2 * (index + 1)) % 251).astype(np.uint8) for index in range(12)]
+    if kind == "tokens":
+        return [" ".join("abcdefg"[number % 7] for number in each) for each in arrays]
+    return [each.astype(np.float32) for each in arrays] if kind == "series" else arrays
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -38,6 +42,14 @@ def test_a_version_1_run_resumes(kind, tmp_path):
     config = cpc.make_config(init=VERSION_1 / kind, out=run, resume=True, steps=6, device="cpu")
     cpc.train(config, dataset=items(kind))
     assert [row["step"] for row in read_metrics(run)] == [4, 5, 6]
+
+
+@pytest.mark.parametrize("name", ["ridge", "prototypes", "gaussian", "logistic", "regression", "head", "bars"])
+def test_a_version_1_predictor_gives_its_answers(name, tmp_path):
+    np.save(tmp_path / "new.npy", np.stack(items("series"))[:4, ::-1])
+    answers = cpc.predict(VERSION_1 / "predictors" / name, data=tmp_path / "new.npy").drop(columns="path")
+    expected = pd.read_csv(VERSION_1 / "predictors" / f"{name}.csv")
+    pd.testing.assert_frame_equal(answers, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("newer", ["config", "checkpoint"])

@@ -1,5 +1,6 @@
 """What may and may not change when a run resumes."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from encoders.messages import counted, some
 def as_resumed(setup: Setup, checkpoint: Path) -> Setup:
     """Refuse settings that would make the rest of the run differ from its start."""
     # A setting that the checkpoint's release lacked was at its default.
-    saved = flatten(TrainConfig()) | read_header(checkpoint)["settings"]
+    saved = json.loads(json.dumps(flatten(TrainConfig()))) | read_header(checkpoint)["settings"]
     if setup.config.schedule.minutes is not None:
         setup = setup.with_steps(saved["steps"])
     free = {*flatten(setup.config.run), *flatten(setup.config.source), "steps", "data_count", "read_with"} - {
