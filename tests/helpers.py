@@ -22,8 +22,10 @@ def as_flags(settings):
 
 
 ROOT = Path(__file__).resolve().parents[1]
+# Some CPUs would choose bf16, which is too coarse for the tests of equality.
+EXACT = {"device": "cpu", "precision": "fp32"}
 SMALL_NETWORK = {"latent_dim": 16, "encoder_width": 32, "context_dim": 24, "attention_window": 5}
-TINY = SMALL_NETWORK | {"steps": 6, "batch_size": 4, "window_seconds": 0.5, "horizon": 3, "device": "cpu"}
+TINY = SMALL_NETWORK | EXACT | {"steps": 6, "batch_size": 4, "window_seconds": 0.5, "horizon": 3}
 TINY_FLAGS = as_flags(TINY)
 NO_AUGMENTATION = dict.fromkeys(("gain_db", "colour_db", "warp", "noise", "reverb", "drop_time"), 0)
 FULL_AUGMENTATION = {"gain_db": 6, "colour_db": 6, "warp": 0.1, "noise": 0.5, "reverb": 0.5, "drop_time": 0.1}
@@ -60,7 +62,7 @@ def read_metrics(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
-TINY_IMAGES = {
+TINY_IMAGES = EXACT | {
     "image_size": 16,
     "patch_size": 4,
     "patch_stride": 2,
@@ -73,7 +75,6 @@ TINY_IMAGES = {
     "target_dim": 8,
     "steps": 6,
     "batch_size": 4,
-    "device": "cpu",
 }
 TINY_IMAGE_FLAGS = as_flags(TINY_IMAGES)
 ALL_IMAGE_EFFECTS = dict.fromkeys(("zoom", "flip", "image_jitter", "patch_flip", "shear", "tone"), 0.5)

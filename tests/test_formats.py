@@ -44,7 +44,9 @@ def test_a_version_1_run_resumes(kind, tmp_path):
     assert [row["step"] for row in read_metrics(run)] == [4, 5, 6]
 
 
-@pytest.mark.parametrize("name", ["ridge", "prototypes", "gaussian", "logistic", "regression", "head", "bars"])
+@pytest.mark.parametrize(
+    "name", ["ridge", "prototypes", "gaussian", "logistic", "regression", "head", "bars"]
+)
 def test_a_version_1_predictor_gives_its_answers(name, tmp_path):
     np.save(tmp_path / "new.npy", np.stack(items("series"))[:4, ::-1])
     answers = cpc.predict(VERSION_1 / "predictors" / name, data=tmp_path / "new.npy").drop(columns="path")

@@ -128,7 +128,7 @@ class RunConfig:
     """auto, cpu, cuda, cuda:N or mps."""
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
     """Of the networks; the logits are always fp32. On CUDA, auto is tf32 for the small encoders, and else
-    bf16, or fp16 with loss scaling where the card lacks it."""
+    bf16, or fp16 with loss scaling where the card lacks it. On a CPU, it is bf16 where that is faster."""
     compile: bool = False
     """Compile the encoder with torch.compile."""
     accumulate: int = 1

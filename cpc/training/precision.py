@@ -9,15 +9,20 @@ from cpc.device import allowing_tf32
 from cpc.training.config import TrainConfig
 
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+CPU_HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def choose_precision(config: TrainConfig, device: torch.device) -> str:
     if config.run.precision != "auto":
         return config.run.precision
+    network = config.model.network
+    if device.type == "cpu" and CPU_HAS_BF16:
+        # These were measured to gain. torch has no fused GRU for CPUs, and that loses what the rest wins.
+        return "bf16" if network.encoder in ("mel", "small") and network.context != "gru" else "fp32"
     if device.type != "cuda":
         return "fp32"
     # These have too little arithmetic to gain from the casts, and a user's own may not survive them.
-    if config.model.network.encoder in ("mel", "small", "frames", "token", "sentence", "custom"):
+    if network.encoder in ("mel", "small", "frames", "token", "sentence", "custom"):
         return "tf32"
     return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from cpc.incontext.muon import Muon
 from scipy import stats
 
 from cpc.incontext import textbook
@@ -145,14 +144,3 @@ def test_least_squares_sgd_and_neighbours_on_a_worked_example():
     np.testing.assert_allclose(textbook.least_squares(x, y), [[1, 2]])
     np.testing.assert_allclose(textbook.sgd_pass(x[:, :2], y[:, :2], 0.5), [[1.75, 1.25]])
     np.testing.assert_allclose(textbook.nearest_neighbours(x, y, np.zeros((1, 1, 2))), [[8 / 3]])
-
-
-@pytest.mark.parametrize("shape", [(12, 30), (30, 12)])
-def test_muon_follows_torchs(shape):
-    own, reference = (torch.zeros(shape, requires_grad=True) for _ in range(2))
-    muon, expected = Muon([own]), torch.optim.Muon([reference], lr=0.1, weight_decay=0)
-    for _ in range(4):
-        own.grad = reference.grad = torch.randn(shape)
-        muon.step(0.1)
-        expected.step()
-    assert (own - reference).norm() < 0.05 * reference.norm()

@@ -144,7 +144,7 @@ def test_accumulating_and_recomputing_leave_the_gradient_as_it_is(tones, picture
 def test_fp16_lowers_its_loss_scale_until_it_fits_and_then_follows_fp32(tones):
     learners = []
     for precision in ("fp32", "fp16"):
-        setup = set_up(cpc.make_config(data=tones, precision=precision, decay="none", warmup=0, **TINY))
+        setup = set_up(cpc.make_config(data=tones, decay="none", warmup=0, **TINY | {"precision": precision}))
         learners.append(Learner(setup.model, setup.config, CPU))
     exact, half = learners
     half.guard.loss_scale.fill_(2.0**24)
@@ -165,6 +165,14 @@ def test_the_precision_follows_the_card(monkeypatch, capability, expected):
         for name in ("imagenet-v2", "speech-small")
     ]
     assert chosen == [expected, "tf32"]
+
+
+@pytest.mark.parametrize(("has_bf16", "expected"), [(True, "bf16"), (False, "fp32")])
+def test_the_precision_follows_the_cpu(monkeypatch, has_bf16, expected):
+    monkeypatch.setattr("cpc.training.precision.CPU_HAS_BF16", has_bf16)
+    presets = ("speech-small", "image-small", "speaker-small", "series-small")
+    chosen = [choose_precision(cpc.make_config(name), torch.device("cpu")) for name in presets]
+    assert chosen == [expected, expected, "fp32", "fp32"]
 
 
 @pytest.mark.parametrize("switch", ["allow_tf32 = True", "fp32_precision = 'tf32'"])
