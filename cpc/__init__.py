@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from cpc.adaptation.adapting import adapt
     from cpc.adaptation.curve import fewshot
     from cpc.adaptation.predicting import predict
-    from cpc.evaluation.audit.suite import audit
+    from cpc.auditing import audit
     from cpc.features.surprise import surprise
     from cpc.incontext.estimators import load_head
     from cpc.objective.infonce import InfoNCE
@@ -22,7 +22,7 @@ _LAZY = {
     "adapt": "cpc.adaptation.adapting",
     "fewshot": "cpc.adaptation.curve",
     "predict": "cpc.adaptation.predicting",
-    "audit": "cpc.evaluation.audit.suite",
+    "audit": "cpc.auditing",
     "surprise": "cpc.features.surprise",
     "load_head": "cpc.incontext.estimators",
     "InfoNCE": "cpc.objective.infonce",

@@ -8,11 +8,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from encoders.description import FORMAT_VERSION
 from encoders.errors import InputError
+from encoders.files import write_atomically
 from encoders.messages import some
-from encoders.storage import write_atomically
-
-FORMAT_VERSION = 1
 
 
 def claim(folder: Path, names: Sequence[str], overwrite: bool, flag: str = "--out") -> None:

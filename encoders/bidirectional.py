@@ -12,7 +12,7 @@ from encoders.transformer import Block
 class _Bidirectional(nn.Module):
     def __init__(self, latent_dim: int, network: NetworkSpec) -> None:
         super().__init__()
-        dim, layers = network.context_dim, network.context_layers or 2
+        dim, layers = network.context_dim, network.context_depth
         self.project, self.stand_in = nn.Linear(latent_dim, dim), nn.Parameter(0.1 * torch.randn(latent_dim))
         self.blocks = nn.ModuleList(Block(dim, network.attention_heads) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)

@@ -73,16 +73,16 @@ class GridContext(nn.Module):
 
     def __init__(self, latent_dim: int, network: NetworkSpec) -> None:
         super().__init__()
-        dim, layers = network.context_dim, network.context_layers
-        self.field = (layers or 5) + 1 if network.context == "pixelcnn" else None
+        dim, layers = network.context_dim, network.context_depth
+        self.field = layers + 1 if network.context == "pixelcnn" else None
         """How many rows a context depends on; None for all."""
         self.projections, self.networks = nn.ModuleList(), nn.ModuleList()
         for _ in range(network.directions):
             self.projections.append(nn.Identity() if dim == latent_dim else nn.Linear(latent_dim, dim))
             self.networks.append(
-                PixelCNN(dim, network.pixelcnn_width, layers or 5)
+                PixelCNN(dim, network.pixelcnn_width, layers)
                 if network.context == "pixelcnn"
-                else RowCausalTransformer(dim, network.attention_heads, layers or 2)
+                else RowCausalTransformer(dim, network.attention_heads, layers)
             )
 
     def forward(self, latent: Tensor, unused: int = 0) -> Tensor:

@@ -12,8 +12,8 @@ from encoders.bidirectional import BidirectionalGrid
 from encoders.errors import InputError
 from encoders.grid_context import GridContext
 from encoders.image import centre_square, fit_short_side, image_from_array, read_image
-from encoders.kinds import AUDIO_SUFFIXES
-from encoders.output import Layer, Output, require_layer_and_pool
+from encoders.kinds import AUDIO_SUFFIXES, Layer
+from encoders.output import Output, require_layer_and_pool
 from encoders.patches import PatchEncoder, cut_patches
 from encoders.spec import ModelSpec
 

@@ -1,8 +1,17 @@
-"""The kinds of input, and the file names that each goes by."""
+"""The kinds of input, feature and split, and the names that they go by."""
 
+import re
 from typing import Literal
 
 Kind = Literal["audio", "image", "series", "tokens"]
+Layer = Literal["context", "latent"]
+Pooling = Literal["none", "mean", "mean-std", "2x2"]
+Split = Literal["train", "val", "test"]
+SPLIT_NAMES: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 AUDIO_SUFFIXES = frozenset(
     ".aac .aif .aifc .aiff .amr .ape .au .bwf .caf .flac .m4a .m4b .mka .mp2 .mp3 .nist .oga .ogg .opus "  # noqa: SIM905
@@ -18,3 +27,9 @@ PARQUET_SUFFIXES = frozenset({".parquet", ".pq"})
 TEXT_SUFFIXES = frozenset({".txt", ".text", ".log"})
 SERIES_SUFFIXES = TABLE_SUFFIXES | PARQUET_SUFFIXES | ARRAY_SUFFIXES
 TOKEN_SUFFIXES = SERIES_SUFFIXES | TEXT_SUFFIXES
+
+
+def split_in(name: str) -> Split | None:
+    """The first split among the words of a name such as x_train."""
+    words = re.findall(r"[^\W\d_]+", name.casefold())
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)

@@ -22,7 +22,7 @@ def zero_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
     return torch.where(valid[..., None], x, 0)
 
 
-def _frame_norm(width: int, norm: bool) -> nn.Module:
+def optional_norm(width: int, norm: bool) -> nn.Module:
     return nn.LayerNorm(width) if norm else nn.Identity()
 
 
@@ -30,9 +30,9 @@ def perceptron(inputs: int, width: int, layers: int, dim: int, norm: bool) -> nn
     network = nn.Sequential()
     for index in range(layers):
         network.extend(
-            [nn.Linear(width if index else inputs, width), _frame_norm(width, norm), nn.ReLU(inplace=True)]
+            [nn.Linear(width if index else inputs, width), optional_norm(width, norm), nn.ReLU(inplace=True)]
         )
-    return network.extend([nn.Linear(width, dim), _frame_norm(dim, norm)])
+    return network.extend([nn.Linear(width, dim), optional_norm(dim, norm)])
 
 
 class WaveformEncoder(nn.Module):
@@ -50,7 +50,7 @@ class WaveformEncoder(nn.Module):
             nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
             nn.init.normal_(conv.get_parameter("bias"), std=0.01)
             self.convs.append(conv)
-        self.norms = nn.ModuleList(_frame_norm(dim, norm) for _ in WAVEFORM_LAYERS)
+        self.norms = nn.ModuleList(optional_norm(dim, norm) for _ in WAVEFORM_LAYERS)
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         if x.device.type != "cpu":

@@ -1,6 +1,7 @@
 """Build the model that a spec describes."""
 
 from collections.abc import Callable
+from typing import TypeVar, cast
 
 import torch
 from torch import nn
@@ -20,6 +21,7 @@ _MODELS: dict[str, Callable[[ModelSpec, nn.Module | None], Model]] = {
     "series": SeriesModel,
     "tokens": TokenModel,
 }
+_M = TypeVar("_M", bound=Model)
 
 
 def build_model(spec: ModelSpec, custom_encoder: nn.Module | None = None) -> Model:
@@ -34,3 +36,12 @@ def build_model(spec: ModelSpec, custom_encoder: nn.Module | None = None) -> Mod
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
         return _MODELS[spec.kind](spec, custom_encoder)
+
+
+def untrained_twin(model: _M) -> _M:
+    """The run's network as it was before its first update, with what it measured of the data."""
+    twin = cast(_M, build_model(model.spec))
+    for name, measured in model.named_buffers():
+        twin.get_buffer(name).copy_(measured)
+    twin.eval()
+    return twin

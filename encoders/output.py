@@ -2,14 +2,12 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from encoders.errors import InputError
-
-Layer = Literal["context", "latent"]
 
 
 class Output(NamedTuple):

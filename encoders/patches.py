@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from encoders.errors import InputError
 from encoders.geometry import Geometry
+from encoders.latent import optional_norm
 from encoders.numerics import full_precision
 from encoders.resnet import ResNet
 from encoders.spec import ImageSpec, NetworkSpec
@@ -42,7 +43,7 @@ class SmallNet(nn.Sequential):
         self.extend([nn.ReLU(inplace=True), _FlattenChannelsLast()])
         for index in range(max(1, network.encoder_layers - 1)):
             self.append(nn.Linear(self.dim if index else side * side * width, self.dim))
-            self.append(nn.LayerNorm(self.dim) if network.encoder_norm == "layer" else nn.Identity())
+            self.append(optional_norm(self.dim, network.encoder_norm == "layer"))
             self.append(nn.ReLU(inplace=True))
 
     def forward(self, x: Tensor) -> Tensor:

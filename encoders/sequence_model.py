@@ -12,8 +12,9 @@ from encoders.bidirectional import BidirectionalContext
 from encoders.context import RecurrentContext, TransformerContext
 from encoders.errors import InputError
 from encoders.geometry import DelayedGeometry
+from encoders.kinds import Layer
 from encoders.latent import WaveformEncoder, zero_padding
-from encoders.output import Layer, Output, joined, pooled, require_layer_and_pool
+from encoders.output import Output, joined, pooled, require_layer_and_pool
 from encoders.spec import ModelSpec
 from encoders.stream import Intake, Stream, StreamLayer
 
@@ -179,8 +180,8 @@ def _build_context(
         return TransformerContext(
             latent_dim,
             network.context_dim,
-            network.context_layers or 2,
+            network.context_depth,
             network.attention_heads,
             network.attention_window,
         )
-    return RecurrentContext(network.context, latent_dim, network.context_dim, network.context_layers or 1)
+    return RecurrentContext(network.context, latent_dim, network.context_dim, network.context_depth)

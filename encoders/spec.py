@@ -236,6 +236,10 @@ class NetworkSpec:
             )
 
     @property
+    def context_depth(self) -> int:
+        return self.context_layers or {"transformer": 2, "pixelcnn": 5}.get(self.context, 1)
+
+    @property
     def is_masked(self) -> bool:
         return self.objective == "masked"
 

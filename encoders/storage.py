@@ -1,13 +1,11 @@
 """Save and load a model folder: `config.json` and `model.safetensors`."""
 
 import hashlib
-import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -16,6 +14,7 @@ from torch import Tensor, nn
 
 from encoders.description import CONFIG_FILE, FORMAT_VERSION, read_spec
 from encoders.errors import InputError
+from encoders.files import write_atomically, write_json
 from encoders.hub import download, is_hub_id
 from encoders.model import Model, build_model
 from encoders.spec import ModelSpec
@@ -58,10 +57,6 @@ def write_config(folder: Path, spec: ModelSpec, **sections: Any) -> None:
     write_json(folder / CONFIG_FILE, {"format_version": FORMAT_VERSION, "model": asdict(spec), **sections})
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_atomically(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
-
-
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     separate, storages = {}, set()
     for name, tensor in tensors.items():
@@ -71,37 +66,3 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
         separate[name] = tensor.clone() if storage in storages else tensor
         storages.add(storage)
     write_atomically(path, safetensors.torch.save(separate, metadata))
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write(content)
-
-
-@contextmanager
-def replacing(path: Path, syncs: bool = True) -> Iterator[IO[bytes]]:
-    """After any crash, `path` holds either its old content or all of the new. A power cut needs `syncs`."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            if syncs:
-                os.fsync(file.fileno())
-        partial.replace(path)
-        if syncs:
-            _sync_folder(path.parent)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make a rename survive a power cut. Windows and some network file systems cannot, and need not."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from encoders.geometry import Geometry
+from encoders.latent import optional_norm
 from encoders.spec import MAX_ALPHABET, NetworkSpec
 
 UNKNOWN, NO_WORD = 0, -1
@@ -20,7 +21,7 @@ class TokenEncoder(nn.Module):
     def __init__(self, size: int, network: NetworkSpec) -> None:
         super().__init__()
         self.dim, self.table = network.latent_dim, nn.Embedding(size, network.latent_dim)
-        self.norm = nn.LayerNorm(self.dim) if network.encoder_norm == "layer" else nn.Identity()
+        self.norm = optional_norm(self.dim, network.encoder_norm == "layer")
         if network.encoder_norm == "layer":
             # The norm undoes this, and a rare token's few updates then move it further.
             nn.init.normal_(self.table.weight, std=0.1)
@@ -39,7 +40,7 @@ class SentenceEncoder(nn.Module):
         super().__init__()
         self.dim, self.table = network.latent_dim, nn.Embedding(size, network.encoder_width)
         self.convolve = nn.Linear(3 * network.encoder_width, self.dim)
-        self.norm = nn.LayerNorm(self.dim) if network.encoder_norm == "layer" else nn.Identity()
+        self.norm = optional_norm(self.dim, network.encoder_norm == "layer")
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         is_word = (x != NO_WORD)[..., None]

@@ -13,9 +13,8 @@ from torch import Tensor, nn
 
 from encoders.arrays import as_text, read_arrays
 from encoders.errors import InputError
-from encoders.kinds import ARRAY_SUFFIXES, AUDIO_SUFFIXES, IMAGE_SUFFIXES, TOKEN_SUFFIXES
+from encoders.kinds import ARRAY_SUFFIXES, AUDIO_SUFFIXES, IMAGE_SUFFIXES, TOKEN_SUFFIXES, Layer
 from encoders.messages import counted
-from encoders.output import Layer
 from encoders.sequence_model import CHUNK_FRAMES, CHUNK_SAMPLES, SequenceModel
 from encoders.spec import MAX_ALPHABET, ModelSpec
 from encoders.stream import Intake, Stream, StreamLayer

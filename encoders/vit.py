@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from encoders.latent import optional_norm
 from encoders.spec import NetworkSpec
 from encoders.transformer import Block
 
@@ -26,7 +27,7 @@ class VisionTransformer(nn.Module):
         # A mean over the tokens would lose their layout, which is most of what a small patch has.
         self.read_out = nn.Sequential(
             nn.Linear(self.across**2 * width, self.dim),
-            nn.LayerNorm(self.dim) if network.encoder_norm == "layer" else nn.Identity(),
+            optional_norm(self.dim, network.encoder_norm == "layer"),
             nn.ReLU(inplace=True),
         )
 

@@ -10,12 +10,12 @@ import torch
 import tyro
 from head_priors import trained
 
-from cpc.adaptation.backbone import open_backbone
 from cpc.adaptation.config import HEADS, AdaptConfig
 from cpc.adaptation.curve import score_episodes, summarise
 from cpc.adaptation.episodes import Episodes
 from cpc.adaptation.examples import find_examples
 from cpc.adaptation.method import Method, make_head
+from cpc.adaptation.outside import open_backbone
 from cpc.adaptation.targets import read_targets
 from cpc.settings import override
 
@@ -24,7 +24,7 @@ SETS: dict[str, tuple[str, dict[str, Any]]] = {
     "cifar": ("cifar10-mini", {}),
     "har": ("har", {"group": "subject"}),
 }
-HEAD = {"ways": 10, "most_rows": 50, "width": 24, "steps": 800, "batch_size": 8}
+HEAD = {"max_ways": 10, "max_rows": 50, "width": 24, "steps": 800, "batch_size": 8}
 WAYS, QUERIES, TIMED_EPISODES = 5, 15, 1000
 
 

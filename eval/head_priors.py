@@ -11,37 +11,37 @@ import torch
 import tyro
 from scipy import stats
 
+from cpc.adaptation.head_training import train_head
 from cpc.incontext.config import HeadConfig
 from cpc.incontext.estimators import load_network
 from cpc.incontext.explaining import LinearTasks, compare
 from cpc.incontext.hints import regression_hints
 from cpc.incontext.priors import Prior
-from cpc.incontext.training import train_head
 from cpc.settings import override
 
 UNSEEN_SEED, TASKS = 12_345, 200
-SET = {"steps": 800, "most_rows": 32}
+SET = {"steps": 800, "max_rows": 32}
 CAUSAL = {
     "architecture": "causal",
     "dim": 4,
-    "noise": 0.5,
-    "most_rows": 5,
+    "noise_deviation": 0.5,
+    "max_rows": 5,
     "batch_size": 64,
     "steps": 1500,
     "width": 32,
 }
 HEADS: dict[str, dict[str, Any]] = {
-    "gaussian-known": SET | {"noise": 1, "width": 24},
+    "gaussian-known": SET | {"noise_deviation": 1, "width": 24},
     "gaussian": SET | {"width": 24},
     "linear": SET | {"prior": "linear", "dim": 4, "steps": 3000},
     "gp": SET | {"prior": "gp", "dim": 2, "steps": 3000},
     **{
-        f"causal-{depth}x{width}": CAUSAL | {"layers": depth, "width": width}
+        f"causal-{depth}x{width}": CAUSAL | {"depth": depth, "width": width}
         for depth in (1, 2, 4)
         for width in (16, 32)
     },
-    **{f"causal-noise-{noise}": CAUSAL | {"noise": noise} for noise in (0.125, 1)},
-    "causal-long": CAUSAL | {"layers": 4, "width": 48, "steps": 8000},
+    **{f"causal-noise-{noise}": CAUSAL | {"noise_deviation": noise} for noise in (0.125, 1)},
+    "causal-long": CAUSAL | {"depth": 4, "width": 48, "steps": 8000},
 }
 
 
@@ -61,7 +61,9 @@ def classes(network: Any) -> None:
         tasks = zip(x.double().numpy(), y.numpy(), strict=True)
         exact = np.array(
             [
-                head_oracles.gaussian_classes(a[:labelled], b[:labelled], a[labelled:], network.spec.noise)
+                head_oracles.gaussian_classes(
+                    a[:labelled], b[:labelled], a[labelled:], network.spec.noise_deviation
+                )
                 for a, b in tasks
             ]
         )
@@ -87,12 +89,14 @@ def regression(network: Any) -> None:
         covered = ((bars.quantile(0.05) < truth) & (truth < bars.quantile(0.95))).float().mean()
         print(
             f"  {labelled} rows: NLL {-bars.log_density(truth).mean():.3f}, exact {best:.3f}, the hints "
-            f"alone {-stats.t.logpdf(truth, labelled, centre, scale).mean():.3f}; coverage {covered:.1%}"
+            f"alone {-np.mean(stats.t.logpdf(truth, labelled, centre, scale)):.3f}; coverage {covered:.1%}"
         )
 
 
 def causal(network: Any) -> None:
-    result = compare(network, LinearTasks(network.spec.dim, network.spec.noise, UNSEEN_SEED), 5 * TASKS)
+    result = compare(
+        network, LinearTasks(network.spec.dim, network.spec.noise_deviation, UNSEEN_SEED), 5 * TASKS
+    )
     spd = ", ".join(f"{name} {own['short_spd']:.4f}" for name, own in result["distances"].items())
     print(f"  SPD: {spd}; the best penalty is {result['fitted']['penalty']:.3g}")
 

@@ -17,13 +17,14 @@ from PIL import Image
 
 import cpc
 from cpc.data.corpus import Recording
-from cpc.data.items import Item, Split
+from cpc.data.items import Item
 from cpc.evaluation.labels import Labelled
 from cpc.evaluation.probe import fit_and_score
 from cpc.evaluation.sgd import BATCH_SIZE
 from cpc.evaluation.task import ProbeTask
 from cpc.features.store import FeatureStore
 from cpc.training.setup import set_up
+from encoders.kinds import Split
 
 CLASSES, DIM, PASSES = 1000, 1024, 1
 

@@ -24,7 +24,9 @@ def write_table(path: Path, size: float) -> None:
     with path.open("wb") as file:
         for first in range(0, 1 << 40, ROWS_AT_ONCE):
             rows = first + np.arange(ROWS_AT_ONCE)
-            columns = {"timestamp": 1_700_000_000_000 + 20 * rows + rng.integers(-3, 4, len(rows))}
+            columns: dict[str, np.ndarray] = {
+                "timestamp": 1_700_000_000_000 + 20 * rows + rng.integers(-3, 4, len(rows))
+            }
             columns |= {f"sensor_{n}": rng.normal(size=len(rows)).round(6) for n in range(6)}
             columns["label"] = np.array(["walk", "rest"])[rows // 5000 % 2]
             pyarrow.csv.write_csv(

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cpc.adaptation.backbone import open_backbone
 from cpc.adaptation.config import AdaptConfig
 from cpc.adaptation.examples import find_examples
 from cpc.adaptation.method import Method, interval_trust, make_head
+from cpc.adaptation.outside import open_backbone
 from cpc.adaptation.predictor import Predictor, require_room_for_predictor
 from cpc.adaptation.scores import average_precisions, by_row, marks
 from cpc.adaptation.targets import Targets, read_targets

@@ -1,7 +1,6 @@
 """A network that turns each item into one vector, which can be fine-tuned and saved."""
 
 import copy
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -11,16 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from cpc.data.corpus import Recording
-from cpc.evaluation.rows import MAX_DEFAULT_FEATURES
+from cpc.features.defaults import default_layer, default_pool
 from cpc.features.extractor import Extractor, require_finite
-from cpc.features.sequences import untrained_twin
 from cpc.features.source import Source, extract
 from encoders.errors import InputError
 from encoders.image_model import ImageModel, Pool, pool_grid
+from encoders.kinds import Layer
 from encoders.latent import zero_padding
-from encoders.model import Model, build_model
-from encoders.output import Layer, pooled
-from encoders.storage import WEIGHTS_FILE, fingerprint, load, write_config, write_tensors
+from encoders.model import Model, untrained_twin
+from encoders.output import pooled
+from encoders.storage import WEIGHTS_FILE, fingerprint, write_config, write_tensors
 
 
 class Backbone(nn.Module):
@@ -31,13 +30,9 @@ class Backbone(nn.Module):
 
     def __init__(self, model: Model, layer: Layer | None, pool: str | None) -> None:
         super().__init__()
-        is_image = isinstance(model, ImageModel)
-        self.model = model
-        self.layer = layer or ("latent" if is_image and not model.spec.network.is_masked else "context")
-        width = model.latent_dim if self.layer == "latent" else model.context_dim
-        usual = "2x2" if is_image and 4 * width <= MAX_DEFAULT_FEATURES else "mean"
-        self.pool = pool or ("mean-std" if model.spec.kind == "series" else usual)
-        if self.pool == ("mean-std" if is_image else "2x2"):
+        self.model, self.layer = model, layer or default_layer(model)
+        self.pool = pool or default_pool(model, self.layer)
+        if self.pool == ("mean-std" if isinstance(model, ImageModel) else "2x2"):
             raise InputError(f"--pool {self.pool} is not for {model.spec.kind} input. Leave it out.")
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
@@ -65,10 +60,7 @@ class Backbone(nn.Module):
         return self.model.encoder if self.layer == "latent" else self.model
 
     def untrained(self) -> "Backbone":
-        twin = (
-            build_model(self.model.spec) if isinstance(self.model, ImageModel) else untrained_twin(self.model)
-        )
-        return Backbone(twin.eval(), self.layer, self.pool)
+        return Backbone(untrained_twin(self.model), self.layer, self.pool)
 
     def identity(self) -> dict[str, Any]:
         return {"model": fingerprint(self.model), "layer": self.layer, "pool": self.pool}
@@ -77,22 +69,6 @@ class Backbone(nn.Module):
         folder.mkdir(exist_ok=True)
         write_tensors(folder / WEIGHTS_FILE, self.model.state_dict())
         write_config(folder, self.model.spec)
-
-
-def open_backbone(
-    run: str | os.PathLike[str], layer: Layer | None, pool: str | None, image_size: int | None = None
-) -> Backbone:
-    from cpc.adaptation.outside import OutsideBackbone, is_outside  # It builds on this module.
-
-    if is_outside(name := os.fspath(run)):
-        if layer not in (None, "context") or pool not in (None, "mean"):
-            raise InputError("An outside backbone gives one vector an item. Leave out --layer and --pool.")
-        return OutsideBackbone.load(name, image_size)
-    if image_size is not None:
-        raise InputError(
-            "--image-size is for outside backbones. A run keeps the size that it was trained at."
-        )
-    return Backbone(load(name), layer, pool)
 
 
 def vectors(

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from cpc.data.config import DataConfig
+from cpc.settings import Device
 from encoders.errors import InputError, flag, require_choices, require_range
+from encoders.kinds import Layer
 
 HEADS = ("ridge", "prototypes", "logistic", "gaussian")
 
@@ -58,7 +60,7 @@ class AdaptConfig:
     """Also learn from the unlabelled items, which must be mostly of the same classes."""
     unlabelled: tuple[Path, ...] = ()
     """Further items, for the features' mean and scale and for --refine."""
-    layer: Literal["context", "latent"] | None = None
+    layer: Layer | None = None
     """The context c or the latents z. By default c, but z for images with a causal context."""
     pool: Literal["mean", "mean-std", "2x2"] | None = None
     """By default as in the probe."""
@@ -67,17 +69,17 @@ class AdaptConfig:
     tuning: TuningConfig = field(default_factory=TuningConfig)
     seed: int = 0
     """Decides the episodes, folds and fine-tuning."""
-    device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
+    device: Device = "auto"
 
     def __post_init__(self) -> None:
         require_choices(self)
         require_range(self, "seconds", 0, 1e9, above=True)
         require_range(self, "image_size", 16, 1024)
         require_range(self, "seed", 0, 2**32 - 1)
-        if self.head not in HEADS and (self.refine or self.tuning.fine_tune != "none"):
+        if self.head not in HEADS and (self.refine or self.image_size or self.tuning.fine_tune != "none"):
             raise InputError(
-                "A trained --head knows the frozen features only. Leave out --refine and --fine-tune."
+                "A trained --head knows only the features that it was made for. Leave out --refine, "
+                "--image-size and --fine-tune."
             )
         if self.background == "":
             raise InputError("--background needs a name for its class, such as --background noise.")
@@ -93,9 +95,9 @@ class FewShotConfig:
     ways: int | None = None
     """Classes per episode. None is all of them, up to 20."""
     queries: int = 15
-    """At most so many items of each class are scored in an episode."""
+    """At most so many items of each class are scored in an episode, but 500 for --shots all."""
     episodes: int | None = None
-    """For each number of shots. None is 200, or 3 with fine-tuning."""
+    """For each number of shots. None is 200, or 3 if each is fine-tuned. --shots all runs at most 10."""
     scratch: bool = True
     """With fine-tuning, also train the same network from scratch, as its control."""
 

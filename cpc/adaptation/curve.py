@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cpc.adaptation.backbone import open_backbone
 from cpc.adaptation.config import HEADS, FewShotConfig, TuningConfig
 from cpc.adaptation.episodes import Episode, Episodes, TooFew
 from cpc.adaptation.examples import find_examples
 from cpc.adaptation.method import Method, make_head
+from cpc.adaptation.outside import open_backbone
 from cpc.adaptation.scores import by_row, marks, two_way_interval
 from cpc.adaptation.targets import read_targets
 from cpc.console import track
@@ -37,7 +37,7 @@ def label_efficiency(run: str | os.PathLike[str], asked: FewShotConfig) -> dict[
     keep_freed_memory()
     backbone = open_backbone(run, config.layer, config.pool, config.image_size)
     examples = find_examples(backbone.model, config)
-    targets = read_targets(examples.labels, examples.name, config.task)
+    targets = read_targets(examples.labels, examples.name, config.task, config.source.reading.decimal)
     if targets.classes is None:
         raise InputError("Episodes need classes: give --task classes. For regression, use cpc adapt.")
     if (ways := asked.ways or min(len(targets.classes), MOST_USUAL_WAYS)) > len(targets.classes):
@@ -65,7 +65,7 @@ def label_efficiency(run: str | os.PathLike[str], asked: FewShotConfig) -> dict[
     count = asked.episodes or (
         TUNED_EPISODES if any(m.tunes_each for m in methods.values()) else USUAL_EPISODES
     )
-    drawn = _draw(sampler, asked, ways, count, getattr(head, "most_rows", None))
+    drawn = _draw(sampler, asked, ways, count, getattr(head, "max_rows", None))
     points = []
     with memory_advice("Give --device cpu, or fewer --blocks."):
         used = np.concatenate(
@@ -96,7 +96,7 @@ def label_efficiency(run: str | os.PathLike[str], asked: FewShotConfig) -> dict[
 
 
 def _draw(
-    sampler: Episodes, asked: FewShotConfig, ways: int, count: int, most_rows: int | None
+    sampler: Episodes, asked: FewShotConfig, ways: int, count: int, max_rows: int | None
 ) -> dict[int | str, list[Episode]]:
     drawn: dict[int | str, list[Episode]] = {}
     for shots in sorted(
@@ -104,12 +104,14 @@ def _draw(
     ):
         try:
             if shots == "all":
-                repeats = 1 if sampler.has_test and asked.ways is None else min(count, EPISODES_OF_ALL)
+                repeats = (
+                    1 if sampler.has_test and ways == len(sampler.classes) else min(count, EPISODES_OF_ALL)
+                )
                 episodes = sampler.draw(None, ways, QUERIES_OF_ALL, repeats, asked.method.seed)
             else:
                 episodes = sampler.draw(int(shots), ways, asked.queries, count, asked.method.seed)
-            if not asked.shots and most_rows and len(episodes[0].support) > most_rows:
-                raise TooFew(f"This --head takes at most {most_rows} labels.")
+            if not asked.shots and max_rows and len(episodes[0].support) > max_rows:
+                raise TooFew(f"This --head takes at most {max_rows} labels.")
             drawn[shots if shots == "all" else int(shots)] = episodes
         except TooFew as error:
             if asked.shots or not drawn:

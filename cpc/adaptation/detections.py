@@ -13,7 +13,7 @@ from cpc.features.naming import distinct_names
 from cpc.features.sequences import SequenceSource
 from cpc.outputs import as_cell, claim, write_csv
 from encoders.errors import InputError
-from encoders.storage import write_atomically
+from encoders.files import write_atomically
 
 TABLE_FILE = "predictions.csv"
 RAVEN_COLUMNS = (

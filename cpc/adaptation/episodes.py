@@ -26,7 +26,7 @@ class Episodes:
     def __init__(
         self, y: np.ndarray, classes: list[str], groups: np.ndarray, is_test: np.ndarray, usable: np.ndarray
     ) -> None:
-        self._classes, self._groups, self.has_test = classes, groups, bool((is_test & usable).any())
+        self.classes, self._groups, self.has_test = classes, groups, bool((is_test & usable).any())
         supports = usable & ~np.isin(groups, groups[is_test])
         queries = usable & is_test if self.has_test else usable
         self._supports, self._queries = (
@@ -34,12 +34,12 @@ class Episodes:
         )
 
     def draw(self, shots: int | None, ways: int, queries: int, count: int, seed: int) -> list[Episode]:
-        """None takes all labels, of all classes."""
+        """None takes all labels."""
         fewest = int(np.argmin(list(map(len, self._supports))))
         if (size := len(self._supports[fewest])) < (shots or 1):
             where = " outside the test split and its groups (--group)" * self.has_test
             raise TooFew(
-                f"The class {self._classes[fewest]} has {counted(size, 'labelled item')}{where}, too few for "
+                f"The class {self.classes[fewest]} has {counted(size, 'labelled item')}{where}, too few for "
                 f"--shots {shots or 'all'}. Label more, or give fewer --shots."
             )
         rng = np.random.default_rng([seed, shots or 0])
@@ -47,7 +47,7 @@ class Episodes:
 
     def _one(self, shots: int | None, ways: int, most: int, rng: np.random.Generator) -> Episode:
         for _ in range(ATTEMPTS):
-            classes, count = rng.permutation(len(self._classes))[:ways], self._groups.max() + 1
+            classes, count = rng.permutation(len(self.classes))[:ways], self._groups.max() + 1
             # Groups that are meant for the queries are taken last, and in one order by all classes.
             rank = (
                 np.zeros(count)
@@ -68,6 +68,6 @@ class Episodes:
             if not lacking:
                 return Episode(np.concatenate(support), np.concatenate(found))
         raise TooFew(
-            f"With --shots {shots or 'all'}, the class {self._classes[lacking[0]]} has no item left to be "
+            f"With --shots {shots or 'all'}, the class {self.classes[lacking[0]]} has no item left to be "
             "scored on. Label it in more groups, give fewer --shots, or choose another --group."
         )

@@ -13,8 +13,9 @@ import pandas as pd
 from cpc.adaptation.config import AdaptConfig
 from cpc.data.corpus import Recording
 from cpc.data.held import HeldSamples
+from cpc.data.splits import with_test_named
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.labels import label_column, time_tolerance
+from cpc.evaluation.labels import label_column
 from cpc.evaluation.rows import alignments_of, labels_change
 from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source, open_source
@@ -69,13 +70,13 @@ def find_examples(model: Model, config: AdaptConfig) -> Examples:
         config.source, data=(*config.source.data, *config.unlabelled) if config.source.data else ()
     )
     source = open_source(model, data, completes_splits=False)
-    own = source.recordings
+    own = recordings = with_test_named(source.recordings)
     if config.unlabelled:
         listed = {item.path for item in open_source(model, config.source, False).items}
         own = list(
             {(r.source, r.start, r.length): r for r in reversed(own) if r.item.path in listed}.values()
         )[::-1]
-    rest = [r for r in source.recordings if config.unlabelled and r.item.path not in listed]
+    rest = [r for r in recordings if config.unlabelled and r.item.path not in listed]
     name = (
         (config.label or "the marks")
         if config.segments
@@ -98,10 +99,24 @@ def find_examples(model: Model, config: AdaptConfig) -> Examples:
     return Examples(source, [*labelled, *missing, *rest], labels, np.ones(len(labels), bool), name, None)
 
 
+def unreadable(names: Sequence[str]) -> InputError:
+    return InputError(f"Cannot read {some(names)}. Mend or remove them, or give --cache on.")
+
+
 def cut(recording: Recording, start: int, window: int) -> Recording:
     """Moved inwards where it would jut out."""
     start = max(0, min(start, recording.length - window))
     return replace(recording, start=recording.start + int(start), length=min(window, recording.length))
+
+
+def window_of(source: Source, seconds: float) -> int:
+    """--seconds, in samples."""
+    if not isinstance(source, SequenceSource):
+        raise InputError("--seconds cuts recordings, which images are not. Leave it out.")
+    least, rate = source.model.geometry.min_samples, source.model.sample_rate
+    if not np.isfinite(seconds) or round(seconds * rate) < least:
+        raise InputError(f"--seconds must be at least {least / rate:g}, which is one frame.")
+    return round(seconds * rate)
 
 
 def marks_of(
@@ -112,9 +127,6 @@ def marks_of(
     alignments = alignments_of(source, config.segments, config.label) if config.segments else {}
     for recording in recordings:
         if alignment := alignments.get(recording.item.path):
-            if source.model.spec.kind == "audio":
-                seconds = samples.lengths[recording.source] / rate
-                alignment.require_fit(recording.item.path, seconds, time_tolerance(source.model))
             origin, last = source.seconds(recording)[0], recording.length
             found = (
                 (round((a - origin) * rate), round((b - origin) * rate), text)
@@ -223,9 +235,7 @@ def _in_time(
 def _window(source: SequenceSource, lengths: list[int], seconds: float | None) -> int:
     model, least = source.model, source.model.geometry.min_samples
     if seconds is not None:
-        if (window := round(seconds * model.sample_rate)) < least:
-            raise InputError(f"--seconds must be at least {least / model.sample_rate:g}, which is one frame.")
-        return window
+        return window_of(source, seconds)
     if model.spec.kind != "audio":
         return int(np.clip(np.median(lengths), least, model.geometry.samples(LONGEST_USUAL_FRAMES)))
     usual = np.median(lengths) or model.sample_rate

@@ -7,10 +7,8 @@ import numpy as np
 import torch
 
 from cpc.adaptation.backbone import Backbone, vectors
-from cpc.adaptation.examples import Examples
+from cpc.adaptation.examples import Examples, unreadable
 from cpc.heads.normaliser import Normaliser
-from encoders.errors import InputError
-from encoders.messages import some
 
 
 class Features:
@@ -41,7 +39,7 @@ class Features:
         if missing := sorted(set(wanted) - self._known.keys()):
             self._known |= {missing[index]: vector for index, vector in self._compute(missing).items()}
             if unread := [self._name(row) for row in missing if row not in self._known]:
-                raise InputError(f"Cannot read {some(unread)}. Mend or remove them, or give --cache on.")
+                raise unreadable(unread)
         return np.stack([self._known[row] for row in wanted])
 
     @cached_property

@@ -161,7 +161,9 @@ class Method:
             seed=config.seed,
         )
         examples = find_examples(self._backbone.model, on_base)
-        targets = read_targets(examples.labels, f"{examples.name} of --base", "classes")
+        targets = read_targets(
+            examples.labels, f"{examples.name} of --base", "classes", config.source.reading.decimal
+        )
         if shared := sorted(set(targets.classes or ()) & set(self._targets.classes or ())):
             raise InputError(f"--base must hold other classes, but it has {some(shared)} too. Remove those.")
         method = Method(self._backbone, examples, targets, RidgeClassifier(), on_base, self._device)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ from cpc.training.presets import make_config
 from encoders.description import CONFIG_FILE
 from encoders.errors import InputError
 from encoders.extras import require_extra
+from encoders.files import write_json
 from encoders.hub import download, is_hub_id
+from encoders.kinds import Layer
 from encoders.model import build_model
-from encoders.storage import fingerprint, write_json
+from encoders.storage import fingerprint, load
 
 PREPROCESSING_FILE = "preprocessor_config.json"
 IMAGE_TYPES, AUDIO_TYPES = ("vit", "dinov2"), ("wav2vec2", "hubert", "wavlm")
@@ -126,3 +129,17 @@ class OutsideBackbone(Backbone):
     def save(self, folder: Path) -> None:
         self.net.save_pretrained(folder)
         write_json(folder / PREPROCESSING_FILE, self.preprocessing)
+
+
+def open_backbone(
+    run: str | os.PathLike[str], layer: Layer | None, pool: str | None, image_size: int | None = None
+) -> Backbone:
+    if is_outside(name := os.fspath(run)):
+        if layer not in (None, "context") or pool not in (None, "mean"):
+            raise InputError("An outside backbone gives one vector an item. Leave out --layer and --pool.")
+        return OutsideBackbone.load(name, image_size)
+    if image_size is not None:
+        raise InputError(
+            "--image-size is for outside backbones. A run keeps the size that it was trained at."
+        )
+    return Backbone(load(name), layer, pool)

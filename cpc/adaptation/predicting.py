@@ -10,7 +10,7 @@ import pandas as pd
 
 from cpc.adaptation.backbone import vectors
 from cpc.adaptation.config import AdaptConfig
-from cpc.adaptation.examples import cut, marks_of
+from cpc.adaptation.examples import cut, marks_of, window_of
 from cpc.adaptation.method import USUAL_COVERAGE
 from cpc.adaptation.predictor import Predictor
 from cpc.adaptation.scores import average_precisions
@@ -103,12 +103,7 @@ def apply(
     keep_freed_memory()
     backbone, fitted, window = predictor.backbone, predictor.fitted, predictor.window
     source = open_source(backbone.model, data, completes_splits=False)
-    if seconds is not None:
-        if not isinstance(source, SequenceSource):
-            raise InputError("--seconds slides along recordings, which images are not. Leave it out.")
-        if not (least := source.model.geometry.min_samples / source.model.sample_rate) <= seconds < np.inf:
-            raise InputError(f"--seconds must be at least {least:g}, which is one frame.")
-        window = round(seconds * source.model.sample_rate)
+    window = window if seconds is None else window_of(source, seconds)
     found = [
         (number, part)
         for number, recording in enumerate(source.recordings)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cpc.adaptation.augment import augmented
 from cpc.adaptation.backbone import Backbone
 from cpc.adaptation.config import TuningConfig
-from cpc.adaptation.examples import Examples, cut
+from cpc.adaptation.examples import Examples, cut, unreadable
 from cpc.console import track
 from encoders.errors import InputError
 from encoders.image_model import ImageModel
@@ -49,9 +49,10 @@ def fine_tuned(
         if not isinstance(model, ImageModel):
             most = model.geometry.samples(MOST_FRAMES)
             recordings = [cut(r, int(rng.integers(max(1, r.length - most))), most) for r in recordings]
-        x, lengths = examples.source.collate(
-            [each for each in examples.source.read(recordings) if each is not None]
-        )
+        read = list(examples.source.read(recordings))
+        if unread := [r.item.name for r, each in zip(recordings, read, strict=True) if each is None]:
+            raise unreadable(unread)
+        x, lengths = examples.source.collate([each for each in read if each is not None])
         x = x / 255 if isinstance(model, ImageModel) else x
         x, lengths = augmented(model, x, lengths, rng) if varies else (x, lengths)
         return tuned(x.to(device), lengths)

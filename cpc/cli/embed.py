@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from cpc.cli.flags import Device, Overwrite, RunFolder, parse_flags
+from cpc.cli.flags import Overwrite, RunFolder, parse_flags
 from cpc.console import SPEAKS
 from cpc.data.config import DataConfig
+from cpc.settings import Device
 from encoders.errors import InputError
+from encoders.kinds import Layer, Pooling
 from encoders.messages import counted
 
 
@@ -19,9 +21,9 @@ class Flags:
     source: DataConfig
     out: Path
     """The folder for the features."""
-    layer: Literal["context", "latent"] = "context"
-    """The context c, or the latents z."""
-    pool: Literal["none", "mean", "mean-std", "2x2"] = "none"
+    layer: Layer | None = None
+    """The context c or the latents z. By default c, but z for images with a causal context."""
+    pool: Pooling = "none"
     """none keeps every frame or patch, mean gives one vector, mean-std adds a sequence's deviation,
     and 2x2 joins an image's quarters."""
     surprise: bool = False

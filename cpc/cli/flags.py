@@ -19,7 +19,6 @@ RunFolder = Annotated[
 RunOrBackbone = Annotated[
     tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN", help="A run folder, or a Hugging Face model.")
 ]
-Device = Annotated[str, tyro.conf.arg(help="auto, cpu, cuda, cuda:N or mps.")]
 Overwrite = Annotated[bool, tyro.conf.arg(help="Replace what this command wrote there before.")]
 
 

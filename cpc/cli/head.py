@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 import tyro
 
-from cpc.cli.flags import Device, Overwrite, parse_flags
+from cpc.cli.flags import Overwrite, parse_flags
 from cpc.cli.results import require_file_name, require_picture_name, write_picture, write_result
 from cpc.incontext.config import HeadConfig
+from cpc.settings import Device
 from encoders.errors import InputError, require_range
 
 USAGE = """usage: cpc head train|explain [--help]
@@ -33,9 +34,9 @@ class ExplainFlags:
 
     head: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="HEAD")]
     """The --out of cpc head train."""
-    noise: float | None = None
+    noise_deviation: float | None = None
     """Of the tasks. None is the head's own, or else 0.5."""
-    tasks: int = 500
+    episodes: int = 500
     """For each number of labelled rows."""
     control_steps: int = 500
     """Updates of the probes' control."""
@@ -46,8 +47,8 @@ class ExplainFlags:
     device: Device = "auto"
 
     def __post_init__(self) -> None:
-        require_range(self, "noise", 0, 100, above=True)
-        require_range(self, "tasks", 10, 100_000)
+        require_range(self, "noise_deviation", 0, 100, above=True)
+        require_range(self, "episodes", 10, 100_000)
         require_range(self, "control_steps", 0)
 
 
@@ -65,7 +66,7 @@ def run(flags: list[str]) -> None:
     elif isinstance(chosen := parse(flags), ExplainFlags):
         _explain(chosen)
     else:
-        from cpc.incontext.training import train_head  # After --help, because it imports torch.
+        from cpc.adaptation.head_training import train_head  # After --help, because it imports torch.
 
         train_head(chosen.head, chosen.out.expanduser(), chosen.overwrite)
         print(f"Saved the head in {chosen.out}")
@@ -84,7 +85,9 @@ def _explain(chosen: ExplainFlags) -> None:
         raise InputError(
             f"{chosen.head} classifies, and only regression can be explained. Try --prior linear."
         )
-    result = explain(network, chosen.noise, chosen.tasks, chosen.control_steps, choose_device(chosen.device))
+    result = explain(
+        network, chosen.noise_deviation, chosen.episodes, chosen.control_steps, choose_device(chosen.device)
+    )
     write_result(describe(result), result, json := chosen.json or chosen.head / "explain.json")
     write_picture(draw_explanation(result), chosen.plot or json.with_suffix(".png"))
 

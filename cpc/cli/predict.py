@@ -8,8 +8,9 @@ from typing import Annotated
 import tyro
 
 from cpc.cli.adapt import describe_precisions
-from cpc.cli.flags import Device, Overwrite, parse_flags
+from cpc.cli.flags import Overwrite, parse_flags
 from cpc.data.config import DataConfig
+from cpc.settings import Device
 from encoders.errors import require_range
 from encoders.messages import counted
 

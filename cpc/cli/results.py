@@ -7,6 +7,7 @@ import tyro
 
 from cpc.console import SPEAKS
 from encoders.errors import InputError
+from encoders.files import write_json
 
 JsonFile = Annotated[Path | None, tyro.conf.arg(help="Also write the results to this file.")]
 
@@ -18,8 +19,6 @@ def require_file_name(path: Path | None, flag: str) -> None:
 
 
 def write_result(text: str, result: Any, json: Path | None) -> None:
-    from encoders.storage import write_json  # It imports torch.
-
     if not SPEAKS:
         return
     print(text)

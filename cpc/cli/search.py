@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from cpc.cli.flags import Device, Overwrite, RunFolder, parse_flags
+from cpc.cli.flags import Overwrite, RunFolder, parse_flags
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.data.config import DataConfig
+from cpc.settings import Device
 from encoders.errors import InputError, require_range
+from encoders.kinds import Layer
 from encoders.messages import counted
 
 
@@ -19,8 +21,8 @@ class Flags:
     source: DataConfig
     index: Path
     """The folder of the index."""
-    layer: Literal["context", "latent"] | None = None
-    """By default c, but z for images."""
+    layer: Layer | None = None
+    """The context c or the latents z. By default c, but z for images with a causal context."""
     pool: Literal["none", "mean", "2x2"] | None = None
     """What is indexed: none is every frame or patch, and mean every item. By default, windows of
     sequences, and whole images."""
@@ -31,7 +33,7 @@ class Flags:
     query: tuple[Path, ...] = ()
     """Recordings or images to look for."""
     start: float | None = None
-    """Use only the query from this second on."""
+    """Use only the query from this second on, counted from its own start."""
     end: float | None = None
     """Use only the query up to this second."""
     patch: tuple[int, int] | None = None
@@ -71,7 +73,7 @@ def run(flags: list[str]) -> None:
         count = write_index(model, chosen.run, chosen.source, folder, *options)
         print(f"Indexed {counted(count, 'vector')} in {folder}")
     if chosen.query:
-        index = Index(folder, model, chosen.layer)
+        index = Index(folder, model, chosen.layer, chosen.source.reading.given())
         results = {
             str(query): index.like(query, chosen.top, chosen.start, chosen.end, chosen.patch)
             for query in chosen.query

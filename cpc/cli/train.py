@@ -30,21 +30,12 @@ def run(flags: list[str]) -> None:
 def parse(flags: list[str]) -> TrainConfig:
     """The preset gives the defaults, the file overrides those, and flags override both."""
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name in (
-        "--preset",
-        "--config",
-        "--steps",
-        "--minutes",
-        "--kind",
-        "--init",
-        "--out",
-        "--text",
-        "--layout",
-        "--tokens",
-        "--objective",
-    ):
-        early.add_argument(name)
-    for name in ("--data", "--signals"):
+    # The preset may depend on these, and so on a look inside the data.
+    for name in ("preset", "config", "steps", "minutes", "kind", "init", "out", "tokens", "objective"):
+        early.add_argument(f"--{name}")
+    for name in ("time", "text", "layout", "decimal"):
+        early.add_argument(f"--{name}")
+    for name in ("--data", "--signals", "--id", "--label-columns"):
         early.add_argument(name, nargs="*")
     for name in ("--resume", "--lexinvariant"):
         early.add_argument(name, action="store_const", const=True)

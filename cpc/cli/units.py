@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from cpc.cli.flags import Device, Overwrite, RunFolder, parse_flags
+from cpc.cli.flags import Overwrite, RunFolder, parse_flags
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
+from cpc.settings import Device
 from encoders.errors import InputError, require_range
+from encoders.kinds import Layer
 from encoders.messages import counted
 
 
@@ -23,8 +25,8 @@ class Flags:
     """How many different units there are. None is 50."""
     centres: Path | None = None
     """Use the centres in this earlier --out, instead of fitting new ones."""
-    layer: Literal["context", "latent"] | None = None
-    """By default c, but z for images."""
+    layer: Layer | None = None
+    """The context c or the latents z. By default c, but z for images with a causal context."""
     label: str | None = None
     """The labels to compare the units with, as for cpc probe."""
     segments: Path | None = None

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cpc.data.items import SPLIT_NAMES, Item, Split
+from cpc.data.items import Item
 from encoders.arrays import as_text, read_arrays
 from encoders.errors import InputError
+from encoders.kinds import SPLIT_NAMES, Split, split_in
 from encoders.messages import some
 from encoders.text import column_name
 
@@ -60,8 +61,7 @@ def array_items(files: Sequence[Item]) -> list[Item]:
 
 def _describe(file: Item, key: str, values: np.ndarray) -> Array:
     words = re.split(r"[\W_]+", key.casefold())
-    around = [] if key == file.path.stem else re.split(r"[\W_]+", file.path.stem.casefold())
-    split = next((SPLIT_NAMES[word] for word in words + around if word in SPLIT_NAMES), file.split)
+    split = split_in(key) or split_in(file.path.stem) or file.split
     name = column_name("_".join(word for word in words if word not in SPLIT_NAMES))
     return Array(file, key, name, split, values)
 

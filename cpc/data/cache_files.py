@@ -14,8 +14,8 @@ import platformdirs
 from filelock import FileLock
 
 from encoders.errors import InputError
+from encoders.files import write_json
 from encoders.messages import counted, some
-from encoders.storage import write_json
 
 T = TypeVar("T")
 

@@ -11,12 +11,13 @@ import numpy as np
 from cpc.data.cache import AudioCache
 from cpc.data.cache_files import require_mostly_good
 from cpc.data.config import DataConfig
-from cpc.data.held import Held, HeldSamples
-from cpc.data.items import Item, Split
+from cpc.data.held import Held, HeldSamples, warn_of_skipped
+from cpc.data.items import Item
 from cpc.data.manifest import require_column
 from cpc.data.seeking import SeekingReader
 from encoders.audio import BLOCK_SAMPLES, MUCH_ENERGY, as_samples
 from encoders.errors import InputError
+from encoders.kinds import Split
 from encoders.messages import counted, some
 from encoders.sequence_model import SequenceModel
 
@@ -58,14 +59,15 @@ def dataset_length(dataset: Any) -> int:
     return len(dataset)
 
 
+def dataset_content(dataset: Any, index: int) -> Any:
+    """An item itself, or the first of its tuple."""
+    content = dataset[index]
+    return content[0] if isinstance(content, tuple) else content
+
+
 def dataset_items(dataset: Any) -> Iterator[tuple[Item, Any]]:
-    """Each item's content: itself, or the first of its tuple."""
     for index in range(dataset_length(dataset)):
-        content = dataset[index]
-        yield (
-            Item(Path("dataset"), array="item", row=index),
-            content[0] if isinstance(content, tuple) else content,
-        )
+        yield Item(Path("dataset"), array="item", row=index), dataset_content(dataset, index)
 
 
 class DatasetSamples:
@@ -81,8 +83,7 @@ class DatasetSamples:
         return self._item(source)[start : start + count]
 
     def _item(self, index: int) -> np.ndarray:
-        item = self._dataset[index]
-        item = item[0] if isinstance(item, tuple) else item
+        item = dataset_content(self._dataset, index)
         try:
             samples = as_samples(item)
         except InputError as error:
@@ -193,8 +194,7 @@ def held_corpus(held: Sequence[Held], config: DataConfig, rate: float, names: Se
 
 def _report(cache: AudioFiles) -> None:
     entries = list(zip(cache.paths, cache.entries, strict=True))
-    if problems := [f"{path}: {entry.problem}" for path, entry in entries if entry.problem]:
-        log.warning("Skipped %s:\n  %s", counted(len(problems), "file"), "\n  ".join(problems))
+    warn_of_skipped([f"{path}: {entry.problem}" for path, entry in entries if entry.problem])
     if dulled := [(path, entry) for path, entry in entries if entry.discarded_energy > MUCH_ENERGY]:
         path, worst = max(dulled, key=lambda pair: pair[1].discarded_energy)
         log.warning(

@@ -12,7 +12,7 @@ from cpc.console import track
 from cpc.data.cache_files import cache_folder, cache_name
 from cpc.data.corpus import AudioFiles, Corpus
 from encoders.audio import BLOCK_SAMPLES
-from encoders.storage import write_atomically
+from encoders.files import write_atomically
 
 
 def block_energies(corpus: Corpus, block: int, folder: Path | None) -> np.ndarray:

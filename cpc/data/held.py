@@ -10,8 +10,9 @@ import numpy as np
 
 from cpc.console import track
 from cpc.data.cache_files import require_mostly_good
-from cpc.data.items import SPLIT_NAMES, Item
+from cpc.data.items import Item
 from encoders.errors import InputError
+from encoders.kinds import SPLIT_NAMES
 from encoders.messages import counted
 
 log = logging.getLogger(__name__)

@@ -17,11 +17,12 @@ from cpc.data.cache_files import require_mostly_good, spread
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording, Span, dataset_length
 from cpc.data.image_readers import ImageCache, ImageDecoder, ImageOpener, cache_bytes
-from cpc.data.items import Item, Split
+from cpc.data.items import Item
 from cpc.data.manifest import list_items, require_column
 from cpc.data.splits import complete_splits
 from cpc.data.windows import Batch
 from encoders.errors import InputError
+from encoders.kinds import Split
 from encoders.messages import counted
 
 log = logging.getLogger(__name__)

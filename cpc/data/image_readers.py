@@ -20,6 +20,7 @@ from cpc.data.cache_files import (
     require_space,
     worker_count,
 )
+from cpc.data.corpus import dataset_content
 from cpc.data.items import Item
 from encoders.arrays import read_arrays
 from encoders.errors import InputError
@@ -50,8 +51,7 @@ class ImageOpener:
     def open(self, index: int, least_side: int | None = None) -> Image.Image:
         item = self.items[index]
         if self.dataset is not None:
-            value = self.dataset[index]
-            return image_from_array(value[0] if isinstance(value, tuple) else value)
+            return image_from_array(dataset_content(self.dataset, index))
         if item.array is None:
             return read_image(item.path, least_side)
         values, white = self._arrays[item.path, item.array]

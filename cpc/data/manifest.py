@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ from pathlib import Path
 from cpc.data.arrays import array_items
 from cpc.data.config import DataConfig
 from cpc.data.folders import suffix, visible_folders
-from cpc.data.items import SPLIT_NAMES, Item, Split
+from cpc.data.items import Item
 from cpc.data.tables import Table, is_manifest, read_table
 from cpc.data.utterances import UtteranceIndex
 from encoders.errors import InputError
@@ -21,9 +20,12 @@ from encoders.kinds import (
     AUDIO_SUFFIXES,
     IMAGE_SUFFIXES,
     SERIES_SUFFIXES,
+    SPLIT_NAMES,
     TABLE_SUFFIXES,
     TOKEN_SUFFIXES,
     Kind,
+    Split,
+    split_in,
 )
 from encoders.messages import counted, some
 from encoders.text import column_name, read_text
@@ -59,8 +61,7 @@ def list_items(config: DataConfig, kind: Kind = "audio") -> list[Item]:
 
 def _split_by_names(items: list[Item]) -> list[Item]:
     """As for train.csv and test.csv, if every file is named so and no split is known yet."""
-    words = (re.split(r"[\W_]+", item.path.stem.casefold()) for item in items)
-    splits = [next((SPLIT_NAMES[word] for word in own if word in SPLIT_NAMES), None) for own in words]
+    splits = [split_in(item.path.stem) for item in items]
     if None in splits or "train" not in splits or any(item.split != "train" for item in items):
         return items
     return [replace(item, split=split or "train") for item, split in zip(items, splits, strict=True)]

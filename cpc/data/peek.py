@@ -46,7 +46,7 @@ def kind_of_file(path: Path, reading: Reading) -> Kind:
 
 def _is_prose(cells: np.ndarray, least_words: int) -> bool:
     """A status such as "all ok" is not, because it repeats."""
-    return (
+    return bool(
         5 * len(set(cells)) > len(cells)
         and np.mean([len(re.findall(r"[^\W\d]\w+", each[:999])) for each in cells]) >= least_words
     )

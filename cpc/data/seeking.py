@@ -19,7 +19,7 @@ from cpc.data.cache import Entry
 from cpc.data.cache_files import cache_folder, cache_name, require_mostly_good, worker_count
 from encoders.audio import BLOCK_SAMPLES, Converter, open_audio, open_seekable, states_length
 from encoders.errors import InputError
-from encoders.storage import write_json
+from encoders.files import write_json
 
 log = logging.getLogger(__name__)
 

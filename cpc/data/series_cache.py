@@ -210,7 +210,7 @@ def _describe(roles: Roles) -> str:
         "time (--time)": " and ".join(roles.time) or "none",
         "signals (--signals)": some(signals, 30),
         "ids (--id)": some(roles.ids),
-        "labels (--labels)": some((name for name in roles.sheet.cells if name not in used), 20),
+        "labels (--label-columns)": some((name for name in roles.sheet.cells if name not in used), 20),
         "left out": some(name.replace(":_", " column ") for name in roles.indexes),
     }
     return "\n  ".join(

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from cpc.data.corpus import Corpus, Recording
-from cpc.data.items import Split
 from encoders.errors import InputError
+from encoders.kinds import Split
 from encoders.sequence_model import SequenceModel
 
 # Not --seed: runs with different seeds must be tested on the same recordings.
@@ -18,6 +18,13 @@ MAX_HELD_OUT_GROUPS = 2000
 # For a split by time, from the end backwards.
 TIME_SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}
 GAP_SHARE, BLOCK_SAMPLES, MOST_BLOCKS = 0.01, 128, 10
+
+
+def with_test_named(recordings: Sequence[Recording]) -> list[Recording]:
+    """With only train and val, val is the test."""
+    if {recording.split for recording in recordings} != {"train", "val"}:
+        return list(recordings)
+    return [replace(r, split="test") if r.split == "val" else r for r in recordings]
 
 
 def complete_splits(recordings: Sequence[Recording]) -> list[Recording]:
@@ -29,7 +36,7 @@ def complete_splits(recordings: Sequence[Recording]) -> list[Recording]:
             "Add one, or remove the split names to have them drawn."
         )
     if "test" not in present and "val" in present:
-        return carve([replace(r, split="test") if r.split == "val" else r for r in recordings], "val")
+        return carve(with_test_named(recordings), "val")
     if present == {"train"} and len({recording.group for recording in recordings}) < 3:
         return list(recordings)
     missing: list[Split] = [split for split in ("test", "val") if split not in present]

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from cpc.data.config import DataConfig
+from cpc.settings import Device
 from encoders.errors import InputError, require_choices, require_range
+from encoders.kinds import Layer, Pooling
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,9 @@ class ProbeConfig:
     segments: Path | None = None
     """Labels in time: a table (utterance, start, end, label), a CTM file, the paper's frame labels, or
     TextGrid, PHN, Raven or Audacity files or a folder of them."""
-    layer: Literal["context", "latent"] | None = None
-    """Probe the context c or the latents z. By default c, but z for images."""
-    pool: Literal["none", "mean", "mean-std", "2x2"] | None = None
+    layer: Layer | None = None
+    """The context c or the latents z. By default c, but z for images with a causal context."""
+    pool: Pooling | None = None
     """none classifies every frame or patch, and mean each recording, segment or image. mean-std adds a
     sequence's deviation, and 2x2 joins an image's quarters. By default none for labels that change in time,
     mean-std for series, 2x2 up to 2,048 numbers, and else mean."""
@@ -31,8 +33,7 @@ class ProbeConfig:
     """None is 136 passes, as in the paper, but from 850 to 85,000 steps."""
     max_frames: int | None = None
     """With --pool none, use a fixed random sample of at most this many frames of each split."""
-    device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
+    device: Device = "auto"
 
     def __post_init__(self) -> None:
         require_choices(self)
@@ -50,20 +51,19 @@ class AbxConfig:
     """Phone alignments instead. The speaker is --group, or else the column speaker or folder."""
     label: str | None = None
     """The column or TextGrid tier of --segments."""
-    layer: Literal["context", "latent"] = "context"
+    layer: Layer = "context"
     """The context c, or the latents z."""
     split: Literal["train", "val", "test"] | None = None
     """Use only this split. None uses all the data."""
-    max_tokens: int | None = 10
+    max_items: int | None = 10
     """Sample at most so many items of one phone, context and speaker. None takes them all."""
     max_speakers: int | None = 5
     """Across speakers, draw X from at most so many others. None takes them all."""
-    device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
+    device: Device = "auto"
 
     def __post_init__(self) -> None:
         require_choices(self)
-        require_range(self, "max_tokens", 2)
+        require_range(self, "max_items", 2)
         require_range(self, "max_speakers", 1)
         if (self.item is None) == (self.segments is None):
             raise InputError("Give either --item or --segments: they say where the phones are.")

@@ -71,9 +71,6 @@ def label_by_time(source: SequenceSource, alignments: dict[Path, Alignment], poo
     for recording in source.recordings:
         if (alignment := alignments.get(recording.item.path)) is None:
             continue
-        if model.spec.kind == "audio":
-            duration = source.corpus.samples.lengths[recording.source] / model.sample_rate
-            alignment.require_fit(recording.item.path, duration, time_tolerance(model))
         times = model.frame_times(source.frames(recording)).numpy()
         segments = alignment.segment_at((times + source.seconds(recording)[0]).round(9))
         if segments.max() >= 0:

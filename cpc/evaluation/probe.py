@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from cpc.data.cache_files import cache_folder
+from cpc.data.seen import pretrained_on
 from cpc.device import choose_device, keep_freed_memory, memory_advice
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy, difference_interval
@@ -19,7 +20,6 @@ from cpc.evaluation.sampling import Budget
 from cpc.evaluation.sgd import default_steps, fit_by_sgd
 from cpc.evaluation.task import ProbeTask
 from cpc.features.store import FeatureStore
-from cpc.training.run_folder import pretrained_on
 from cpc.world import joined
 from encoders.description import read_config
 from encoders.messages import counted, some

@@ -12,9 +12,17 @@ from cpc.data.alignments import Alignment, read_alignments
 from cpc.data.corpus import AudioFiles
 from cpc.data.held import HeldSamples
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.labels import Labelled, count_unlabelled, label_by_column, label_by_time, label_column
+from cpc.evaluation.labels import (
+    Labelled,
+    count_unlabelled,
+    label_by_column,
+    label_by_time,
+    label_column,
+    time_tolerance,
+)
 from cpc.evaluation.sampling import Budget, thin
 from cpc.evaluation.task import ProbeTask, by_split
+from cpc.features.defaults import default_layer, default_pool
 from cpc.features.extractor import Extractor
 from cpc.features.images import ImageSource
 from cpc.features.sequences import SequenceSource
@@ -26,7 +34,6 @@ from encoders.model import Model
 from encoders.output import from_moments, with_squares
 from encoders.text import column_name
 
-MAX_DEFAULT_FEATURES = 2048
 SCORED = ("model", "untrained", "input")
 
 
@@ -37,7 +44,7 @@ class ProbeRows:
         self, model: Model, config: ProbeConfig, world: World = ALONE, budget: Budget | None = None
     ) -> None:
         self.source, self._world = open_source(model, config.source), world
-        self.layer, self.pool = config.layer or self.source.default_layer, choose_pool(self.source, config)
+        self.layer, self.pool = config.layer or default_layer(model), choose_pool(self.source, config)
         self.dim = self._width(self.extractor("model", next(model.parameters()).device))
         if config.max_frames and (self.pool != "none" or isinstance(self.source, ImageSource)):
             raise InputError(
@@ -121,20 +128,10 @@ def labels_change(source: Source, config: ProbeConfig) -> bool:
     return any(column_name(config.label or "label") in each.tracks for each in source.corpus.samples.held)
 
 
-def usual_pool(source: SequenceSource) -> str:
-    """How a series moves within a window is in its frames' deviation."""
-    return "mean-std" if source.model.spec.kind == "series" else "mean"
-
-
 def choose_pool(source: Source, config: ProbeConfig) -> str:
-    if isinstance(source, SequenceSource):
-        return config.pool or ("none" if labels_change(source, config) else usual_pool(source))
-    width = (
-        source.model.context_dim
-        if (config.layer or source.default_layer) == "context"
-        else source.model.latent_dim
-    )
-    return config.pool or ("2x2" if 4 * width <= MAX_DEFAULT_FEATURES else "mean")
+    if config.pool is None and isinstance(source, SequenceSource) and labels_change(source, config):
+        return "none"
+    return config.pool or default_pool(source.model, config.layer or default_layer(source.model))
 
 
 def alignments_of(source: SequenceSource, segments: Path, label: str | None) -> dict[Path, Alignment]:
@@ -143,7 +140,12 @@ def alignments_of(source: SequenceSource, segments: Path, label: str | None) -> 
         r.item.path: files.entries[r.source].source_rate if isinstance(files, AudioFiles) else 1
         for r in source.recordings
     }
-    return read_alignments(segments.expanduser(), rates, label)
+    alignments, model = read_alignments(segments.expanduser(), rates, label), source.model
+    for recording in source.recordings if model.spec.kind == "audio" else ():
+        if alignment := alignments.get(recording.item.path):
+            seconds = files.lengths[recording.source] / model.sample_rate
+            alignment.require_fit(recording.item.path, seconds, time_tolerance(model))
+    return alignments
 
 
 def find_labels(source: Source, config: ProbeConfig, pool: str) -> tuple[str | None, list[Labelled]]:

@@ -20,14 +20,16 @@ from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.labels import Labelled, NoLabels, sample_frames
 from cpc.evaluation.rows import find_labels, labelled_features
 from cpc.evaluation.sampling import Budget, thin
+from cpc.features.defaults import default_layer
 from cpc.features.extractor import Extractor, require_finite
 from cpc.features.frames import Unreadable, frames_of
 from cpc.features.naming import utterance_ids
 from cpc.features.source import Source, open_source
 from cpc.outputs import claim, read_stamp, require_same_features, stamp
 from encoders.errors import InputError
-from encoders.output import Layer
-from encoders.storage import fingerprint, load, write_atomically, write_json, write_tensors
+from encoders.files import write_atomically, write_json
+from encoders.kinds import Layer
+from encoders.storage import fingerprint, load, write_tensors
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ def write_units(
     device, model = choose_device(config.device), load(run)
     keep_freed_memory()
     source, centres = open_source(model, config.source, completes_splits=False), None
-    layer = config.layer or source.default_layer
+    layer = config.layer or default_layer(source.model)
     if saved is not None:
         layer, centres = _read_centres(saved, fingerprint(model), config.layer)
     claim(out, (UNITS_FILE, CENTRES_FILE, DESCRIPTION_FILE), overwrite)

@@ -15,6 +15,7 @@ from cpc.data.cache_files import cache_name, require_mostly_good
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
 from cpc.device import choose_device, keep_freed_memory, memory_advice
+from cpc.features.defaults import default_layer
 from cpc.features.frames import Unreadable, frames_of
 from cpc.features.naming import distinct_names
 from cpc.features.sequences import SequenceSource
@@ -23,9 +24,11 @@ from cpc.features.surprise import Start, Surprise
 from cpc.outputs import claim, read_stamp, stamp, write_csv
 from cpc.world import joined
 from encoders.errors import InputError
+from encoders.files import replacing, write_json
+from encoders.kinds import Layer
 from encoders.messages import counted
-from encoders.output import Layer, pooled
-from encoders.storage import fingerprint, load, replacing, write_json
+from encoders.output import pooled
+from encoders.storage import fingerprint, load
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +45,7 @@ def embed_all(
     run: Path,
     data: DataConfig,
     out: Path,
-    layer: Layer,
+    layer: Layer | None,
     pool: str,
     device_name: str,
     overwrite: bool,
@@ -51,6 +54,7 @@ def embed_all(
     """Under torchrun, each rank writes its own share. With a `start`, it writes surprise too."""
     device, model = choose_device(device_name), load(run)
     keep_freed_memory()
+    layer = layer or default_layer(model)
     measure = None if start is None else Surprise(run, model, start)
     # Each file is read once, so a cache would only cost room, and round the samples.
     source = open_source(

@@ -14,7 +14,7 @@ from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source
 from cpc.world import ALONE, World
 from encoders.errors import InputError
-from encoders.output import Layer
+from encoders.kinds import Layer
 
 
 class Unreadable(InputError):

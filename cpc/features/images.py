@@ -17,8 +17,8 @@ from cpc.features.extractor import Extractor
 from encoders.errors import InputError
 from encoders.image import centre_square
 from encoders.image_model import ImageModel, Pool
-from encoders.model import build_model
-from encoders.output import Layer
+from encoders.kinds import Layer
+from encoders.model import untrained_twin
 from encoders.patches import cut_patches
 
 # The input control's pixels, along each side. A linear classifier gains nothing from more.
@@ -35,8 +35,6 @@ class ImageSource:
     def __init__(self, model: ImageModel, config: DataConfig, completes_splits: bool) -> None:
         self.model, self.config, self._completes_splits = model, config, completes_splits
         self._opener = open_images(config)
-        # A bidirectional context is a ViT's output, where a causal one has seen only part of the image.
-        self.default_layer: Layer = "context" if model.spec.network.is_masked else "latent"
         self.items, self.side = self._opener.items, int(model.geometry.frames(model.image_size))
 
     @cached_property
@@ -80,7 +78,7 @@ class ImageSource:
             raise InputError("--pool mean-std is for sequences. For images, choose none, mean or 2x2.")
         if name == "input":
             return self._thumbnails(by_patch=pool == "none")
-        model = self.model if name == "model" else cast(ImageModel, build_model(self.model.spec).eval())
+        model = self.model if name == "model" else untrained_twin(self.model)
         dim = (model.latent_dim if layer == "latent" else model.context_dim) * (4 if pool == "2x2" else 1)
         model.to(device)
         return Extractor(

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from cpc.data.cache_files import cache_folder
 from cpc.data.config import DataConfig
+from cpc.features.defaults import default_layer
 from cpc.features.frames import Unreadable, frames_of
 from cpc.features.sequences import SequenceSource
 from cpc.features.source import open_source
@@ -19,9 +20,11 @@ from cpc.features.store import FeatureStore
 from cpc.features.vector_index import build_index
 from cpc.outputs import claim, stamp
 from encoders.errors import InputError
+from encoders.files import replacing, write_atomically, write_json
+from encoders.kinds import Layer
 from encoders.model import Model
-from encoders.output import Layer, mean_of
-from encoders.storage import fingerprint, replacing, write_atomically, write_json, write_tensors
+from encoders.output import mean_of
+from encoders.storage import fingerprint, write_tensors
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +51,7 @@ def write_index(
 ) -> int:
     """Returns the number of vectors. Without `pool`, sequences go in windows, and images whole."""
     source = open_source(model, data, completes_splits=False)
-    layer, is_sequence = layer or source.default_layer, isinstance(source, SequenceSource)
+    layer, is_sequence = layer or default_layer(source.model), isinstance(source, SequenceSource)
     if seconds is not None and (pool is not None or not is_sequence):
         raise InputError(
             "--seconds sets the windows of a sequence. Leave it out for images, and with --pool."

@@ -15,8 +15,8 @@ from cpc.features.indexing import DESCRIPTION_FILE, ITEMS_FILE, PLACES_FILE, VEC
 from cpc.features.vector_index import unit
 from cpc.outputs import read_stamp, require_same_features
 from encoders.errors import InputError
+from encoders.kinds import Layer
 from encoders.model import Model
-from encoders.output import Layer
 from encoders.sequence_model import SequenceModel
 from encoders.storage import fingerprint
 
@@ -25,7 +25,11 @@ SURPLUS = 8
 
 
 class Index:
-    def __init__(self, folder: Path, model: Model, layer: Layer | None = None) -> None:
+    def __init__(
+        self, folder: Path, model: Model, layer: Layer | None = None, reading: dict[str, Any] | None = None
+    ) -> None:
+        """`reading` has the flags for a query that is a table."""
+        self._reading = reading or {}
         self.model, self.facts = model, read_stamp(folder / DESCRIPTION_FILE, "index")
         require_same_features(folder, self.facts, fingerprint(model), layer)
         try:
@@ -73,7 +77,7 @@ class Index:
         if patch is not None and (isinstance(model, SequenceModel) or pool != "none"):
             raise InputError("--patch is for an index of image patches, which --pool none builds.")
         if isinstance(model, SequenceModel):
-            frames = model.embed(query, layer=layer)
+            frames = model.embed(query, layer=layer, **({} if model.spec.kind == "audio" else self._reading))
             times = model.frame_times(len(frames))
             frames = frames[(times >= (start or 0)) & (times <= (torch.inf if end is None else end))]
             if not len(frames):

@@ -16,14 +16,13 @@ from cpc.data.items import Item
 from cpc.data.splits import draw_splits
 from cpc.features.extractor import Extractor
 from encoders.errors import InputError
-from encoders.model import build_model
-from encoders.output import Layer
+from encoders.kinds import Layer
+from encoders.model import untrained_twin
 from encoders.sequence_model import SequenceModel
 
 
 class SequenceSource:
     unit = "recording"
-    default_layer: Layer = "context"
     batch_samples: int
     """Padding included."""
 
@@ -103,12 +102,3 @@ class SequenceSource:
         model = self.model if name == "model" else untrained_twin(self.model)
         dim = model.latent_dim if layer == "latent" else model.context_dim
         return Extractor(partial(model.to(device).features, layer=layer), dim)
-
-
-def untrained_twin(model: SequenceModel) -> SequenceModel:
-    """The run's network as it was before its first update, with what it measured of the data."""
-    twin = build_model(model.spec)
-    assert isinstance(twin, SequenceModel)
-    for name, measured in model.named_buffers():
-        twin.get_buffer(name).copy_(measured)
-    return twin.eval()

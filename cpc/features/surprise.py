@@ -23,16 +23,17 @@ def surprise(
     run: str | os.PathLike[str],
     source: Any,
     *,
-    start: Start = "marginal",
+    start_from: Start = "marginal",
     sample_rate: float | None = None,
     **reading: Any,
 ) -> Tensor:
     """(frames,) for whatever `embed` takes.
 
-    For tokens it is -log p in nats, so its sum is that of the whole sequence; `start` says where the first
-    come from. For anything else it is the cosine distance from the predictions to the latent, from 0 to 2.
+    For tokens it is -log p in nats, so its sum is that of the whole sequence; `start_from` is the
+    distribution of the first. For anything else it is the cosine distance from the predictions to the
+    latent, from 0 to 2.
     """
-    measure = Surprise(Path(run), load(Path(run)), start)
+    measure = Surprise(Path(run), load(Path(run)), start_from)
     return torch.cat(list(measure.over(measure.model.read(source, sample_rate, **reading))))
 
 
@@ -43,7 +44,7 @@ class Surprise:
         if model.spec.network.is_masked:
             raise InputError("Surprise needs a model that predicts what comes next: --objective causal.")
         if start not in get_args(Start):
-            raise InputError(f"start must be 'marginal', 'uniform' or 'stationary', not {start!r}.")
+            raise InputError(f"start_from must be 'marginal', 'uniform' or 'stationary', not {start!r}.")
         self.model, self._head, self._start = model, load_scorers(run, model), start
         self._chain = (
             TokenChain(model, self._head) if isinstance(model, TokenModel) and not model.by_sentence else None

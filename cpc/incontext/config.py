@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from cpc.data.config import DataConfig
+from cpc.settings import Device
 from encoders.errors import InputError, require_choices, require_range
+from encoders.kinds import Layer
 
 ATTENTION_HEADS = 4
 
@@ -15,23 +17,23 @@ class HeadSpec:
 
     prior: Literal["gaussian", "linear", "gp", "network", "embeddings"] | None = None
     """Gaussian classes, linear regression, Gaussian processes, small random networks, or tasks on the run's
-    own embeddings. None is embeddings with --data, linear for a causal head, and else gaussian."""
+    own embeddings. None is linear for a causal head, embeddings with --data, and else gaussian or gp."""
     task: Literal["classes", "regression"] | None = None
     """For network and embeddings, which give either. None is regression for network, else classes."""
     architecture: Literal["set", "causal"] = "set"
     """set reads the labelled rows in no order. causal reads x1, y1, x2 and so on, and only regresses."""
     dim: int = 8
     """Inputs of a task. With --run, a set head takes the run's width, and a causal one so many components."""
-    noise: float | None = None
+    noise_deviation: float | None = None
     """The deviation of the prior's noise. None leaves it unknown, and draws it for each task."""
-    most_rows: int = 50
+    max_rows: int = 50
     """The largest number of labelled rows."""
-    ways: int = 5
+    max_ways: int = 5
     """The most classes in a training task. The head takes any number."""
     width: int = 48
     """Of the transformer."""
-    layers: int = 2
-    """Of the transformer."""
+    depth: int = 2
+    """Layers of the transformer."""
     steps: int = 2000
     """Updates, each on fresh tasks."""
     batch_size: int = 16
@@ -44,11 +46,12 @@ class HeadSpec:
     def __post_init__(self) -> None:
         require_choices(self)
         require_range(self, "dim", 1, 64)
-        require_range(self, "most_rows", 4, 1024)
-        require_range(self, "ways", 2, max(self.most_rows, HeadSpec.ways))
-        require_range(self, "width layers batch_size", 1, 4096)
-        require_range(self, "noise learning_rate", 0, 100, above=True)
-        require_range(self, "steps seed", 0)
+        require_range(self, "max_rows", 4, 1024)
+        require_range(self, "max_ways", 2, max(self.max_rows, HeadSpec.max_ways))
+        require_range(self, "width depth batch_size", 1, 4096)
+        require_range(self, "noise_deviation learning_rate", 0, 100, above=True)
+        require_range(self, "steps", 0)
+        require_range(self, "seed", 0, 2**32 - 1)
         if self.width % ATTENTION_HEADS:
             raise InputError(f"--width must be a multiple of {ATTENTION_HEADS}.")
 
@@ -61,14 +64,13 @@ class HeadConfig:
     run: str | None = None
     """The run or outside backbone whose features the head is for."""
     source: DataConfig = field(default_factory=DataConfig)
-    layer: Literal["context", "latent"] | None = None
+    layer: Layer | None = None
     """As in cpc adapt."""
     pool: Literal["mean", "mean-std", "2x2"] | None = None
     """As in cpc adapt."""
     seconds: float | None = None
     """Embed windows of this length instead of whole recordings, as for labels in time."""
-    device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
+    device: Device = "auto"
 
     def __post_init__(self) -> None:
         require_choices(self)

@@ -79,8 +79,8 @@ class _InContext(BaseEstimator):
         self.network = network
 
     @property
-    def most_rows(self) -> int:
-        return int(self.network.spec.most_rows)
+    def max_rows(self) -> int:
+        return int(self.network.spec.max_rows)
 
     @property
     def normaliser(self) -> Normaliser | None:
@@ -90,10 +90,10 @@ class _InContext(BaseEstimator):
 
     def _keep(self, X: Any, y: Any) -> np.ndarray:
         self.rows_, y = validate_data(self, X, np.asarray(y), dtype=np.float64)
-        if len(y) > self.most_rows:
+        if len(y) > self.max_rows:
             raise InputError(
-                f"This head was trained for at most {self.most_rows} labelled rows, and got {len(y):,}. Give "
-                "--head ridge, which takes any number, or train one with a higher --most-rows."
+                f"This head was trained for at most {self.max_rows} labelled rows, and got {len(y):,}. Give "
+                "--head ridge, which takes any number, or train one with a higher --max-rows."
             )
         if self.network.made_for is None and self.rows_.shape[1] != self.network.spec.dim:
             raise InputError(f"This head takes {self.network.spec.dim} features, not {self.rows_.shape[1]}.")

@@ -19,7 +19,7 @@ from cpc.incontext.training import fit
 
 log = logging.getLogger(__name__)
 
-USUAL_NOISE, MOST_SIZES, QUERIES_A_DIMENSION, SHOWN_TASKS, PROBED_TASKS = 0.5, 12, 4, 100, 2000
+USUAL_NOISE, MOST_SIZES, QUERIES_A_DIMENSION, SHOWN_TASKS = 0.5, 12, 4, 100
 PENALTIES, RATES = 2.0 ** np.arange(-8, 6.1, 0.25), 2.0 ** np.arange(-9, 0.1, 0.25)
 
 
@@ -55,8 +55,8 @@ def _ask(
 
 def compare(network: Regressor, tasks: LinearTasks, count: int) -> dict[str, Any]:
     """The references' penalty and rates are those that fit the head best, over all context sizes."""
-    sizes = np.unique(np.geomspace(1, network.spec.most_rows, MOST_SIZES).round().astype(int))
-    sizes = np.union1d(sizes, np.arange(1, min(tasks.dim, MOST_SIZES, network.spec.most_rows) + 1))
+    sizes = np.unique(np.geomspace(1, network.spec.max_rows, MOST_SIZES).round().astype(int))
+    sizes = np.union1d(sizes, np.arange(1, min(tasks.dim, MOST_SIZES, network.spec.max_rows) + 1))
     # A set head finds the targets' scale from its rows, which takes three.
     sizes = sizes[sizes >= (3 if network.spec.architecture == "set" else 1)].tolist()
     drawn = [tasks.draw(count, size, QUERIES_A_DIMENSION * tasks.dim) for size in sizes]
@@ -113,11 +113,9 @@ def compare(network: Regressor, tasks: LinearTasks, count: int) -> dict[str, Any
     }
 
 
-def probe_layers(
-    network: Regressor, tasks: LinearTasks, count: int = PROBED_TASKS
-) -> dict[str, dict[str, list[float]]]:
+def probe_layers(network: Regressor, tasks: LinearTasks, count: int) -> dict[str, dict[str, list[float]]]:
     """Held-out R^2 for each layer, from the states of one query along each axis."""
-    x, y, _ = tasks.draw(count, min(2 * tasks.dim, network.spec.most_rows), 0)
+    x, y, _ = tasks.draw(count, min(2 * tasks.dim, network.spec.max_rows), 0)
     queries, half = np.tile(np.eye(tasks.dim) * tasks.dim**0.5, (count, 1, 1)), 3 * count // 4
     layers = [
         scale(torch.cat(each).flatten(1).double().numpy())
@@ -168,7 +166,7 @@ def trained_on_one_task(like: Regressor, noise: float, steps: int, device: torch
 def explain(
     network: Regressor, noise: float | None, count: int, control_steps: int, device: torch.device
 ) -> dict[str, Any]:
-    noise, dim = noise or network.spec.noise or USUAL_NOISE, network.spec.dim
+    noise, dim = noise or network.spec.noise_deviation or USUAL_NOISE, network.spec.dim
     result = compare(network, LinearTasks(dim, noise, 0), count)
     control = trained_on_one_task(network, noise, control_steps, device)
     probed = {"head": network, "control": control}

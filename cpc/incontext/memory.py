@@ -14,7 +14,7 @@ LEAST_ITEMS = 100
 
 
 def remember(vectors: np.ndarray, spec: HeadSpec) -> dict[str, Tensor]:
-    if len(vectors) < (least := max(LEAST_ITEMS, 2 * spec.most_rows)):
+    if len(vectors) < (least := max(LEAST_ITEMS, 2 * spec.max_rows)):
         raise InputError(
             f"--data gives {len(vectors)} embeddings, and this head needs {least}. Add items, or --seconds."
         )

@@ -13,7 +13,8 @@ from cpc.incontext.hints import CALIBRATED_RIDGE, PER_KERNEL, PER_ROW, class_hin
 from cpc.settings import flatten
 from encoders.context import TransformerContext
 from encoders.description import CONFIG_FILE, FORMAT_VERSION
-from encoders.storage import WEIGHTS_FILE, write_json, write_tensors
+from encoders.files import write_json
+from encoders.storage import WEIGHTS_FILE, write_tensors
 from encoders.transformer import Block
 
 BINS = 64
@@ -40,7 +41,7 @@ class HeadNetwork(nn.Module):
 
 
 def _blocks(spec: HeadSpec) -> nn.ModuleList:
-    return nn.ModuleList(Block(spec.width, ATTENTION_HEADS) for _ in range(spec.layers))
+    return nn.ModuleList(Block(spec.width, ATTENTION_HEADS) for _ in range(spec.depth))
 
 
 def _embedding(inputs: int, width: int) -> nn.Module:
@@ -152,7 +153,7 @@ class CausalRegressor(Regressor):
     def __init__(self, spec: HeadSpec, made_for: dict[str, Any] | None) -> None:
         super().__init__(spec, made_for)
         self.context = TransformerContext(
-            spec.dim + 2, spec.width, spec.layers, ATTENTION_HEADS, 2 * spec.most_rows + 1
+            spec.dim + 2, spec.width, spec.depth, ATTENTION_HEADS, 2 * spec.max_rows + 1
         )
 
     def forward(self, x: Tensor, y: Tensor) -> Bars:

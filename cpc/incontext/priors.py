@@ -49,9 +49,9 @@ class Prior:
         if spec.task == "classes":
             return self._classes(tasks, labelled, classes)
         if spec.architecture == "causal" and labelled is None:
-            return self._regression(tasks, spec.most_rows, 1)
+            return self._regression(tasks, spec.max_rows, 1)
         return self._regression(
-            tasks, labelled or round(float(self._between((2.6, spec.most_rows + 0.4)))), QUERIES
+            tasks, labelled or round(float(self._between((2.6, spec.max_rows + 0.4)))), QUERIES
         )
 
     def _regression(self, tasks: int, labelled: int, queries: int) -> Tasks:
@@ -72,23 +72,27 @@ class Prior:
             exact = (root @ self._normal(tasks, rows, 1))[..., 0]
         else:
             exact = self._network(view, 1)[..., 0]
-        noise = spec.noise or self._between(NOISES, tasks, 1)
+        noise = spec.noise_deviation or self._between(NOISES, tasks, 1)
         return Tasks(x, exact + noise * self._normal(tasks, rows), labelled, exact)
 
     def _classes(self, tasks: int, labelled: int | None, classes: int | None) -> Tasks:
         spec, is_even = self.spec, classes is not None or bool(self._between((1, 8)) > 1.7)
         classes = classes or int(
-            torch.randint(2, min(spec.ways, spec.most_rows) + 1, (), generator=self._generator)
+            torch.randint(2, min(spec.max_ways, spec.max_rows) + 1, (), generator=self._generator)
         )
-        shots = int(self._between((1, spec.most_rows // classes + 1)))
+        shots = int(self._between((1, spec.max_rows // classes + 1)))
         labelled = labelled or classes * shots
         y = torch.randint(classes, (tasks, labelled + QUERIES), generator=self._generator)
         fixed = labelled if is_even else classes
         y[:, :fixed] = torch.arange(fixed) % classes
         if spec.prior == "gaussian":
-            spread = 1 if spec.noise else self._between((0.1, 2) if self._is_wide else SPREADS, tasks, 1, 1)
+            spread = (
+                1
+                if spec.noise_deviation
+                else self._between((0.1, 2) if self._is_wide else SPREADS, tasks, 1, 1)
+            )
             inputs = self._inputs(tasks, classes + y.shape[1])
-            noise = (spec.noise or self._between(CLASS_NOISES, tasks, 1, 1)) * inputs[:, classes:]
+            noise = (spec.noise_deviation or self._between(CLASS_NOISES, tasks, 1, 1)) * inputs[:, classes:]
             x = (spread * inputs[:, :classes]).take_along_dim(y[..., None], 1) + noise
         else:
             x = self._taught(y, classes)

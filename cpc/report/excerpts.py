@@ -13,7 +13,7 @@ from cpc.evaluation.rows import labelled_features
 from cpc.evaluation.sampling import Budget, thin
 from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source
-from encoders.output import Layer
+from encoders.kinds import Layer
 
 BUDGET = Budget(items=800, frames=45_000, rows=800)
 EXCERPT_FRAMES = 60

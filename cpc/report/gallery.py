@@ -21,7 +21,7 @@ from cpc.features.tokens import TokenSource
 from cpc.report import media
 from cpc.report.excerpts import Excerpt, choose_excerpts, embed_excerpts, flatten_to_map, nearest
 from encoders.errors import InputError
-from encoders.output import Layer
+from encoders.kinds import Layer
 
 QUERIES, NEAREST_CLIPS, NEAREST_IMAGES, COLOURED_LABELS, TIMELINE_FRAMES = 4, 3, 7, 12, 200
 MOST_CHARACTERS = 300

@@ -21,7 +21,8 @@ from cpc.report.verdict import Verdict, judge
 from cpc.settings import flatten
 from cpc.training.config import RunConfig
 from encoders.errors import InputError
-from encoders.storage import fingerprint, write_atomically
+from encoders.files import write_atomically
+from encoders.storage import fingerprint
 
 MOST_RUNS = len(charts.COLOURS)
 MAIN_SETTINGS = ("kind", "encoder", "context", "negatives", "first_step", "horizon", "steps", "batch_size")

@@ -12,6 +12,7 @@ from cpc.evaluation.labels import NoLabels
 from cpc.evaluation.probe import probe
 from cpc.evaluation.rows import choose_pool, find_labels, labels_change
 from cpc.evaluation.sampling import QUICK
+from cpc.features.defaults import default_layer
 from cpc.features.extractor import NON_FINITE
 from cpc.features.source import open_source
 from cpc.report.gallery import Gallery, make_gallery
@@ -65,7 +66,7 @@ def examine(
         return
     try:
         layer, in_time = (
-            config.layer or source.default_layer,
+            config.layer or default_layer(source.model),
             bool(labelled) and labels_change(source, config),
         )
         study.gallery = make_gallery(source, labelled, in_time, layer, pool, is_alone, device)

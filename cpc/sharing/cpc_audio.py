@@ -48,7 +48,7 @@ def import_checkpoint(path: Path, out: Path, overwrite: bool) -> Model:
         raise InputError(
             f"The weights in {path} do not fit its arguments: {' '.join(str(error).split())[:300]}"
         ) from None
-    write_model(model, out, overwrite, [], imported={"from": "CPC_audio", **chosen})
+    write_model(model, out, overwrite, imported={"from": "CPC_audio", **chosen})
     return model
 
 

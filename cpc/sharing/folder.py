@@ -13,10 +13,11 @@ from cpc.training.config import RunConfig
 from encoders.audio_model import AudioModel
 from encoders.description import CONFIG_FILE, read_config
 from encoders.errors import InputError
+from encoders.files import write_atomically
 from encoders.model import Model
 from encoders.sequence_model import SequenceModel
 from encoders.series_model import SeriesModel
-from encoders.storage import WEIGHTS_FILE, fingerprint, load, write_atomically, write_config, write_tensors
+from encoders.storage import WEIGHTS_FILE, fingerprint, load, write_config, write_tensors
 
 CARD_FILE = "README.md"
 
@@ -28,17 +29,18 @@ def export_folder(path: Path, out: Path, overwrite: bool) -> None:
     recipe = {name: value for name, value in run.settings.items() if name not in private}
     origin = {name: value for name, value in read_config(run.path).items() if name == "imported"}
     head = load_scorers(path, model) if (run.path / SCORERS_FILE).is_file() else None
-    write_model(model, out, overwrite, [CARD_FILE], training=recipe, **origin)
+    write_model(model, out, overwrite, training=recipe, **origin)
     if head is not None:
         save_scorers(out, head, model)
     write_atomically(out / CARD_FILE, _card(run, model, bool(origin)).encode(errors="replace"))
 
 
-def write_model(model: Model, out: Path, overwrite: bool, others: list[str], **sections: Any) -> None:
+def write_model(model: Model, out: Path, overwrite: bool, **sections: Any) -> None:
     if (out / "checkpoints").exists():
         raise InputError(f"--out {out} is a training run, which would be lost. Choose another folder.")
-    claim(out, (CONFIG_FILE, WEIGHTS_FILE, SCORERS_FILE, *others), overwrite)
-    (out / SCORERS_FILE).unlink(missing_ok=True)
+    claim(out, (CONFIG_FILE, WEIGHTS_FILE, SCORERS_FILE, CARD_FILE), overwrite)
+    for stale in (SCORERS_FILE, CARD_FILE):
+        (out / stale).unlink(missing_ok=True)
     write_tensors(out / WEIGHTS_FILE, model.state_dict())
     write_config(out, model.spec, **sections)
 

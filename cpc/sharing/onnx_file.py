@@ -15,9 +15,10 @@ from cpc.outputs import claim
 from cpc.sharing.portable import PortableImage, PortableSequence
 from encoders.errors import InputError
 from encoders.extras import require_extra
+from encoders.files import write_atomically
 from encoders.model import Model
 from encoders.sequence_model import SequenceModel
-from encoders.storage import fingerprint, load, write_atomically
+from encoders.storage import fingerprint, load
 
 OPSET = 18
 # Of the features' largest value. Beyond it, the export is wrong, not rounded.

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from cpc.data.config import AugmentConfig, DataConfig, ImageAugmentConfig, SeriesAugmentConfig
-from cpc.settings import flatten
+from cpc.objective.negatives import Policy
+from cpc.settings import Device, flatten
 from encoders.errors import InputError, flag, require_choices, require_range
+from encoders.kinds import Layer, Pooling
 from encoders.spec import ModelSpec
 
 MAX_WINDOW_FRAMES = 4096
@@ -24,9 +26,7 @@ class ObjectiveConfig:
     """With --objective masked, about this share of the latents is hidden."""
     mask_span: int = 1
     """Targets in each hidden span, or along each side of a square. Those that overlap them are hidden too."""
-    negatives: Literal["recording", "image", "row", "group", "batch", "mixed", "others", "group-others"] = (
-        "recording"
-    )
+    negatives: Policy = "recording"
     """Negatives from the own window or image, the target's row of patches, the own --group, the whole
     batch, or half own and half others. others and group-others leave the own window or image out.
     For speech, near ones give phones and far ones speakers."""
@@ -124,8 +124,7 @@ class RunConfig:
     """Replace the run in --out."""
     init: Path | None = None
     """Start from this run's model. Without --preset, its other settings are the defaults too."""
-    device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
+    device: Device = "auto"
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
     """Of the networks; the logits are always fp32. On CUDA, auto is tf32 for the small encoders, and else
     bf16, or fp16 with loss scaling where the card lacks it. On a CPU, it is bf16 where that is faster."""
@@ -147,9 +146,9 @@ class RunConfig:
     """The --label of those probes. No gradient comes from it."""
     probe_segments: Path | None = None
     """The --segments of those probes."""
-    probe_layer: Literal["context", "latent"] | None = None
+    probe_layer: Layer | None = None
     """The --layer of those probes."""
-    probe_pool: Literal["none", "mean", "mean-std", "2x2"] | None = None
+    probe_pool: Pooling | None = None
     """The --pool of those probes."""
     tensorboard: bool = False
     """Also log the metrics for TensorBoard, in the run's folder."""
@@ -197,7 +196,7 @@ class TrainConfig:
             + _changed(self.schedule, model.network, only="window_seconds energy_power mel_stack mel_stride"),
             "image": _changed(model.image, self.image_augment)
             + _changed(model.network, only="directions pixelcnn_width"),
-            "series": _changed(model.series, self.series_augment),
+            "series": _changed(model.series, self.series_augment) + _changed(self.source.reading, only="gap"),
             "tokens": _changed(model.text),
             "audio series": _changed(model.network, only="context_delay"),
             "series tokens": _changed(self.source.reading) + _changed(self.schedule, only="window_frames"),

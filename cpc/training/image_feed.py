@@ -39,9 +39,8 @@ class ImageFeed:
     ) -> np.ndarray:
         objective, shape = self.config.objective, (len(frames), frames[0], places // frames[0])
         policy, sample = objective.negatives, objective.num_negatives
-        return choose_grid_negatives(
-            policy, sample, shape, objective.steps, self.model.directions, groups, rng
-        )
+        steps = range(1) if self.config.model.network.is_masked else objective.steps
+        return choose_grid_negatives(policy, sample, shape, steps, self.model.directions, groups, rng)
 
     def views(self, plan: Inputs) -> tuple[Tensor, Tensor]:
         """One view serves context and targets: they are different patches, each augmented on its own."""

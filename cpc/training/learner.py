@@ -101,19 +101,19 @@ class Learner(nn.Module):
 
     def forward(self, plan: Inputs, number: int) -> tuple[Tensor, Tensor, Targets]:
         """The mean loss of this rank's rows of one part."""
-        (own, _, scored), part = self.parts[number], under(plan, f"{number}/")
+        (own, _, gathered), part = self.parts[number], under(plan, f"{number}/")
         (context_view, target_view), lengths = self.feed.views(part), part.get("lengths")
         with autocast(self.precision, self.device):
             latent = targets = self._encode(self.model.encoder, context_view, lengths)
             if target_view is not context_view:
                 targets = self._encode(self.model.encoder, target_view, lengths)
             context = self.feed.summarise(latent, plan["frames"][own.start : own.stop], part.get("hidden"))
-        frames, ids = (plan[name][scored.start : scored.stop] for name in ("frames", "ids"))
-        first = own.start - scored.start
+        frames, ids = (plan[name][gathered.start : gathered.stop] for name in ("frames", "ids"))
+        first = own.start - gathered.start
         pool = (
             None
-            if scored == own
-            else Pool(lambda keys: self.world.add_up(_placed(keys, own, scored)), first, frames)
+            if gathered == own
+            else Pool(lambda keys: self.world.add_up(_placed(keys, own, gathered)), first, frames)
         )
         result = self.head.score(
             context.float(),

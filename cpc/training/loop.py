@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from cpc.data.seen import pretrained_on
 from cpc.data.windows import prefetch
 from cpc.device import choose_device, keep_freed_memory, memory_advice
 from cpc.evaluation.audit.structure import require_no_leaks
@@ -21,7 +22,7 @@ from cpc.training.meter import Meter, divergence
 from cpc.training.progress import TrainingProgress
 from cpc.training.recorder import Recorder
 from cpc.training.resume import as_resumed
-from cpc.training.run_folder import RunFolder, pretrained_on
+from cpc.training.run_folder import RunFolder
 from cpc.training.runner import Staged
 from cpc.training.setup import Setup, set_up
 from cpc.training.signals import StopRequest, exit_as

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from cpc.muon import Muon
 from cpc.training.config import TrainConfig
-from cpc.training.muon import Muon
 
 MAX_SKIPPED_IN_A_ROW = 5
 # Their weights map vectors to vectors, unlike a table of embeddings or of biases.
@@ -16,32 +16,35 @@ MUON_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.RNNBase)
 # As in torch's GradScaler: the scale halves at an overflow, and doubles over 2,000 good updates.
 FIRST_LOSS_SCALE, MAX_LOSS_SCALE, LOSS_SCALE_GROWTH = 2.0**16, 2.0**24, 2 ** (1 / 2000)
 
+_Groups = defaultdict[tuple[float, float], list[Tensor]]
+
 
 def make_optimisers(
     owner: nn.Module, config: TrainConfig, device: torch.device, precision: str
 ) -> list[Optimizer]:
     """AdamW, and with --muon-rate Muon. A group's `rate_share` is its rate over --learning-rate."""
-    schedule, groups = config.schedule, defaultdict(list)
-    layers = (each for each in owner.modules() if isinstance(each, MUON_LAYERS) and schedule.muon_rate)
+    schedule, slow_context = config.schedule, config.model.network.context == "transformer"
+    layers = (each for each in owner.modules() if isinstance(each, MUON_LAYERS))
     matrices = {weight for layer in layers for weight in layer.parameters() if weight.ndim > 1}
+    by_adam, by_muon = _Groups(list), _Groups(list)
     for name, weight in owner.named_parameters():
-        rate, decays = schedule.learning_rate, weight.ndim > 1 and not name.endswith("bias")
+        groups, rate = by_adam, schedule.learning_rate
         if schedule.muon_rate and weight in matrices:
-            rate = schedule.muon_rate
-        elif config.model.network.context == "transformer" and name.startswith("model.context."):
+            groups, rate = by_muon, schedule.muon_rate
+        elif slow_context and name.startswith("model.context."):
             rate = min(rate, schedule.transformer_rate)
         if weight.requires_grad:
-            groups[weight in matrices, rate / schedule.learning_rate, schedule.weight_decay * decays].append(
-                weight
-            )
-    described: dict[bool, list[dict[str, Any]]] = {False: [], True: []}
-    for (by_muon, share, decay), weights in groups.items():
-        described[by_muon].append({"params": weights, "rate_share": share, "weight_decay": decay})
+            decays = weight.ndim > 1 and not name.endswith("bias")
+            groups[rate / schedule.learning_rate, schedule.weight_decay * decays].append(weight)
+
+    def described(groups: _Groups) -> list[dict[str, Any]]:
+        return [{"params": own, "rate_share": key[0], "weight_decay": key[1]} for key, own in groups.items()]
+
     optimisers: list[Optimizer] = []
-    if described[False]:
-        optimisers.append(torch.optim.AdamW(described[False], fused=True, capturable=device.type == "cuda"))
-    if described[True]:
-        optimisers.append(Muon(described[True], torch.bfloat16 if precision == "bf16" else torch.float32))
+    if by_adam:
+        optimisers.append(torch.optim.AdamW(described(by_adam), fused=True, capturable=device.type == "cuda"))
+    if by_muon:
+        optimisers.append(Muon(described(by_muon), torch.bfloat16 if precision == "bf16" else torch.float32))
     return optimisers
 
 

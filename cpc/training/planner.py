@@ -21,7 +21,7 @@ def plan_update(feed: Feed, parts: list[Part], batch: Batch, step: int) -> dict[
         masks = masks_for(feed, frames, ids.shape[1], generator(config.model.seed, Purpose.MASKS, step))
         inputs, predictions = inputs | masks._asdict(), masks.scored.reshape(len(frames), -1).sum(1)
     plan = {"frames": frames, "ids": ids, "learning_rate": np.array(learning_rate(config.schedule, step))}
-    for number, (own, pool, scored) in enumerate(parts):
+    for number, (own, pool, gathered) in enumerate(parts):
         rng = generator(config.model.seed, Purpose.NEGATIVES, step, pool.start)
         negatives = feed.negatives(
             take(frames, pool, everything), take(batch.groups, pool, everything), ids.shape[1], rng
@@ -30,7 +30,7 @@ def plan_update(feed: Feed, parts: list[Part], batch: Batch, step: int) -> dict[
             negatives = take(negatives, own, pool)
         part = take_all(inputs, own, everything) | {
             "negatives": np.where(
-                negatives == UNUSED, UNUSED, negatives - (scored.start - pool.start) * ids.shape[1]
+                negatives == UNUSED, UNUSED, negatives - (gathered.start - pool.start) * ids.shape[1]
             ),
             # With padding, equal numbers of windows are unequal shares of the mean loss.
             "weight": np.array(take(predictions, own, everything).sum() / predictions.sum()),

@@ -4,7 +4,6 @@ import json
 import logging
 import math
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cpc.data.corpus import Span
+from cpc.data.seen import SEEN_FILE
 from cpc.objective.scorers import SCORERS_FILE, save_scorers
 from cpc.training import tensorboard
 from cpc.training.checkpoints import DamagedCheckpoint, Position, read_tensors, save_checkpoint
@@ -20,14 +20,14 @@ from cpc.training.config import RunConfig
 from cpc.training.learner import Learner
 from encoders.description import CONFIG_FILE, NewerFormat, read_spec
 from encoders.errors import InputError
+from encoders.files import write_atomically
 from encoders.messages import some
 from encoders.spec import ModelSpec
-from encoders.storage import WEIGHTS_FILE, write_atomically, write_config, write_tensors
+from encoders.storage import WEIGHTS_FILE, write_config, write_tensors
 
 log = logging.getLogger(__name__)
 
 METRICS_FILE = "metrics.jsonl"
-SEEN_FILE = "pretrained-on.txt"
 LOCK_FILE = ".lock"
 RESTART_COUNTS = ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT")
 
@@ -176,15 +176,6 @@ class RunFolder:
 def checkpoints_in(run: Path) -> list[Path]:
     """From the oldest to the newest."""
     return sorted((run / "checkpoints").glob("step-*.safetensors"))
-
-
-def pretrained_on(run: Path) -> list[Span] | None:
-    """The recordings that gave a run its gradients; None for a bare model folder."""
-    path = run / SEEN_FILE
-    if not path.is_file():
-        return None
-    rows = re.findall(r"^(\S+) (\d+) (\d+)$", path.read_text(errors="replace"), re.MULTILINE)
-    return [Span(digest, int(start), int(end)) for digest, start, end in rows]
 
 
 def _finite(value: Any) -> Any:

@@ -25,7 +25,7 @@ class Part(NamedTuple):
     """What this rank encodes in one forward pass."""
     pool: range
     """What its negatives are drawn from."""
-    scored: range
+    gathered: range
     """The latents that its loss reads. Beyond `own`, they are gathered from the other ranks."""
 
 

@@ -12,6 +12,7 @@ from encoders.errors import InputError, flag
 from encoders.messages import some
 from encoders.spec import ModelSpec
 from encoders.storage import load_weights
+from encoders.token_encoders import TokenEncoder
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,12 @@ def require_same_model(run: Path, spec: ModelSpec) -> None:
 
 def start_from(run: Path, learner: Learner) -> None:
     """The optimiser, the schedule and the bank start afresh."""
+    encoder = learner.model.encoder
+    # Negatives will be drawn from the new data, so the probabilities of tokens must rest on its counts.
+    recounts = isinstance(encoder, TokenEncoder) and learner.config.schedule.steps > 0
+    counts = {"counts": encoder.get_buffer("counts").clone()} if recounts else {}
     load_weights(run, learner.model)
+    encoder.load_state_dict(counts, strict=False)
     if not _load_scorers(run, learner):
         log.info("%s has no scorers for this objective, so they start untrained.", run)
     learner.reset_momentum()

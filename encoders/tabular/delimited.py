@@ -94,7 +94,8 @@ def _quoting_of_tabs(lines: list[str]) -> Any:
 def _split(lines: list[str]) -> tuple[str, Any, Rows]:
     """The first separator that gives all rows as many cells, or else most of them."""
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))
-    fitting, of_tabs = [], _quoting_of_tabs(lines)
+    fitting: list[Any] = []
+    of_tabs = _quoting_of_tabs(lines)
     for separator in SEPARATORS:
         quoting = of_tabs if separator == "\t" else csv.QUOTE_MINIMAL
         later = list((rows := _rows(lines, separator, quoting)).values())[len(rows) // 3 :]

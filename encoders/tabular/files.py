@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ import pandas as pd
 
 from encoders.arrays import array_shapes, read_arrays
 from encoders.errors import InputError
-from encoders.kinds import ARRAY_SUFFIXES, JSON_SUFFIXES, PARQUET_SUFFIXES
+from encoders.kinds import ARRAY_SUFFIXES, JSON_SUFFIXES, PARQUET_SUFFIXES, split_in
 from encoders.tabular.delimited import MAX_LINE_CHARACTERS, find_layout, read_cells
 from encoders.tabular.sheet import Sheet, as_sheet, require_few_columns, with_rows
 from encoders.text import file_size, read_text, require_short_lines, text_blocks
@@ -41,11 +40,10 @@ def holds_arrays(path: Path) -> bool:
     if path.suffix.lower() != ".npz":
         return path.suffix.lower() in ARRAY_SUFFIXES
     shapes = array_shapes(path)
-    is_usual = re.search(r"train|test|val\b", " ".join(shapes).lower()) or {
-        name.lower() for name in shapes
-    } == {"x", "y"}
+    names = {name.lower() for name in shapes}
+    is_usual = names == {"x", "y"} or any(map(split_in, names))
     return (
-        bool(is_usual)
+        is_usual
         or len(shapes) < 2
         or len(set(shapes.values())) > 1
         or any(len(each) != 1 for each in shapes.values())

@@ -66,7 +66,7 @@ class Numbers:
         if len(wrong := np.flatnonzero(~is_number & ~lower.isin(MISSING))):
             raise InputError(
                 f"{self._sheet.where(wrong[0])}: {column} is {cells.iloc[wrong[0]][:40]!r}, not a number. "
-                f"Empty the cell, or leave the column out with --labels {column}."
+                f"Empty the cell, or leave the column out with --label-columns {column}."
             )
         return plain.where(is_number, "nan").astype(np.float64).to_numpy()
 

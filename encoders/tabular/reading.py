@@ -18,7 +18,7 @@ class Reading:
     """The column of times, or none for evenly spaced rows."""
     id: tuple[str, ...] = ()
     """The columns that tell one table's recordings apart, or none."""
-    labels: tuple[str, ...] = ()
+    label_columns: tuple[str, ...] = ()
     """Further columns that are labels, and so never signals."""
     text: str | None = None
     """The column of text or tokens."""
@@ -51,7 +51,7 @@ class Reading:
 
 
 def _as_fields(values: Mapping[str, Any]) -> dict[str, Any]:
-    lists = {name: value for name, value in values.items() if name in ("id", "labels")}
+    lists = {name: value for name, value in values.items() if name in ("id", "label_columns")}
     return {**values, **{name: (v,) if isinstance(v, str) else tuple(v) for name, v in lists.items()}}
 
 

@@ -76,7 +76,9 @@ class Roles:
 
     @cached_property
     def _free(self) -> list[str]:
-        taken = {name for field in ("time", "id", "labels", "text") for name in self.asked(field) or ()}
+        taken = {
+            name for field in ("time", "id", "label_columns", "text") for name in self.asked(field) or ()
+        }
         taken |= {self.sheet.find(name) or "" for name in self.signals}
         return [str(name) for name in self.sheet.cells if name not in taken]
 
@@ -128,28 +130,20 @@ class Roles:
     @cached_property
     def measured(self) -> list[str]:
         """The columns that this table's names and types allow as signals."""
-        has_x = "x" in self.sheet.cells and "z" in self.sheet.cells
         return [
             name
             for name in self._free
             if name not in (*self.time, *self.ids, *self.indexes)
-            and (
-                (name == "y" and has_x)
-                or (name == "y" and self._has_fractions(name))
-                or not is_label_name(name)
-            )
+            and (not is_label_name(name) or (name == "y" and self._is_measured_y()))
             and not re.fullmatch(_CALENDAR, name)
             and self.numbers.fill(name)
         ]
 
-    def _has_fractions(self, name: str) -> bool:
+    def _is_measured_y(self) -> bool:
         """A measured y stands beside a measured x, or alone. Among other signals it is a target."""
-        others = [
-            n
-            for n in self._free
-            if n not in (name, *self.time, *self.ids, *self.indexes) and self.numbers.fill(n)
-        ]
-        return self.numbers.fill(name) and ("x" in others or not others)
+        taken = ("y", *self.time, *self.ids, *self.indexes)
+        others = [name for name in self._free if name not in taken and self.numbers.fill(name)]
+        return "x" in others or not others or {"x", "z"} <= set(self.sheet.cells)
 
     def _steps(self, name: str) -> np.ndarray:
         steps = np.diff(self.numbers.of(name))

@@ -4,7 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import small_model, stripes, tone, write_audio, write_image, write_tones
+from helpers import (
+    small_model,
+    stripes,
+    tone,
+    write_audio,
+    write_image,
+    write_tones,
+)
 
 import cpc
 import encoders
@@ -14,6 +21,7 @@ from cpc.adaptation.targets import read_targets
 from cpc.adaptation.tuning import trained_weights
 from cpc.data.alignments import read_alignments
 from cpc.data.config import DataConfig
+from cpc.features.images import ImageSource
 from encoders import InputError
 
 KINDS = [
@@ -252,3 +260,19 @@ def test_unlabelled_data_is_never_read_for_labels_and_a_predictor_is_not_lost(ti
     (out / "fitted.safetensors").write_bytes(b"")
     with pytest.raises(InputError, match="damaged"):
         cpc.predict(out, data=more)
+
+
+def test_with_only_train_and_val_no_predictor_learns_from_val(image_run, pictures, tmp_path):
+    for number, path in enumerate(sorted(pictures.glob("*/*"))):
+        (folder := tmp_path / "data" / ("train" if number % 4 else "val") / path.parent.name).mkdir(
+            parents=True, exist_ok=True
+        )
+        shutil.copy(path, folder)
+    assert cpc.adapt(image_run, data=tmp_path / "data", out=tmp_path / "predictor")["examples"] == 30
+
+
+def test_fine_tuning_names_an_image_that_turns_out_to_be_damaged(image_run, pictures, tmp_path, monkeypatch):
+    read = ImageSource.read
+    monkeypatch.setattr(ImageSource, "read", lambda *arguments: [None, *list(read(*arguments))[1:]])
+    with pytest.raises(encoders.InputError, match=r"Cannot read .*\.png"):
+        cpc.adapt(image_run, data=pictures, out=tmp_path, fine_tune="all", learning_rates=[1e-3])

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, tone, write_audio
+from helpers import TINY, sensor_table, tone, write_audio
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -109,3 +109,25 @@ def test_other_models_layers_and_damage_are_refused(tiny_run, tones, pictures, t
         (copy / name).write_bytes((copy / name).read_bytes()[:-9])
         status, _, error = cli("search", tiny_run, "--index", copy, *query)
         assert status == 2 and "damaged" in error
+
+
+def test_a_query_is_read_with_the_reading_flags(series_run, cli, tmp_path):
+    for seed in range(2):
+        sensor_table(seed=seed).drop(columns="time").assign(clock=250 * np.arange(400)).to_csv(
+            tmp_path / f"{seed}.csv", index=False
+        )
+    flags = [
+        "--index",
+        tmp_path / "index",
+        "--time",
+        "clock",
+        "--time-unit",
+        "ms",
+        "--json",
+        tmp_path / "hits.json",
+    ]
+    data = [tmp_path / "0.csv", tmp_path / "1.csv"]
+    status, _, err = cli("search", series_run, "--data", *data, "--query", data[1], "--pool", "mean", *flags)
+    assert status == 0, err
+    (hits,) = json.loads((tmp_path / "hits.json").read_text()).values()
+    assert hits[0]["path"].endswith("1.csv") and hits[0]["similarity"] == pytest.approx(1, abs=1e-3)

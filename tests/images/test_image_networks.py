@@ -42,7 +42,7 @@ def test_nor_do_they_in_a_fully_augmented_update(pictures, context):
     for _ in range(2):
         plan = as_tensors(feed.inputs(batch, 0))
         latent = feed.encode(setup.model.encoder, feed.views(plan)[0], None)
-        contexts.append(feed.summarise(latent).chunk(setup.model.directions, 3)[0])
+        contexts.append(feed.summarise(latent, plan["frames"], None).chunk(setup.model.directions, 3)[0])
         batch.x[:, 8:] ^= 255  # From the fifth row of patches on.
     assert torch.equal(contexts[0][:, :3], contexts[1][:, :3])
     assert not torch.equal(contexts[0][:, 3], contexts[1][:, 3])

@@ -14,7 +14,7 @@ from cpc.incontext.networks import build_network
 from cpc.incontext.priors import Prior
 from encoders import InputError
 
-TINY_HEAD = ["--width", 8, "--layers", 1, "--batch-size", 2, "--device", "cpu"]
+TINY_HEAD = ["--width", 8, "--depth", 1, "--batch-size", 2, "--device", "cpu"]
 
 
 def train(cli, out, *flags, steps=3):
@@ -28,9 +28,9 @@ def test_a_little_training_comes_near_the_exact_posterior(cli, tmp_path):
         train(
             cli,
             tmp_path,
-            "--noise",
+            "--noise-deviation",
             1,
-            "--most-rows",
+            "--max-rows",
             15,
             "--batch-size",
             8,
@@ -58,7 +58,7 @@ def test_a_little_training_comes_near_the_exact_posterior(cli, tmp_path):
 )
 def test_degenerate_supports_give_finite_answers_and_large_ones_are_refused(flags, cli, tmp_path):
     head, x = (
-        cpc.load_head(train(cli, tmp_path, *flags, "--dim", 2, "--most-rows", 12)),
+        cpc.load_head(train(cli, tmp_path, *flags, "--dim", 2, "--max-rows", 12)),
         np.random.default_rng(0).normal(size=(200, 2)),
     )
     for rows in (x[:7], x[[0] * 7], 0 * x[:7]):
@@ -117,7 +117,7 @@ def test_a_regression_head_serves_a_run(flags, cli, tiny_run, tones, tmp_path):
     ],
 )
 def test_explain_recognises_a_planted_estimator(weights, nearest):
-    network = build_network(HeadSpec("linear", "regression", "causal", dim=4, most_rows=8), None)
+    network = build_network(HeadSpec("linear", "regression", "causal", dim=4, max_rows=8), None)
     network.means = lambda x, y: torch.tensor(
         textbook.answers(weights(x[:, : y.shape[1]].numpy(), y.numpy()), x[:, y.shape[1] :].numpy())
     )
@@ -127,7 +127,7 @@ def test_explain_recognises_a_planted_estimator(weights, nearest):
 
 
 def test_the_probes_find_what_a_layer_holds_and_nothing_in_noise():
-    network = build_network(HeadSpec("linear", "regression", dim=2, most_rows=8), None)
+    network = build_network(HeadSpec("linear", "regression", dim=2, max_rows=8), None)
     network.states = lambda x, y: [torch.randn(len(x), 2, 3), (y[..., None] * x[:, :4]).sum(1, keepdim=True)]
     noise, holding = explaining.probe_layers(network, explaining.LinearTasks(2, 0.5, 0), 400)["moments"][
         "linear"
@@ -137,8 +137,8 @@ def test_the_probes_find_what_a_layer_holds_and_nothing_in_noise():
 
 @pytest.mark.parametrize("architecture", ["set", "causal"])
 def test_explain_writes_json_and_a_figure(architecture, cli, tmp_path):
-    train(cli, tmp_path, "--prior", "linear", "--architecture", architecture, "--dim", 2, "--most-rows", 5)
-    status, out, _ = cli("head", "explain", tmp_path, "--tasks", 10, "--control-steps", 2)
+    train(cli, tmp_path, "--prior", "linear", "--architecture", architecture, "--dim", 2, "--max-rows", 5)
+    status, out, _ = cli("head", "explain", tmp_path, "--episodes", 10, "--control-steps", 2)
     assert status == 0 and "behaves most like" in out and (tmp_path / "explain.png").exists()
     assert json.loads((tmp_path / "explain.json").read_text())["probes"].keys() == {"head", "control"}
 

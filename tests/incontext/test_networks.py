@@ -131,7 +131,7 @@ def test_spd_and_ilwd_match_their_closed_forms():
 
 
 def test_the_references_lie_at_their_known_distances_from_bayes():
-    found, prior = [], Prior(HeadSpec("linear", "regression", dim=4, noise=0.5), 0)
+    found, prior = [], Prior(HeadSpec("linear", "regression", dim=4, noise_deviation=0.5), 0)
     for rows in (1, 2, 3):
         x, y = (each[:, :rows].double().numpy() for each in prior.draw(8000, rows)[:2])
         others = (0, textbook.ridge(x, y, 1), textbook.ridge(x, y, 1 / 16))

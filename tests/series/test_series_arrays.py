@@ -1,3 +1,4 @@
+
 import numpy as np
 import pytest
 
@@ -6,6 +7,7 @@ from cpc.data.config import SeriesAugmentConfig
 from cpc.data.series_augment import find_axes, vary, warp_time
 from cpc.data.series_corpus import read_series
 from encoders import InputError
+from encoders.tabular.files import holds_arrays
 
 X = np.random.default_rng(0).normal(size=(12, 50, 3)).astype(np.float32)
 
@@ -95,3 +97,9 @@ def test_a_time_warp_keeps_its_speed_limits_and_reads_no_padding():
     warped, new_lengths = warp_time(ramp, lengths, 0.25, 5, np.random.default_rng(0))
     speeds = np.concatenate([np.diff(row[:n, 0]) for row, n in zip(warped, new_lengths, strict=True)])
     assert 0.799 < speeds.min() < 0.85 and 1.2 < speeds.max() < 1.251
+
+
+def test_a_column_is_no_split_because_it_holds_ones_name(tmp_path):
+    np.savez(tmp_path / "table.npz", strain=np.zeros(9), interval=np.zeros(9))
+    np.savez(tmp_path / "splits.npz", x_train=np.zeros(9), x_val=np.zeros(9))
+    assert not holds_arrays(tmp_path / "table.npz") and holds_arrays(tmp_path / "splits.npz")

@@ -5,10 +5,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY_SERIES, as_flags, crash_in_update, last_checkpoint, read_metrics, sensor_table
+from helpers import (
+    TINY_SERIES,
+    as_flags,
+    crash_in_update,
+    last_checkpoint,
+    read_metrics,
+    sensor_table,
+)
 
 import cpc
 import encoders
+from cpc.cli.train import parse
 from cpc.objective.scorers import load_scorers
 from cpc.training.setup import set_up
 from encoders import InputError
@@ -20,7 +28,9 @@ SIGNALS = ["acc_x", "acc_y", "acc_z"]
 def test_a_table_trains_with_no_flags_and_says_what_it_took(cli, sensors, tmp_path):
     status, _, err = cli("train", "--data", sensors / "day0.csv", "--out", tmp_path, "--steps", 2)
     assert status == 0
-    assert all(part in err for part in ("(--time): time", "(--signals): acc_x, acc_y", "(--labels): label"))
+    assert all(
+        part in err for part in ("(--time): time", "(--signals): acc_x, acc_y", "(--label-columns): label")
+    )
 
 
 @pytest.mark.parametrize(
@@ -144,3 +154,12 @@ def test_a_resumed_run_equals_an_unbroken_one(data, extra, request, tmp_path):
     torch.testing.assert_close(
         last_checkpoint(tmp_path / "a"), last_checkpoint(tmp_path / "b"), atol=0, rtol=0
     )
+
+
+def test_the_reading_flags_reach_the_detection_of_the_kind(tmp_path):
+    (path := tmp_path / "ambiguous.csv").write_text(
+        "a\tb\n" + "".join(f"1,{n}\t2,{n}\n" for n in range(101, 190))
+    )
+    with pytest.raises(encoders.InputError, match="--decimal"):
+        parse(["--data", str(path)])
+    assert parse(["--data", str(path), "--decimal", "comma"]).model.kind == "series"

@@ -164,7 +164,7 @@ def test_a_status_in_words_does_not_make_a_table_text(name, options, tmp_path):
 def test_flags_override_the_roles(tmp_path):
     path = saved(tmp_path, CLEAN.assign(state=np.arange(120) // 40))
     assert read(path, signals=["State", "acc x"]).corpus.samples.channels == 2
-    assert read(path, labels="acc_z").signals == ("acc_x", "acc_y")
+    assert read(path, label_columns="acc_z").signals == ("acc_x", "acc_y")
     assert read(path, time="none").time_step is None
     assert len(read(path, id="state").corpus.recordings) == 3
     with pytest.raises(InputError, match=r"--time when: .* has only the columns time, acc_x"):

@@ -63,7 +63,7 @@ def test_the_audit_reports_both_invariances(enumerable, lexinvariant):
 
 def test_a_stationary_start_needs_a_short_field(token_run):
     with pytest.raises(InputError, match="--attention-window"):
-        cpc.surprise(token_run, "the rain", start="stationary")
+        cpc.surprise(token_run, "the rain", start_from="stationary")
 
 
 def test_renaming_changes_nothing(lexinvariant):

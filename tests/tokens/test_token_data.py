@@ -1,3 +1,4 @@
+
 import numpy as np
 import pytest
 import torch
@@ -109,3 +110,10 @@ def test_the_sentence_model_has_a_frame_for_each_sentence(tmp_path):
     assert (
         len(latent) == 3 and torch.allclose(latent[0], latent[2]) and not torch.allclose(latent[0], latent[1])
     )
+
+
+def test_a_continued_token_model_counts_the_new_text(token_run, tmp_path):
+    config = cpc.make_config(init=token_run, out=tmp_path, **TINY_TOKENS)
+    model = cpc.train(config, dataset=["rain sun " * 8 + "rain" * (n + 2) for n in range(20)])
+    counts = dict(zip(model.vocabulary, model.encoder.counts[1:].tolist(), strict=True))
+    assert counts["rain"] == counts["sun"] > 0 == counts["soup"]

@@ -1,3 +1,4 @@
+
 import numpy as np
 import pytest
 import torch
@@ -125,3 +126,9 @@ def test_a_vit_trains_and_exports(pictures, cli, tmp_path):
 def test_flags_of_the_other_objective_are_refused(settings):
     with pytest.raises(InputError, match="--objective masked"):
         cpc.make_config("speech-small", **{"objective": "masked"} | settings)
+
+
+def test_masked_images_take_negatives_from_the_row(pictures, tmp_path):
+    settings = TINY_IMAGES | {"horizon": 1, "directions": 1, "patch_stride": 4, "negatives": "row"}
+    cpc.train(cpc.make_config(data=pictures, out=tmp_path, objective="masked", **settings))
+    assert read_metrics(tmp_path)[-1]["chance"] == pytest.approx(1 / 4)

@@ -3,13 +3,15 @@ import torch
 from helpers import TINY, TINY_IMAGES
 
 import cpc
+from cpc.muon import Muon
 from cpc.training.learner import Learner
-from cpc.training.muon import Muon
 from cpc.training.setup import set_up
 
 
 def plain_direction(gradient):
     """Newton and Schulz's iteration, as a polynomial of the singular values."""
+    if min(gradient.shape) > 64:
+        return torch.cat([plain_direction(block) for block in gradient.chunk(2)])
     left, values, right = torch.linalg.svd(gradient.flatten(1), full_matrices=False)
     values = values / values.norm()
     for _ in range(5):
@@ -18,7 +20,7 @@ def plain_direction(gradient):
 
 
 def test_steps_equal_a_plain_loop_over_singular_values():
-    weights = [torch.randn(shape) for shape in ((4, 9), (4, 9), (9, 4), (5, 3, 2, 2))]
+    weights = [torch.randn(shape) for shape in ((4, 9), (4, 9), (9, 4), (5, 3, 2, 2), (67, 80))]
     weights[3] = weights[3].contiguous(memory_format=torch.channels_last)
     expected, momenta = [each.double() for each in weights], [0] * len(weights)
     muon = Muon([{"params": weights, "lr": 0.1, "weight_decay": 0.3}])

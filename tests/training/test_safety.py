@@ -14,9 +14,10 @@ from helpers import ROOT, TINY, TINY_FLAGS, TINY_IMAGES, last_checkpoint, read_m
 
 import cpc
 import encoders
+from cpc.data.seen import pretrained_on
 from cpc.training.checkpoints import read_tensors
 from cpc.training.learner import Learner
-from cpc.training.run_folder import checkpoints_in, pretrained_on
+from cpc.training.run_folder import checkpoints_in
 
 SETTINGS = TINY | {"steps": 10, "bank_size": 150, "bank_momentum": 0.9, "log_every": 4, "checkpoint_every": 3}
 

@@ -44,7 +44,7 @@ def abx(run: Path, config: AbxConfig) -> dict[str, Any]:
     recordings = [r for r in source.recordings if config.split in (None, r.split)]
     tokens, recordings, spans = _locate(source, recordings, tokens)
     features = {name: _unit_frames(source, recordings, name, config, device) for name in SCORED}
-    table = cell_errors(cells(tokens, config.max_tokens, config.max_speakers), features, spans)
+    table = cell_errors(cells(tokens, config.max_items, config.max_speakers), features, spans)
     if table.empty:
         raise InputError(
             "There is nothing to compare: no speaker says two phones in the same context, one of which is "
@@ -57,7 +57,7 @@ def abx(run: Path, config: AbxConfig) -> dict[str, Any]:
         "split": config.split,
         "tokens": len(tokens),
         "speakers": len({token.speaker for token in tokens}),
-        "max_tokens": config.max_tokens,
+        "max_items": config.max_items,
         "max_speakers": config.max_speakers,
     }
     return {mode: _summary(table[table["mode"] == mode]) for mode in ("within", "across")} | {
@@ -92,10 +92,6 @@ def _tokens(source: AudioSource, config: AbxConfig) -> list[Token]:
     column = config.source.group or ("folder" if "folder" in known and "speaker" not in known else "speaker")
     column = require_column(source.items, column, "The speakers come from --group")
     alignments = alignments_of(source, config.segments, config.label)
-    for recording in source.recordings:
-        if alignment := alignments.get(recording.item.path):
-            seconds = source.corpus.samples.lengths[recording.source] / source.model.sample_rate
-            alignment.require_fit(recording.item.path, seconds, time_tolerance(source.model))
     return triphones(
         alignments, {item.path: item.columns[column] for item in source.items if item.columns.get(column)}
     )

@@ -57,7 +57,11 @@ def chunk_check(bench: Bench) -> Check:
         x = bench.noise(2, 40 + model.spec.network.context_delay)
         lengths = torch.full((len(x),), x.shape[1])
         whole = model(x.to(bench.device), lengths)
-        pieces = [model.features(x, lengths, layer, 7 * geometry.hop) for layer in ("latent", "context")]
+        blocks = [[block.numpy() for block in item.split(7 * geometry.hop)] for item in x]
+        pieces = [
+            torch.stack([torch.cat(list(model.pieces(item, layer))) for item in blocks])
+            for layer in ("latent", "context")
+        ]
     else:
         pixels = (255 * bench.noise(2, 2, columns=2)).to(torch.uint8)
         whole = model(pixels.to(bench.device).permute(0, 3, 1, 2) / 255)

@@ -1,15 +1,18 @@
 """Muon (Jordan et al. 2024): momentum, made orthogonal.
 
-torch's takes no convolutions, cannot skip an update without the host, and always computes in bf16, which
-most CPUs only emulate.
+Each block of up to 64 rows is made orthogonal on its own: the small image encoder learns as well so, with an
+eighth of the arithmetic. torch's Muon takes no convolutions, cannot skip an update without the host, and
+always computes in bf16, which most CPUs only emulate.
 """
 
 from collections import defaultdict
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+BLOCK_ROWS = 64
 MOMENTUM, NEWTON_SCHULZ_STEPS, COEFFICIENTS = 0.95, 5, (3.4445, -4.775, 2.0315)
 
 
@@ -52,9 +55,12 @@ class Muon(torch.optim.Optimizer):
 
 def _orthogonal(x: Tensor) -> Tensor:
     """Of wide matrices. It leaves their singular values near 1, not at it."""
+    count, rows, columns = x.shape
+    blocks = -(-rows // BLOCK_ROWS)
+    x = F.pad(x, (0, 0, 0, -rows % blocks)).reshape(count * blocks, -1, columns)
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
     for _ in range(NEWTON_SCHULZ_STEPS):
         square = x @ x.mT
         series = torch.baddbmm(square, square, square, beta=COEFFICIENTS[1], alpha=COEFFICIENTS[2])
         x = torch.baddbmm(x, series, x, beta=COEFFICIENTS[0])
-    return x
+    return x.view(count, -1, columns)[:, :rows]
