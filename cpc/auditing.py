@@ -79,9 +79,11 @@ def audit(
         )
     with on_bench(model, choose_device(device)) as bench:
         latent = noise_latents(bench)
-        if not (latent.isfinite().all() and bench.summarise(latent[:2]).isfinite().all()):
-            detail = NON_FINITE
-            return Audit({"finite": Check("finite", False, None, None, detail)})
+        summary = bench.summarise(latent[:2])
+        if not (latent.isfinite().all() and summary.isfinite().all()):
+            return Audit({"finite": Check("finite", False, None, None, NON_FINITE)})
+        if context is not None:
+            model.context_dim = summary.shape[-1]
         checks = [
             *structural_checks(bench),
             position_check(latent),

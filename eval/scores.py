@@ -1,6 +1,7 @@
 """Pretrain each recipe, and probe it. docs/benchmarks.md has the protocols and describes the data."""
 
 import json
+import statistics
 import time
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from cpc.evaluation.probe import probe
 
 BY_SPEAKER, BY_UTTERANCE = "librispeech-mini/by-speaker.tsv", "librispeech-mini/by-utterance.tsv"
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
-    "phones": (BY_SPEAKER, {"preset": "speech-small"}),
+    "phones": (BY_SPEAKER, {"preset": "speech-medium"}),
+    "phones-small": (BY_SPEAKER, {"preset": "speech-small"}),
+    "phones-minute": (BY_SPEAKER, {"preset": "speech-small", "minutes": 1}),
     "phones-transformer": (BY_SPEAKER, {"preset": "speech-small", "context": "transformer"}),
     "phones-bank": (BY_SPEAKER, {"preset": "speech-small", "bank_size": 1024}),
     "speakers": (BY_UTTERANCE, {"preset": "speaker-small"}),
@@ -31,43 +34,51 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
+def score(name: str, data: Path, run: Path, seed: int, device: str) -> tuple[float, dict[str, Any]]:
+    """The minutes of pretraining, and the probe's result."""
+    (source, settings), start = RECIPES[name], time.perf_counter()
+    cpc.train(cpc.make_config(**settings, data=data / source, out=run, seed=seed, device=device))
+    minutes = (time.perf_counter() - start) / 60
+    tasks: dict[str, dict[str, Any]] = {
+        BY_SPEAKER: {"segments": data / "librispeech-mini" / "phones-pocketsphinx.tsv"},
+        BY_UTTERANCE: {"label": "speaker", "pool": "none"},
+    }
+    listed = DataConfig((data / source,), settings.get("group"))
+    result = probe(run, ProbeConfig(listed, device=device, **tasks.get(source, {})))
+    (run / "probe.json").write_text(json.dumps(result, indent=2))
+    return minutes, result
+
+
 def main(
     data: Path,
     out: Path = Path("runs/scores"),
     recipes: tuple[str, ...] = tuple(RECIPES),
-    seed: int = 0,
+    seeds: tuple[int, ...] = (0, 1, 2),
     device: str = "auto",
 ) -> None:
-    """Prints one line per recipe, and leaves each run with its probe.json.
+    """Prints one line per run and each recipe's mean, and leaves each run with its probe.json.
 
     Args:
         data: The folder that holds the data sets.
         out: Where the runs go.
         recipes: The recipes to run.
-        seed: The seed of every run.
+        seeds: Each recipe runs with each.
         device: Where to compute.
     """
-    print(f"{'recipe':20} minutes  accuracy        interval  untrained  input  chance")
-    tasks: dict[str, dict[str, Any]] = {
-        BY_SPEAKER: {"segments": data / "librispeech-mini" / "phones-pocketsphinx.tsv"},
-        BY_UTTERANCE: {"label": "speaker", "pool": "none"},
-    }
+    print(f"{'run':22} minutes  accuracy        interval  untrained  input  chance")
     for name in recipes:
-        (source, settings), run, start = RECIPES[name], out / f"{name}-{seed}", time.perf_counter()
-        cpc.train(cpc.make_config(**settings, data=data / source, out=run, seed=seed, device=device))
-        minutes = (time.perf_counter() - start) / 60
-        task = tasks.get(source, {}) | (
-            {"max_frames": 30_000} if name in ("short-causal", "short-masked") else {}
-        )
-        listed = DataConfig((data / source,), "subject" if name == "har" else None)
-        result = probe(run, ProbeConfig(listed, device=device, **task))
-        (run / "probe.json").write_text(json.dumps(result, indent=2))
-        (low, high), controls = result["interval"], result["controls"]
-        print(
-            f"{name:20}{minutes:8.1f}{result['accuracy']:10.1%}{low:9.1%} -{high:5.1%}"
-            f"{controls['untrained']:11.1%}{controls['input']:7.1%}{controls['chance']:8.1%}",
-            flush=True,
-        )
+        accuracies = []
+        for seed in seeds:
+            minutes, result = score(name, data, out / f"{name}-{seed}", seed, device)
+            (low, high), controls = result["interval"], result["controls"]
+            accuracies.append(result["accuracy"])
+            print(
+                f"{f'{name}-{seed}':22}{minutes:8.1f}{accuracies[-1]:10.1%}{low:9.1%} -{high:5.1%}"
+                f"{controls['untrained']:11.1%}{controls['input']:7.1%}{controls['chance']:8.1%}",
+                flush=True,
+            )
+        mean = statistics.mean(accuracies)
+        print(f"{name}: mean {mean:.1%}, range {min(accuracies):.1%} to {max(accuracies):.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -85,6 +85,7 @@ _IMAGE_SMALL = override(
         "num_negatives": 128,
         "batch_size": 32,
         "steps": 6000,
+        "muon_rate": 0.01,
         "weight_decay": 0.05,
         "flip": 0.5,
         "patch_shift": 0.2,
@@ -110,6 +111,7 @@ _IMAGE_MEDIUM = override(
         "batch_size": 128,
         "steps": 200_000,
         "learning_rate": 1e-3,
+        "muon_rate": None,
         "zoom": 0.5,
         "shear": 0.15,
         "validate_every": 2000,
@@ -172,6 +174,7 @@ _SERIES_SMALL = override(
         "batch_size": 32,
         "steps": 3000,
         "learning_rate": 4e-3,
+        "muon_rate": 0.02,
         "scale": 0.2,
         "signal_jitter": 0.05,
         "time_warp": 0.2,
@@ -215,7 +218,7 @@ _TOKENS_LEXINVARIANT = override(
 
 # What --objective masked changes in any preset.
 _MASKED = {"context": "transformer", "context_dim": 128, "context_delay": 0, "directions": 1}
-_MASKED |= {"horizon": 1, "first_step": 1, "transformer_rate": 2e-3}
+_MASKED |= {"horizon": 1, "first_step": 1, "transformer_rate": 2e-3, "muon_rate": None}
 _MASKED_BY_KIND: dict[str, dict[str, Any]] = {
     "audio": {"mask_share": 0.65},
     "series": {},
@@ -240,7 +243,9 @@ PRESETS = {
         },
     ),
     "image-small": _IMAGE_SMALL,
-    "image-vit": override(_IMAGE_SMALL, {"encoder": "vit", "encoder_width": 32, "attention_heads": 2}),
+    "image-vit": override(
+        _IMAGE_SMALL, {"encoder": "vit", "encoder_width": 32, "attention_heads": 2, "muon_rate": None}
+    ),
     "image-medium": _IMAGE_MEDIUM,
     "imagenet-paper": _IMAGENET_PAPER,
     "imagenet-v2": _IMAGENET_V2,

@@ -30,13 +30,13 @@ def test_episodes_have_their_shape_and_share_no_group(has_test, shots):
 
 
 def test_features_that_hold_only_the_recording_score_chance(tiny_run, tmp_path):
-    """Each recording is a chord of its own, cut into four clips. Its label has nothing to do with it."""
+    """Each recording is a chord of its own, cut into eight clips. Its label has nothing to do with it."""
     rng, rows = np.random.default_rng(0), ["path,start,end,label,clip"]
-    for number, label in enumerate("ab" * 20):
+    for number, label in enumerate("ab" * 10):
         write_audio(
             tmp_path / f"{number}.wav", sum(tone(hz, 0.8, level=0.1) for hz in rng.uniform(100, 7000, 6))
         )
-        rows += [f"{number}.wav,{n / 5},{(n + 1) / 5},{label},{number}-{n}" for n in range(4)]
+        rows += [f"{number}.wav,{n / 10},{(n + 1) / 10},{label},{number}-{n}" for n in range(8)]
     (tmp_path / "list.csv").write_text("\n".join(rows))
     settings = {"data": tmp_path / "list.csv", "shots": "all"}
     honest, leaky = (

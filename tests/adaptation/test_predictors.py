@@ -80,19 +80,18 @@ def test_blocks_count_back_through_the_context_into_the_encoder():
 
 
 def test_fine_tuning_learns_what_the_frozen_model_misses(image_run, tmp_path):
+    """The label is the exclusive or of two plain features, so the frozen class means coincide."""
     rng = np.random.default_rng(0)
     for number in range(120):
-        image = stripes(rng, rng.integers(2))
-        image[::3, ::3] = 255 * (number % 2)
-        write_image(tmp_path / "dots" / "ab"[number % 2] / f"{number}.png", image)
-    tuning = {"fine_tune": "all", "tune_steps": 40, "learning_rates": [5e-3]}
+        upright, bright = number % 2, number // 2 % 2
+        image = stripes(rng, upright) // 2 + np.uint8(120 * bright)
+        write_image(tmp_path / "ab"[upright ^ bright] / f"{number}.png", image)
+    settings = {"data": tmp_path, "shots": 30, "episodes": 1, "pool": "mean", "head": "prototypes"}
+    tuning = {"fine_tune": "all", "tune_steps": 40, "learning_rates": [5e-3], "scratch": False}
     frozen, tuned = (
-        cpc.fewshot(
-            image_run, data=tmp_path / "dots", shots=30, episodes=2, pool="mean", head="prototypes", **each
-        )["curve"][0]["scores"]
-        for each in ({}, tuning | {"scratch": False})
+        cpc.fewshot(image_run, **settings, **each)["curve"][0]["scores"] for each in ({}, tuning)
     )
-    assert tuned["tuned"]["accuracy"]["value"] > frozen["model"]["accuracy"]["value"] + 0.1
+    assert tuned["tuned"]["accuracy"]["value"] > frozen["model"]["accuracy"]["value"] + 0.2
     assert tuned["model"] == frozen["model"]
 
 
@@ -167,7 +166,7 @@ def test_marks_in_one_long_recording_find_the_calls_in_another(tiny_run, cli, tm
     calls = [(4.2, 4.7, "owl"), (20.1, 21.6, "wren")]
     new = field_recording(tmp_path / "dusk.wav", calls, 1)
     (tmp_path / "truth.txt").write_text("".join(f"{a}\t{b}\t{name}\n" for a, b, name in calls))
-    flags = ["predict", tmp_path / "p", "--data", new, "--out", tmp_path / "found"]
+    flags = ["predict", tmp_path / "p", "--data", new, "--out", tmp_path / "found", "--threshold", 0.85]
     status, out, _ = cli(*flags, "--segments", tmp_path / "truth.txt")
     assert status == 0 and float(out.split("average precision ")[1][:5]) > 0.85
     for name in ("dusk.labels.txt", "dusk.selections.txt"):

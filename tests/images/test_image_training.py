@@ -83,6 +83,7 @@ def test_trained_on_noise_the_bound_does_not_exceed_zero(context):
         "directions": 4,
         "horizon": 1,
         "learning_rate": 1e-2,
+        "muon_rate": None,
         "context": context,
     }
     setup, bounds = set_up(configure((), **plain), dataset=noise[:3000]), []
