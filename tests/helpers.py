@@ -1,3 +1,4 @@
+import csv
 import itertools
 import json
 from contextlib import contextmanager
@@ -10,9 +11,11 @@ import soundfile
 from PIL import Image
 
 import cpc
+import encoders
 from cpc.data.windows import Batch
 from cpc.training.checkpoints import read_tensors
 from cpc.training.learner import Learner
+from cpc.training.presets import PRESETS
 from cpc.training.run_folder import checkpoints_in
 from encoders.model import build_model
 
@@ -32,6 +35,14 @@ FULL_AUGMENTATION = {"gain_db": 6, "colour_db": 6, "warp": 0.1, "noise": 0.5, "r
 NETWORKS = [
     (encoder, context) for encoder in ("mel", "waveform") for context in ("gru", "lstm", "transformer")
 ]
+
+
+LARGE_PRESETS = ("speech-paper", "image-medium", "imagenet-paper", "imagenet-v2")
+EVERY_PRESET = [pytest.param(name, marks=[pytest.mark.slow] * (name in LARGE_PRESETS)) for name in PRESETS]
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def small_model(encoder="mel", context="gru", **settings):
@@ -154,3 +165,17 @@ def crash_in_update(number):
             Learner, "learn", lambda *arguments: 1 / 0 if next(calls) == number else learn(*arguments)
         )
         yield
+
+
+def read_index(out):
+    with (out / "index.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def assert_as_embedded(run, out, count, **options):
+    model, rows = encoders.load(run), read_index(out)
+    assert len({row["features"] for row in rows}) == count
+    for row in rows:
+        np.testing.assert_allclose(
+            np.load(out / row["features"]), model.embed(row["path"], **options), atol=1e-4
+        )

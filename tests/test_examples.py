@@ -18,6 +18,7 @@ from cpc.incontext.networks import build_network
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.slow
 def test_the_demo_beats_its_untrained_twin_and_says_that_it_is_synthetic(tmp_path, capsys):
     demo.demo(runs=tmp_path, steps=400)
     gain = json.loads((tmp_path / "demo" / "probe.json").read_text())["gains"]["untrained"]

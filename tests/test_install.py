@@ -47,6 +47,7 @@ def bin_folder(tmp_path):
     return tmp_path / "env" / "bin"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_the_installed_commands_work(route, clone, bin_folder, tones, tmp_path):
     source = f"git+{clone.as_uri()}"
@@ -66,9 +67,10 @@ def test_the_installed_commands_work(route, clone, bin_folder, tones, tmp_path):
         assert "report.html" in run(bin_folder / "cpc", "report", "run", cwd=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_scripts_work_without_installing_the_project(clone, bin_folder, tones, tmp_path):
     python, out = bin_folder / "python", tmp_path / "run"
-    assert subprocess.run([python, "-c", "import cpc"], cwd=tmp_path, capture_output=True).returncode
+    assert subprocess.run([python, "-I", "-c", "import cpc"], cwd=tmp_path, capture_output=True).returncode
     run(python, "train.py", "--data", tones, "--out", out, *TINY_FLAGS, cwd=clone)
     assert "untrained" in run(python, "eval/linear_probe.py", out, "--data", tones, cwd=clone)
 

@@ -34,6 +34,17 @@ _SPEECH_SMALL = override(
         "noise": 0.3,
     },
 )
+_SPEECH_MEDIUM = override(
+    _SPEECH_SMALL,
+    {
+        "mel_bands": 24,
+        "context_dim": 512,
+        "temperature": 0.15,
+        "steps": 3000,
+        "muon_rate": 0.01,
+        "weight_decay": 0.1,
+    },
+)
 # Only what lasts helps to tell a moment 160 ms ahead from other recordings. Augmentation would erase it.
 _SPEAKER_SMALL = override(
     replace(_SPEECH_SMALL, augment=AugmentConfig()),
@@ -230,6 +241,7 @@ _MASKED_BY_KIND: dict[str, dict[str, Any]] = {
 PRESETS = {
     "audio-small": override(_SPEECH_SMALL, {"sample_rate": None, "warp": 0, "negatives": "mixed"}),
     "speech-small": _SPEECH_SMALL,
+    "speech-medium": _SPEECH_MEDIUM,
     "speaker-small": _SPEAKER_SMALL,
     "speech-paper": _SPEECH_PAPER,
     "speech-modified": override(

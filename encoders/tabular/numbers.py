@@ -26,9 +26,16 @@ class Numbers:
     def __init__(self, sheet: Sheet, decimal: str | None) -> None:
         self._sheet, self._decimal = sheet, decimal
         self._survey = sheet.cells.iloc[:: -(-len(sheet.cells) // SURVEYED_ROWS)]
+        # Guessing the columns' roles asks about each many times.
+        self._filled, self._parsed = dict[str, bool](), dict[str, np.ndarray]()
 
     def fill(self, column: str) -> bool:
         """Whether a column is one of numbers."""
+        if column not in self._filled:
+            self._filled[column] = self._holds_numbers(column)
+        return self._filled[column]
+
+    def _holds_numbers(self, column: str) -> bool:
         if self._sheet.is_typed(column):
             return self._survey[column].dtype.kind in "fiu"
         cells = self._survey[column][~self._survey[column].str.lower().isin(MISSING)]
@@ -38,11 +45,12 @@ class Numbers:
 
     def of(self, column: str) -> np.ndarray:
         """float64, with NaN for what is missing or infinite."""
-        cells = self._sheet.cells[column]
         if self._sheet.is_typed(column):
-            values = cells.to_numpy(np.float64, na_value=np.nan)
+            values = self._sheet.cells[column].to_numpy(np.float64, na_value=np.nan)
+        elif column in self._parsed:
+            values = self._parsed[column]
         else:
-            values = self._parse(column)
+            values = self._parsed[column] = self._parse(column)
         return np.where(np.isfinite(values), values, np.nan)
 
     @property

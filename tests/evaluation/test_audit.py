@@ -6,12 +6,11 @@ import pytest
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-from helpers import NETWORKS, TINY, from_data, small_image_model, small_model
+from helpers import EVERY_PRESET, NETWORKS, TINY, from_data, small_image_model, small_model
 from torch import nn
 
 import cpc
 import encoders
-from cpc.training.presets import PRESETS
 from encoders.context import TransformerContext
 from encoders.grid_context import PixelCNN
 from encoders.model import build_model
@@ -56,7 +55,7 @@ def gru():
     return nn.GRU(12, 16, batch_first=True)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", EVERY_PRESET)
 def test_every_preset_passes(preset):
     result = cpc.audit(build_model(cpc.make_config(preset, **from_data(preset)).model))
     assert len([check for check in result.checks.values() if check.passed]) >= 7, str(result)

@@ -1,13 +1,10 @@
-import csv
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, tone, write_audio
+from helpers import assert_as_embedded, read_index, tone, write_audio
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,20 +13,6 @@ import cpc.features.embedding
 import encoders
 from cpc.data.items import Item
 from cpc.features.naming import distinct_names, utterance_ids
-
-
-def read_index(out):
-    with (out / "index.csv").open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def assert_as_embedded(run, out, count, **options):
-    model, rows = encoders.load(run), read_index(out)
-    assert len({row["features"] for row in rows}) == count
-    for row in rows:
-        np.testing.assert_allclose(
-            np.load(out / row["features"]), model.embed(row["path"], **options), atol=1e-4
-        )
 
 
 @pytest.mark.parametrize(
@@ -140,14 +123,3 @@ def test_names_are_distinct_and_stay_inside(rows):
     assert len(set(files)) == len(set(utterance_ids(items))) == len(items)
     assert not set(files) & {parent for file in files for parent in file.parents}
     assert all(not f.is_absolute() and ".." not in f.parts and len(f.name.encode()) < 240 for f in files)
-
-
-def test_ranks_share_the_work(tiny_run, tones, tmp_path):
-    (script := tmp_path / "job.py").write_text(
-        "import runpy, cpc.features.audio as a; a.MEL_BATCH_SAMPLES = 50_000; runpy.run_module('cpc')"
-    )
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", script]
-    flags = ["embed", tiny_run, "--data", tones, "--out", tmp_path / "out", "--device", "cpu"]
-    job = subprocess.run([*torchrun, *flags], cwd=ROOT, capture_output=True, text=True, timeout=300)
-    assert job.stdout.count("30 items") == 1, job.stderr
-    assert_as_embedded(tiny_run, tmp_path / "out", 30)

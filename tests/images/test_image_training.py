@@ -14,6 +14,7 @@ from helpers import (
     crash_in_update,
     last_checkpoint,
     read_metrics,
+    slow,
     stripes,
 )
 
@@ -52,7 +53,7 @@ def test_the_commands_work_with_no_preset(cli, pictures, tmp_path):
     [
         {"directions": 4},
         {"context": "transformer", "negatives": "mixed", "bank_size": 200},
-        {"encoder": "resnet14", "patch_stride": 4, "horizon": 2, "steps": 40, "learning_rate": 5e-4},
+        slow({"encoder": "resnet14", "patch_stride": 4, "horizon": 2, "steps": 40, "learning_rate": 5e-4}),
     ],
 )
 def test_every_network_learns(tmp_path, settings):
@@ -64,6 +65,7 @@ def test_every_network_learns(tmp_path, settings):
     assert row["val_loss"] < row["val_chance_loss"] - 0.3 and row["bound"] > 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", ["pixelcnn", "transformer"])
 def test_trained_on_noise_the_bound_does_not_exceed_zero(context):
     """With the first step lowered into the overlap, the same check fails, so it can tell."""
@@ -117,6 +119,7 @@ def test_resuming_is_bit_equal(pictures, tmp_path, cache):
     torch.testing.assert_close(*(last_checkpoint(tmp_path / run) for run in ("cut", "whole")), atol=0, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["image-medium", "imagenet-paper", "imagenet-v2"])
 def test_the_large_presets_take_real_steps_on_full_size_jpegs(real_data, preset):
     """On a 2x2 grid, to be quick; eval/throughput.py runs them whole."""

@@ -131,6 +131,7 @@ def test_one_class_and_data_that_is_gone(tmp_path, report, cli):
     assert cli("report", tmp_path / "run", "--data", data)[0] == 2
 
 
+@pytest.mark.slow
 def test_a_thousand_classes(image_run, tmp_path, report):
     rng = np.random.default_rng(0)
     np.savez(

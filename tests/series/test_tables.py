@@ -225,7 +225,7 @@ def test_files_named_train_and_test_are_those_splits(tmp_path):
         (with_time(45_000 + np.arange(120) / 24), "--time-unit day", {"time_unit": "day"}),
         (with_time(np.arange(120) // 4 + np.arange(120) % 4 / 100), "bursts", {"time": "none"}),
         (csv(pd.concat([CLEAN] * 2).sort_values("time")), "--id", {"time": "none"}),
-        (csv().replace(str(CLEAN.acc_x[30]), "oops"), "line 32: acc_x is 'oops'", {"labels": "acc_x"}),
+        (csv().replace(str(CLEAN.acc_x[30]), "oops"), "line 32: acc_x is 'oops'", {"label_columns": "acc_x"}),
     ],
     ids=["date", "decimal", "serial dates", "bursts", "repeated times", "a word"],
 )

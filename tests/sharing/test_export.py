@@ -35,13 +35,14 @@ def test_a_shared_folder_is_the_same_model_and_names_no_local_path(tiny_run, ton
 
 
 def exported(model, folder, cli):
-    write_model(model, folder, False, [])
+    write_model(model, folder, False)
     status, _, error = cli("export", folder, "--out", folder / "model.onnx")
     assert status == 0, error
     assert str(ROOT).encode() not in (folder / "model.onnx").read_bytes()
     return onnxruntime.InferenceSession(folder / "model.onnx")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("encoder", "context"), [pair for pair in NETWORKS if pair != ("waveform", "lstm")])
 def test_onnx_equals_torch_at_other_lengths_and_batches(encoder, context, tmp_path, cli):
     model = small_model(encoder, context, channels=2 if context == "gru" else 1).eval()
@@ -54,6 +55,7 @@ def test_onnx_equals_torch_at_other_lengths_and_batches(encoder, context, tmp_pa
             np.testing.assert_allclose(ours, expected.detach(), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -10,6 +10,8 @@ import safetensors.torch
 import torch
 
 import cpc
+from cpc.cli.main import main
+from cpc.features import audio, images
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
 from cpc.world import joined
@@ -53,6 +55,10 @@ if __name__ == "__main__":
         for name, case in cases.items():
             if job == "gradients":
                 safetensors.torch.save_file(third_gradient(case, world), folder / f"{name}-{world.rank}")
+            elif job == "commands":
+                # Small batches, so that both ranks get several and the last round is incomplete.
+                audio.MEL_BATCH_SAMPLES, images.CPU_BATCH_PIXELS = 50_000, 6 * 49 * 16
+                assert main(case) == 0
             else:
                 try:
                     train(case, folder / name.partition("+")[0])

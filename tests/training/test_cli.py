@@ -3,7 +3,7 @@ import sys
 from dataclasses import fields, is_dataclass
 
 import pytest
-from helpers import ROOT, TINY_FLAGS
+from helpers import EVERY_PRESET, ROOT, TINY_FLAGS
 
 import cpc
 from cpc.cli.train import parse
@@ -17,7 +17,7 @@ from encoders import InputError
     ("flags", "message"),
     [
         (["--data", "absent"], "absent does not exist"),
-        (["--data", ROOT / "docs"], "holds no audio files"),
+        (["--data", ROOT / "cpc" / "cli"], "holds no audio files"),
         (["--data", ROOT / "Makefile"], "neither audio nor a manifest"),
         (["--preset", "huge"], "--preset must be one of"),
         (["--data", "a", "--data", "b"], "Give --data once"),
@@ -109,7 +109,9 @@ def test_no_two_settings_share_a_flag():
     assert count(TrainConfig()) == len(flatten(TrainConfig()))
 
 
-@pytest.mark.parametrize("preset", [name for name in PRESETS if PRESETS[name].model.kind == "audio"])
+@pytest.mark.parametrize(
+    "preset", [each for each in EVERY_PRESET if PRESETS[each.values[0]].model.kind == "audio"]
+)
 def test_every_audio_preset_trains(cli, tones, tmp_path, preset):
     flags = ["--preset", preset, "--steps", 2, "--batch-size", 2, "--window-seconds", 0.6]
     assert cli("train", "--data", tones, "--out", tmp_path, *flags)[0] == 0

@@ -18,6 +18,7 @@ from helpers import (
     TINY,
     TINY_FLAGS,
     TINY_IMAGES,
+    assert_as_embedded,
     last_checkpoint,
     read_metrics,
 )
@@ -97,6 +98,7 @@ def test_two_processes_give_one_processs_loss_gradient_and_bank(tones, pictures,
         )
 
 
+@pytest.mark.slow
 def test_ranks_stop_together_and_resume_exactly_or_on_another_number(tones, tmp_path):
     settings = TINY | BANK | {"data": tones, "steps": 9, "log_every": 2, "resume": True}
     cut = settings | {"interrupt": signal.SIGTERM}
@@ -114,6 +116,7 @@ def test_ranks_stop_together_and_resume_exactly_or_on_another_number(tones, tmp_
     torch.testing.assert_close(losses(tmp_path / "moved"), whole[1], atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_killed_rank_restarts_the_job_which_finishes(tones, tmp_path):
     settings = (
         TINY | BANK | {"data": tones, "steps": 9, "log_every": 1, "checkpoint_every": 3, "resume": True}
@@ -122,6 +125,7 @@ def test_a_killed_rank_restarts_the_job_which_finishes(tones, tmp_path):
     assert [step for step, _ in losses(tmp_path / "run")] == list(range(1, 10))
 
 
+@pytest.mark.slow
 def test_two_machines_build_one_cache_and_speak_once(tones, tmp_path, monkeypatch):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -142,25 +146,23 @@ def test_two_machines_build_one_cache_and_speak_once(tones, tmp_path, monkeypatc
     assert len(list((tmp_path / "cache").glob("*.int16"))) == 1
 
 
-@pytest.mark.parametrize("kind", ["audio", "image"])
-def test_a_sharded_probe_gives_the_same_result(request, tmp_path, kind):
-    run, data = map(
-        request.getfixturevalue, ("tiny_run", "tones") if kind == "audio" else ("image_run", "pictures")
-    )
-    # Small batches, so that both ranks get several and the last round is incomplete.
-    (tmp_path / "probe.py").write_text(
-        "import runpy; from cpc.features import audio as a, images as i\n"
-        "a.MEL_BATCH_SAMPLES, i.CPU_BATCH_PIXELS = 50_000, 6 * 49 * 16; runpy.run_module('cpc')"
-    )
-    flags = [run, "--data", data, "--pool", "none", "--json", tmp_path / "p.json"]
-    out, _ = finish(launch("--nproc-per-node=2", tmp_path / "probe.py", "probe", *flags))
-    sharded, alone = (
-        json.loads((tmp_path / "p.json").read_text()),
-        probe(run, ProbeConfig(DataConfig((data,)), pool="none")),
-    )
-    assert out.count("Linear probe") == 1 and sharded["protocol"]["rows"] == alone["protocol"]["rows"]
-    scores = [{"model": each["accuracy"], **each["controls"]} for each in (sharded, alone)]
-    assert scores[0] == pytest.approx(scores[1], abs=0.005)
+@pytest.mark.slow
+def test_sharded_probes_and_embedding_give_the_same_results(tiny_run, tones, image_run, pictures, tmp_path):
+    sources = {"audio": (tiny_run, tones), "image": (image_run, pictures)}
+    commands = {
+        kind: ["probe", run, "--data", data, "--pool", "none", "--json", tmp_path / kind]
+        for kind, (run, data) in sources.items()
+    }
+    commands["embed"] = ["embed", tiny_run, "--data", tones, "--out", tmp_path / "features"]
+    out, _ = run_worker(2, "commands", commands, tmp_path)
+    assert out.count("Linear probe") == 2 and out.count("30 items") == 1
+    assert_as_embedded(tiny_run, tmp_path / "features", 30)
+    for kind, (run, data) in sources.items():
+        sharded = json.loads((tmp_path / kind).read_text())
+        alone = probe(run, ProbeConfig(DataConfig((data,)), pool="none"))
+        assert sharded["protocol"]["rows"] == alone["protocol"]["rows"]
+        scores = [{"model": each["accuracy"], **each["controls"]} for each in (sharded, alone)]
+        assert scores[0] == pytest.approx(scores[1], abs=0.005)
 
 
 def test_a_batch_too_small_to_share_is_refused():

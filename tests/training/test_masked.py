@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_IMAGES, read_metrics, tone
+from helpers import TINY_IMAGES, read_metrics, slow, tone
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -80,7 +80,7 @@ def test_a_bidirectional_model_refuses_to_stream():
         speech_model().stream()
 
 
-@pytest.mark.parametrize("data", ["tones", "pictures", "sensors", "questions"])
+@pytest.mark.parametrize("data", ["tones", slow("pictures"), slow("sensors"), "questions"])
 def test_every_kind_trains_and_passes_the_audit(data, request, cli, tmp_path):
     flags = ["--data", request.getfixturevalue(data)]
     small = ["--context-dim", 16, "--latent-dim", 16, "--steps", 2, "--batch-size", 4, "--device", "cpu"]
@@ -113,6 +113,7 @@ def test_the_bound_on_an_autoregressive_process_nears_what_both_sides_tell(tmp_p
     assert 0.87 < read_metrics(tmp_path)[-1]["bound"] < 1.2
 
 
+@pytest.mark.slow
 def test_a_vit_trains_and_exports(pictures, cli, tmp_path):
     cpc.train(cpc.make_config("image-vit", data=pictures, out=tmp_path, **TINY_IMAGES | {"patch_size": 6}))
     assert encoders.load(tmp_path).embed(pictures / "lying" / "00.png", layer="latent").shape == (6, 6, 16)

@@ -97,6 +97,7 @@ def test_with_every_checkpoint_damaged_nothing_is_touched(tones, whole, tmp_path
     assert len(checkpoints_in(run)) == 3 and read_metrics(run) == read_metrics(whole)
 
 
+@pytest.mark.slow
 def test_a_real_failed_write_gives_one_message_and_keeps_the_checkpoint(tones, tmp_path):
     """A limit on file size makes write() itself fail halfway, as a full disk does."""
     flags = ["train", "--data", str(tones), "--out", str(tmp_path), "--resume", *TINY_FLAGS]
@@ -111,6 +112,7 @@ def test_a_real_failed_write_gives_one_message_and_keeps_the_checkpoint(tones, t
     torch.testing.assert_close(last_checkpoint(tmp_path), before, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_second_job_is_kept_out_until_the_first_is_killed(cli, tones, tmp_path):
     flags = [
         "train",
@@ -149,8 +151,8 @@ def test_a_restarted_job_does_not_overwrite_its_own_progress(tones, whole, tmp_p
 def test_a_failed_validation_does_not_cost_the_checkpoint(tones, tmp_path, monkeypatch):
     monkeypatch.setattr("cpc.training.recorder.validate", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
     with pytest.raises(encoders.InputError, match="Out of memory"):
-        train(tones, tmp_path)
-    assert checkpoints_in(tmp_path)[-1].stem == "step-000000010" and read_metrics(tmp_path)[-1]["step"] == 10
+        train(tones, tmp_path, steps=5)
+    assert checkpoints_in(tmp_path)[-1].stem == "step-000000005" and read_metrics(tmp_path)[-1]["step"] == 5
 
 
 def test_uncached_images_resume_from_another_place(pictures, tmp_path):

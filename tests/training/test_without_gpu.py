@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import (
     ALL_IMAGE_EFFECTS,
+    EVERY_PRESET,
     FULL_AUGMENTATION,
     ROOT,
     TINY,
@@ -26,6 +27,7 @@ from cpc.training.precision import choose_precision
 from cpc.training.presets import PRESETS
 from cpc.training.setup import set_up
 from encoders import InputError
+from encoders.latent import WaveformEncoder
 from encoders.model import build_model
 
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -59,7 +61,7 @@ def fake_backward(config, plant=None):
     return learner
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", EVERY_PRESET)
 def test_every_preset_stays_on_its_device_and_never_reads_a_value(preset):
     effects = {"image": ALL_IMAGE_EFFECTS, "audio": FULL_AUGMENTATION}.get(PRESETS[preset].model.kind, {})
     learner = fake_backward(filled_in(preset, bank_size=0 if "lexinvariant" in preset else 64, **effects))
@@ -73,7 +75,7 @@ def test_that_check_fails_on_a_planted_cpu_tensor_or_item():
         fake_backward(filled_in("speech-small"), lambda keys: keys * keys.sum().item())
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", EVERY_PRESET)
 def test_every_preset_runs_under_bf16(preset):
     """The ResNets get four tiny patches, because most CPUs only emulate bf16."""
     tiny = {
@@ -87,9 +89,8 @@ def test_every_preset_runs_under_bf16(preset):
     smaller = {"image": tiny, "audio": {"window_seconds": 0.3, "batch_size": 1}}
     config = filled_in(preset, precision="bf16", **smaller.get(PRESETS[preset].model.kind, {}))
     learner, kinds = Learner(build_model(config.model), config, CPU), set()
-    for module in (
-        each for each in learner.model.modules() if isinstance(each, nn.Linear | nn.Conv2d | nn.LayerNorm)
-    ):
+    watched = nn.Linear | nn.Conv2d | nn.LayerNorm | WaveformEncoder
+    for module in (each for each in learner.model.modules() if isinstance(each, watched)):
         module.register_forward_hook(lambda _, __, output: kinds.add(output.dtype))
     tally, _ = learner.backward(learner.prepare(blank_batch(config), 0).tensors)
     assert torch.bfloat16 in kinds or preset == "tokens-small"  # It has no product outside its LSTM.
