@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from cpc.heads import Prototypes
+from cpc.heads import Logistic, Prototypes
 from cpc.heads.calibration import held_out_logits, log_softmax, sharpness
 from cpc.heads.normaliser import Normaliser
 from cpc.incontext.config import HeadSpec
@@ -114,8 +114,16 @@ class InContextClassifier(ClassifierMixin, _InContext):
         self.classes_, self.numbers_ = np.unique(self._keep(X, y), return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(f"A classifier needs two classes, and got one class: {self.classes_[0]}.")
-        # Real classes are not the prior's, so a run's head gets its temperature as any other does.
-        self.sharpness_ = 1.0 if self.network.made_for is None else self._sharpness(groups)
+        self.sharpness_ = 1.0
+        # Real classes are not the prior's, so a run's head gets its temperature as any other does, and a
+        # second opinion: the mean of the two loses at most log 2 on a row where either is sure and wrong.
+        if self.network.made_for is not None:
+            second = Logistic().fit(self.rows_, self.numbers_, groups)
+            self.sharpness_, self.coef_, self.intercept_ = (
+                self._sharpness(groups),
+                second.coef_,
+                second.intercept_,
+            )
         return self
 
     def _sharpness(self, groups: Any) -> float:
@@ -137,7 +145,10 @@ class InContextClassifier(ClassifierMixin, _InContext):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         queries = self._checked(X)
-        return log_softmax(self.sharpness_ * self._logits(self.rows_, self.numbers_, queries))
+        own = log_softmax(self.sharpness_ * self._logits(self.rows_, self.numbers_, queries))
+        if not hasattr(self, "coef_"):
+            return own
+        return np.logaddexp(own, log_softmax(queries @ self.coef_.T + self.intercept_)) - np.log(2)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return np.exp(self.predict_log_proba(X))

@@ -7,7 +7,7 @@ import torch
 from helpers import TINY
 
 import cpc
-from cpc.heads import GaussianBayes
+from cpc.heads import GaussianBayes, Logistic
 from cpc.incontext import explaining, textbook
 from cpc.incontext.config import HeadSpec
 from cpc.incontext.networks import build_network
@@ -89,6 +89,16 @@ def test_a_head_serves_adapt_predict_and_fewshot_for_its_own_features_only(
     cpc.adapt(tiny_run, data=tones, head=str(head), out=tmp_path / "p")
     shutil.rmtree(head)
     assert list(cpc.predict(tmp_path / "p", data=tones).prediction) == ["high"] * 15 + ["low"] * 15
+
+
+def test_a_runs_head_gives_each_class_at_least_half_of_what_logistic_regression_does(cli, tiny_run, tmp_path):
+    head = cpc.load_head(train(cli, tmp_path / "head", "--run", tiny_run, steps=1))
+    head.network.read_out[1].bias.normal_(std=50)  # A network that is sure, and wrong.
+    x, y = np.random.default_rng(0).normal(size=(40, 24)) / 5, np.arange(12) % 3
+    head.fit(x[:12], y).sharpness_ = 100
+    own, second = head.predict_proba(x[12:]), Logistic().fit(x[:12], y).predict_proba(x[12:])
+    np.testing.assert_allclose(own.sum(1), 1)
+    np.testing.assert_allclose((own / second).min(1), 0.5, atol=1e-3)
 
 
 @pytest.mark.parametrize(
