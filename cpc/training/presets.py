@@ -229,7 +229,8 @@ _TOKENS_LEXINVARIANT = override(
 
 # What --objective masked changes in any preset.
 _MASKED = {"context": "transformer", "context_dim": 128, "context_delay": 0, "directions": 1}
-_MASKED |= {"horizon": 1, "first_step": 1, "transformer_rate": 2e-3, "muon_rate": None}
+# With AdamW alone, the loss on speech stays at chance.
+_MASKED |= {"horizon": 1, "first_step": 1, "transformer_rate": 2e-3, "muon_rate": 0.01}
 _MASKED_BY_KIND: dict[str, dict[str, Any]] = {
     "audio": {"mask_share": 0.65},
     "series": {},
@@ -255,9 +256,7 @@ PRESETS = {
         },
     ),
     "image-small": _IMAGE_SMALL,
-    "image-vit": override(
-        _IMAGE_SMALL, {"encoder": "vit", "encoder_width": 32, "attention_heads": 2, "muon_rate": None}
-    ),
+    "image-vit": override(_IMAGE_SMALL, {"encoder": "vit", "encoder_width": 32, "attention_heads": 2}),
     "image-medium": _IMAGE_MEDIUM,
     "imagenet-paper": _IMAGENET_PAPER,
     "imagenet-v2": _IMAGENET_V2,

@@ -92,6 +92,14 @@ def test_every_kind_trains_and_passes_the_audit(data, request, cli, tmp_path):
         assert cli("export", tmp_path, "--out", tmp_path / "model.onnx")[0] == 0
 
 
+@pytest.mark.slow
+def test_the_speech_preset_leaves_chance_on_real_speech(librispeech, tmp_path):
+    data = librispeech / "by-speaker.tsv"
+    cpc.train(cpc.make_config("speech-small", data=data, out=tmp_path, objective="masked", steps=200))
+    row = read_metrics(tmp_path)[-1]
+    assert row["val_loss"] < row["val_chance_loss"] - 0.1
+
+
 def test_the_audit_sees_a_mask_that_hides_nothing(monkeypatch):
     attend = bidirectional._Bidirectional._attend
     monkeypatch.setattr(
