@@ -7,7 +7,7 @@ from torch import Tensor
 
 from encoders.errors import InputError
 
-NON_FINITE = "The model gives non-finite features. Pretrain again with a lower --learning-rate."
+NON_FINITE = "The model gives non-finite features. Pretrain again with lower learning rates."
 
 
 class Extractor(NamedTuple):

@@ -76,7 +76,7 @@ def _prediction(run: Run) -> Iterator[str]:
 
 def _symptoms(run: Run) -> Iterator[str]:
     if run.diverged:
-        yield "Lower --learning-rate, or give --precision fp32."
+        yield "Lower --learning-rate and any --muon-rate, or give --precision fp32."
     row = run.latest("loss", "chance_loss", "accuracy", "effective_rank") or run.latest(
         "loss", "chance_loss", "accuracy"
     )

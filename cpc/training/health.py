@@ -40,11 +40,14 @@ def diagnose(row: dict[str, Any], latent_dim: int) -> str | None:
     if row["step"] < PATIENCE_STEPS:
         return None
     if row.get("effective_rank", latent_dim) < min(1.5, latent_dim / 2):
-        return "The latents have collapsed to a point or a line. Lower --learning-rate; check for blank data."
+        return (
+            "The latents have collapsed to a point or a line. Lower --learning-rate and any --muon-rate; "
+            "check for blank data."
+        )
     if row["loss"] > 0.99 * row["chance_loss"]:
         return (
             "The loss is still at chance. The data may be noise or blank (for audio, in this frequency "
-            "range), or --learning-rate may be too high."
+            "range), or --learning-rate or --muon-rate may be too high."
         )
     if row["accuracy"] > 0.98:
         return (

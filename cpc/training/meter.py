@@ -55,5 +55,5 @@ def divergence(step: int) -> InputError:
     return InputError(
         f"Training diverged: by update {step}, {MAX_SKIPPED_IN_A_ROW} updates in a row were non-finite. "
         "They were skipped, and the last checkpoint is intact. Resume with --precision fp32, or start a "
-        "new run from this one with --init and a lower --learning-rate."
+        "new run from this one with --init and a lower --learning-rate and any --muon-rate."
     )
