@@ -11,7 +11,7 @@ from encoders.logmel import LogMel
 # The paper's kernels and strides, with the paddings that make 20,480 samples 128 frames.
 WAVEFORM_LAYERS = (Geometry(5, 10, 3), Geometry(4, 8, 2), *[Geometry(2, 4, 1)] * 3)
 # On a CPU, activations up to this many numbers stay in cache and in memory that is already mapped.
-CPU_SLICE_NUMBERS = 1 << 21
+CPU_SLICE_NUMBERS = 1 << 22
 
 
 def zero_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
