@@ -119,11 +119,8 @@ class InContextClassifier(ClassifierMixin, _InContext):
         # second opinion: the mean of the two loses at most log 2 on a row where either is sure and wrong.
         if self.network.made_for is not None:
             second = Logistic().fit(self.rows_, self.numbers_, groups)
-            self.sharpness_, self.coef_, self.intercept_ = (
-                self._sharpness(groups),
-                second.coef_,
-                second.intercept_,
-            )
+            self.coef_, self.intercept_ = second.coef_, second.intercept_
+            self.sharpness_ = self._sharpness(groups)
         return self
 
     def _sharpness(self, groups: Any) -> float:
