@@ -2,18 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from encoders.gru import can_loop, run_gru
 from encoders.numerics import full_precision
 from encoders.transformer import Block, KeysValues
 
 # Attention costs the square of this, however long the recording is.
 ATTENTION_SPAN = 256
 SHARP_SLOPE = 6.0
-LEAST_LOOPED_FRAMES = 32
 
 
 class RecurrentContext(nn.Module):
@@ -22,46 +20,13 @@ class RecurrentContext(nn.Module):
         self.rnn = {"gru": nn.GRU, "lstm": nn.LSTM}[cell](latent_dim, dim, layers, batch_first=True)
 
     def forward(self, latent: Tensor, state: Any = None) -> tuple[Tensor, Any]:
-        if isinstance(self.rnn, nn.GRU) and _is_plain_inference(latent, self.rnn):
-            return _run_gru(self.rnn, latent[0], state)
+        if isinstance(self.rnn, nn.GRU) and can_loop(self.rnn, latent):
+            return run_gru(self.rnn, latent, state)
         if latent.is_cpu and isinstance(self.rnn, nn.LSTM) and torch.is_autocast_enabled("cpu"):
             return self.rnn(latent, state)
         # Autocast would pick float16 for cuDNN's recurrence, whose gradients then need loss scaling.
         with full_precision(latent.device):
             return self.rnn(latent.to(self.rnn.get_parameter("weight_ih_l0").dtype), state)
-
-
-def _is_plain_inference(latent: Tensor, rnn: nn.GRU) -> bool:
-    """Of one recording on the CPU, with nothing recording the operations."""
-    is_traced = torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing()
-    if is_traced or type(latent) is not Tensor or torch.is_autocast_enabled("cpu"):
-        return False
-    is_float = latent.dtype == rnn.get_parameter("weight_hh_l0").dtype == torch.float32
-    return latent.is_cpu and is_float and len(latent) == 1 and latent.shape[1] >= LEAST_LOOPED_FRAMES
-
-
-def _run_gru(rnn: nn.GRU, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-    """torch has no fused GRU for CPUs, and spends most of each step on dispatching small operations."""
-    size, last = rnn.hidden_size, []
-    for layer, (from_input, from_hidden, input_bias, hidden_bias) in enumerate(rnn.all_weights):
-        # With their inputs negated, the gates are 1 / (1 + exp), and dividing by that applies them.
-        signs = torch.tensor([-1.0, -1.0, 1.0]).repeat_interleave(size)
-        inputs = F.linear(x, from_input, input_bias + hidden_bias * (signs < 0)).mul_(signs).numpy()
-        weight, bias = (from_hidden.T * signs).contiguous().numpy(), hidden_bias[-size:].numpy(force=True)
-        hidden = np.zeros(size, np.float32) if state is None else state[layer, 0].numpy(force=True)
-        found, recalled = np.empty((len(x), size), np.float32), np.empty(3 * size, np.float32)
-        gates, (reset, update, new) = recalled[:-size], np.split(recalled, 3)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for to_gates, to_new, out in zip(inputs[:, :-size], inputs[:, -size:], found, strict=True):
-                np.dot(hidden, weight, out=recalled)
-                gates += to_gates
-                np.exp(gates, out=gates)
-                gates += 1
-                np.tanh((new + bias) / reset + to_new, out=new)
-                hidden = np.add((hidden - new) / update, new, out=out)
-        x = torch.from_numpy(found)
-        last.append(x[-1:])
-    return x[None], torch.stack(last)
 
 
 class TransformerContext(nn.Module):

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from encoders.geometry import Geometry
+from encoders.numerics import is_eager_on_cpu
 
 # oneDNN's strided convolutions run at half a matrix product's rate, except on AMD's processors with AVX-512,
 # which MKL's products do not use.
@@ -16,6 +17,8 @@ CPU_CONVOLVES_QUICKLY = torch.backends.cpu.get_cpu_capability() == "AVX512" and 
 )
 # Winograd's F(4, 2) evaluates at these points and at infinity. For few outputs, its weights cost too much.
 TILE, POINTS, LEAST_TILED_OUTPUTS = 4, (0.0, 1.0, -1.0, 0.5), 256
+# Factoring a layer costs the square of its inputs.
+MOST_FACTORED_INPUTS = 40
 
 
 def _powers(count: int) -> np.ndarray:
@@ -28,65 +31,103 @@ _OF_INPUTS, _OF_WEIGHTS, _OF_PRODUCTS = (
 )
 
 
-def convolve_wide(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry) -> Tensor:
-    """For many input channels, and a kernel that is two hops long."""
-    if x.device.type != "cpu" or CPU_CONVOLVES_QUICKLY:
-        return convolve_channels_last(x, weight, bias, layer)
-    # Half precision is too coarse for the differences that tiles take.
-    if len(x) * layer.frames(x.shape[1]) < LEAST_TILED_OUTPUTS or torch.is_autocast_enabled("cpu"):
-        return convolve_by_halves(x, weight, bias, layer)
-    return convolve_by_tiles(x, weight, bias, layer)
+def convolve_narrow(
+    x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry, norm: nn.Module
+) -> tuple[Tensor, Tensor | None]:
+    """For few input channels, where kernels are slow. It gives `convolve_wide` its `x` and `factor`.
+
+    With so few inputs, the variance over the outputs is a small quadratic form of them. So the norm can
+    scale the inputs, and never reads the largest tensor of the network.
+    """
+    seen = (
+        F.pad(x, (0, 0, layer.padding, layer.padding)).unfold(1, layer.receptive_field, layer.hop).flatten(2)
+    )
+    if not is_eager_on_cpu(x) or seen.shape[2] > MOST_FACTORED_INPUTS:
+        return norm(F.linear(seen, weight.flatten(1), bias)).relu_(), None
+    rows, factor = F.pad(seen, (0, 1), value=1), torch.cat([weight.flatten(1), bias[:, None]], 1).T
+    if not isinstance(norm, nn.LayerNorm):
+        return rows, factor
+    factor = factor - factor.mean(1, keepdim=True)
+    # In float32, the form would cancel where the filters reject their input.
+    exact_rows, exact_factor = rows.double(), factor.double()
+    variance = torch.linalg.vecdot(exact_rows @ (exact_factor @ exact_factor.T / len(weight)), exact_rows)
+    rows = rows * (variance + norm.eps).rsqrt().to(rows)[..., None]
+    return F.pad(rows, (0, 1), value=1), torch.cat([factor * norm.weight, norm.bias[None]])
 
 
-class _ToPoints(torch.autograd.Function):
-    """(tiles, TILE, width) to each tile's values at the points. Only infinity sees into the next tile.
+def convolve_wide(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry, factor: Tensor | None) -> Tensor:
+    """For many input channels, and a kernel that is two hops long.
 
-    torch's own gradient of overlapping windows would take a seventh of an update.
+    With a `factor`, the input is `relu(x @ factor)`, which is formed only once x has been padded.
     """
 
-    @staticmethod
-    def forward(_: Any, blocks: Tensor) -> Tensor:
-        values = _OF_INPUTS[:, :TILE].to(blocks).expand(len(blocks), -1, -1) @ blocks
-        values[:-1, TILE] += blocks[1:, 0]
-        return values
+    def expand(rows: Tensor) -> Tensor:
+        return rows if factor is None else (rows @ factor).relu_()
 
-    @staticmethod
-    def backward(_: Any, gradient: Tensor) -> Tensor:
-        blocks = _OF_INPUTS[:, :TILE].T.to(gradient).expand(len(gradient), -1, -1) @ gradient
-        blocks[1:, 0] += gradient[:-1, TILE]
-        return blocks
-
-
-def convolve_by_tiles(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry) -> Tensor:
-    """Four outputs from five products, where their halves take eight."""
-    frames, width = layer.frames(x.shape[1]), layer.hop * x.shape[2]
-    hops = TILE * (frames // TILE + 2)  # The items lie end to end, and the last tile of each is not used.
-    blocks = F.pad(x, (0, 0, layer.padding, hops * layer.hop - layer.padding - x.shape[1]))
-    inputs = _ToPoints.apply(blocks.view(-1, TILE, width))
-    halves = weight.unflatten(2, (2, layer.hop)).permute(2, 0, 3, 1).reshape(2, -1)
-    kernels = (_OF_WEIGHTS.to(x) @ halves).view(TILE + 1, -1, width)
-    # A batched product would give each thread whole matrices, and five do not divide evenly.
-    products = torch.stack(list(map(F.linear, inputs.unbind(1), kernels)), 1)
-    tiles = torch.baddbmm(bias, _OF_PRODUCTS.to(x).expand(len(inputs), -1, -1), products)
-    return tiles.view(len(x), hops, -1)[:, :frames]
+    if x.device.type != "cpu" or CPU_CONVOLVES_QUICKLY:
+        return _convolve_channels_last(expand(x), weight, bias, layer)
+    frames = layer.frames(x.shape[1])
+    # Half precision is too coarse for the differences that tiles take.
+    is_tiled = len(x) * frames >= LEAST_TILED_OUTPUTS and is_eager_on_cpu(x)
+    # Tiled items lie end to end, and the last tile of each is not used.
+    hops = TILE * (frames // TILE + 2) if is_tiled else frames + 1
+    padded = expand(F.pad(x, (0, 0, layer.padding, hops * layer.hop - layer.padding - x.shape[1])))
+    blocks = padded.reshape(len(x), hops, -1)
+    if not is_tiled:
+        return _convolve_by_halves(blocks, weight, bias)
+    return _Tiles.apply(blocks.view(-1, TILE, blocks.shape[2]), weight, bias).view(len(x), hops, -1)[
+        :, :frames
+    ]
 
 
-def convolve_as_product(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry) -> Tensor:
-    """For few input channels, where convolution kernels are slow and return channels first."""
-    patches = F.pad(x, (0, 0, layer.padding, layer.padding)).unfold(1, layer.receptive_field, layer.hop)
-    return F.linear(patches.flatten(2), weight.flatten(1), bias)
-
-
-def convolve_by_halves(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry) -> Tensor:
-    """A kernel is two hops long, so one product scores each hop of input against both of its halves."""
-    hops = layer.frames(x.shape[1]) + 1
-    blocks = F.pad(x, (0, 0, layer.padding, hops * layer.hop - layer.padding - x.shape[1]))
-    halves = weight.unflatten(2, (2, layer.hop)).permute(2, 0, 3, 1).reshape(2 * len(weight), -1)
-    first, second = F.linear(blocks.reshape(len(x), hops, -1), halves).chunk(2, dim=2)
+def _convolve_by_halves(blocks: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """One product scores each hop of input against both halves of the kernel."""
+    halves = weight.unflatten(2, (2, -1)).permute(2, 0, 3, 1).reshape(2 * len(weight), -1)
+    first, second = F.linear(blocks, halves).chunk(2, dim=2)
     return (first[:, :-1] + second[:, 1:]).add_(bias)
 
 
-def convolve_channels_last(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry) -> Tensor:
+class _Tiles(torch.autograd.Function):
+    """Four outputs from five products, where their halves take eight.
+
+    torch's own gradient of this spends a fifth of an update on copies.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, tiles: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        inputs = _mixed(_OF_INPUTS[:, :TILE], tiles)
+        inputs[:-1, TILE] += tiles[1:, 0]  # Only infinity sees into the next tile.
+        of_taps = torch.kron(_OF_WEIGHTS, torch.eye(weight.shape[2] // 2)).to(weight)
+        kernels = _mixed(of_taps, weight.mT).view(len(weight), TILE + 1, -1)
+        ctx.save_for_backward(inputs, kernels, of_taps)
+        products = _at_each_point(inputs, kernels.permute(2, 1, 0))
+        return _mixed(_OF_PRODUCTS, products).add_(bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        inputs, kernels, of_taps = ctx.saved_tensors
+        of_products = _mixed(_OF_PRODUCTS.T, gradient)
+        of_kernels = _at_each_point(of_products.permute(2, 1, 0), inputs).view(len(kernels), len(of_taps), -1)
+        of_inputs = _at_each_point(of_products, kernels)
+        of_tiles = _mixed(_OF_INPUTS[:, :TILE].T, of_inputs)
+        of_tiles[1:, 0] += of_inputs[:-1, TILE]
+        return of_tiles, of_kernels.mT.bmm(of_taps.expand(len(kernels), -1, -1)), gradient.sum((0, 1))
+
+
+def _mixed(mix: Tensor, matrices: Tensor) -> Tensor:
+    return mix.to(matrices).expand(len(matrices), -1, -1).bmm(matrices)
+
+
+def _at_each_point(left: Tensor, right: Tensor) -> Tensor:
+    """(a, points, b) times (b, points, c). A batched product would share five unevenly among threads."""
+    products = left.new_empty(*left.shape[:2], right.shape[2])
+    for point in range(left.shape[1]):
+        torch.mm(left[:, point], right[:, point], out=products[:, point])
+    return products
+
+
+def _convolve_channels_last(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry) -> Tensor:
     """(batch, time, channels) is a channels-last image of height 1, so nothing is transposed in memory."""
     image = x[:, None].permute(0, 3, 1, 2)
     y = F.conv2d(image, weight[:, :, None], bias, stride=(1, layer.hop), padding=(0, layer.padding))

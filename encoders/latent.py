@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from encoders.convolution import convolve_as_product, convolve_wide
+from encoders.convolution import convolve_narrow, convolve_wide
 from encoders.errors import InputError
 from encoders.geometry import Geometry
 from encoders.logmel import LogMel
@@ -60,13 +60,17 @@ class WaveformEncoder(nn.Module):
         return torch.cat([self._encode(x[s], None if lengths is None else lengths[s]) for s in slices])
 
     def _encode(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        factor = None
         for index, (layer, conv, norm) in enumerate(
             zip(WAVEFORM_LAYERS, self.convs, self.norms, strict=True)
         ):
             # A layer must see zeros past a short item's end, as it would if the item stood alone.
             x = zero_padding(x, lengths)
-            convolve = convolve_wide if index else convolve_as_product
-            x = norm(convolve(x, conv.get_parameter("weight"), conv.get_parameter("bias"), layer)).relu_()
+            weight, bias = conv.get_parameter("weight"), conv.get_parameter("bias")
+            if index:
+                x, factor = norm(convolve_wide(x, weight, bias, layer, factor)).relu_(), None
+            else:
+                x, factor = convolve_narrow(x, weight, bias, layer, norm)
             lengths = None if lengths is None else layer.frames(lengths)
         return x
 

@@ -10,6 +10,7 @@ import encoders.audio_model
 import encoders.context
 import encoders.latent
 from encoders import Geometry, InputError
+from encoders.gru import run_gru
 from encoders.model import build_model
 
 every_network = pytest.mark.parametrize(("encoder", "context"), NETWORKS)
@@ -68,12 +69,15 @@ def test_chunked_inference_equals_the_whole(encoder, context, monkeypatch):
 
 @pytest.mark.parametrize("norm", ["layer", "none"])
 @pytest.mark.parametrize("form", ["convolution", "halves", "tiles"])
-def test_waveform_encoder_equals_ordinary_convolutions(norm, form, monkeypatch):
+@pytest.mark.parametrize("channels", [2, 5])
+def test_waveform_encoder_equals_ordinary_convolutions(norm, form, channels, monkeypatch):
     monkeypatch.setattr(encoders.latent, "CPU_SLICE_NUMBERS", 25_000)
     monkeypatch.setattr(encoders.convolution, "CPU_CONVOLVES_QUICKLY", form == "convolution")
     monkeypatch.setattr(encoders.convolution, "LEAST_TILED_OUTPUTS", 0 if form == "tiles" else 1e9)
-    encoder = small_model("waveform", channels=2, encoder_norm=norm).encoder.double()
-    x = torch.randn(5, 3001, 2, dtype=torch.float64, requires_grad=True)
+    encoder = small_model("waveform", channels=channels, encoder_norm=norm).encoder.double()
+    for weight in encoder.norms.parameters():
+        torch.nn.init.normal_(weight)
+    x = torch.randn(5, 3001, channels, dtype=torch.float64, requires_grad=True)
     fast, plain = encoder(x), plain_waveform_latents(encoder, x)
     torch.testing.assert_close(fast, plain)
     upstream, inputs = torch.randn_like(plain), [x, *encoder.parameters()]
@@ -82,15 +86,45 @@ def test_waveform_encoder_equals_ordinary_convolutions(norm, form, monkeypatch):
     )
 
 
-def test_the_looped_gru_equals_torchs_and_carries_its_state():
-    context, latent = small_model(context="gru").context, torch.randn(1, 90, 16)
+def test_the_folded_norm_stays_exact_where_the_filters_reject_an_offset():
+    encoder = small_model("waveform").encoder.requires_grad_(False)
+    encoder.convs[0].weight -= encoder.convs[0].weight.mean(2, keepdim=True)
+    x = 0.9 + 1e-3 * torch.randn(2, 3001, 1)
+    fast = encoder(x)
+    torch.testing.assert_close(
+        fast, plain_waveform_latents(encoder.double(), x.double()).float(), atol=2e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_the_looped_gru_equals_torchs_and_carries_its_state(batch, monkeypatch):
+    context, latent = small_model(context="gru", context_layers=2).context, torch.randn(batch, 90, 16)
     latent[0, 7] *= 1e4
     expected = context.rnn(latent)
+    monkeypatch.delattr(torch.nn.GRU, "forward")
     with torch.no_grad():
-        assert encoders.context._is_plain_inference(latent[:, :40], context.rnn)
         first, state = context(latent[:, :40])
         second, state = context(latent[:, 40:], state)
     torch.testing.assert_close((torch.cat([first, second], 1), state), expected)
+
+
+def test_the_looped_gru_has_torchs_gradients():
+    rnn = torch.nn.GRU(5, 7, 2, batch_first=True).double()
+    x, state = (torch.randn(*shape).double().requires_grad_() for shape in ((3, 11, 5), (2, 3, 7)))
+    inputs, fast, plain = [x, state, *rnn.parameters()], run_gru(rnn, x, state), rnn(x, state)
+    upstream = [torch.randn_like(each) for each in plain]
+    expected = torch.autograd.grad(plain, inputs, upstream)
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(fast, inputs, upstream, retain_graph=True), expected)
+
+
+def test_functional_transforms_get_the_same_gradient():
+    model, x = small_model("waveform", "gru").double(), torch.randn(2, 6000, 1).double().requires_grad_()
+
+    def total(x):
+        return model(x).context.square().sum()
+
+    torch.testing.assert_close(torch.func.grad(total)(x), torch.autograd.grad(total(x), x)[0])
 
 
 def test_the_paper_preset_has_the_papers_shape():
