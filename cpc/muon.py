@@ -12,18 +12,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cpc.device import allowing_tf32
+
 BLOCK_ROWS = 64
 MOMENTUM, NEWTON_SCHULZ_STEPS, COEFFICIENTS = 0.95, 5, (3.4445, -4.775, 2.0315)
 
 
 class Muon(torch.optim.Optimizer):
-    """`dtype` is that of the orthogonalisation."""
-
     found_inf: Tensor | None = None
     """1 skips the update, as in torch's fused optimisers."""
 
-    def __init__(self, params: Any, dtype: torch.dtype = torch.float32) -> None:
-        super().__init__(params, {"lr": 0.0, "weight_decay": 0.0, "dtype": dtype})
+    def __init__(self, params: Any) -> None:
+        super().__init__(params, {"lr": 0.0, "weight_decay": 0.0})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -33,9 +33,10 @@ class Muon(torch.optim.Optimizer):
                 if weight.grad is not None:
                     by_shape[weight.shape].append(weight)
             for weights in by_shape.values():
-                self._step_alike(weights, group["lr"], group["weight_decay"], group["dtype"])
+                with allowing_tf32(weights[0].device, False):
+                    self._step_alike(weights, group["lr"], group["weight_decay"])
 
-    def _step_alike(self, weights: list[Any], rate: Tensor | float, decay: float, dtype: torch.dtype) -> None:
+    def _step_alike(self, weights: list[Any], rate: Tensor | float, decay: float) -> None:
         applies = 1 if self.found_inf is None else 1 - self.found_inf
         ahead = []
         for weight in weights:
@@ -44,7 +45,7 @@ class Muon(torch.optim.Optimizer):
             gradient = weight.grad.nan_to_num_(0, 0, 0).mul_(applies)
             state["momentum"].lerp_(gradient, (1 - MOMENTUM) * applies)
             ahead.append(gradient.lerp_(state["momentum"], MOMENTUM))
-        x = torch.stack([each.flatten(1) for each in ahead]).to(dtype)
+        x = torch.stack([each.flatten(1) for each in ahead]).float()
         rows, columns = x.shape[1:]
         updates = _orthogonal(x.mT).mT * (rows / columns) ** 0.5 if rows > columns else _orthogonal(x)
         for weight, update in zip(weights, updates, strict=True):
@@ -54,13 +55,18 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonal(x: Tensor) -> Tensor:
-    """Of wide matrices. It leaves their singular values near 1, not at it."""
+    """Of wide matrices. It leaves their singular values near 1, not at it.
+
+    The iteration runs on the small squares `x @ x.T`, which takes true float32, and reads x only twice.
+    """
     count, rows, columns = x.shape
     blocks = -(-rows // BLOCK_ROWS)
-    x = F.pad(x, (0, 0, 0, -rows % blocks)).reshape(count * blocks, -1, columns)
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
+    x = (F.pad(x, (0, 0, 0, -rows % blocks)) if rows % blocks else x).reshape(count * blocks, -1, columns)
+    square, identity = x @ x.mT, torch.eye(x.shape[1], device=x.device)
+    energy = (square * identity).sum((1, 2), keepdim=True).clamp_min(1e-14)
+    square, whitening = square / energy, identity * energy.rsqrt()
     for _ in range(NEWTON_SCHULZ_STEPS):
-        square = x @ x.mT
         series = torch.baddbmm(square, square, square, beta=COEFFICIENTS[1], alpha=COEFFICIENTS[2])
-        x = torch.baddbmm(x, series, x, beta=COEFFICIENTS[0])
-    return x.view(count, -1, columns)[:, :rows]
+        series.add_(identity, alpha=COEFFICIENTS[0])
+        square, whitening = series @ square @ series, series @ whitening
+    return (whitening @ x).view(count, -1, columns)[:, :rows]

@@ -60,7 +60,7 @@ class Learner(nn.Module):
         self.guard = Guard(config.schedule.clip_norm, self.precision == "fp16")
         self.register_buffer("sums", torch.zeros(len(Tally._fields), objective.horizon))
         self.to(device).train()
-        self.optimisers = make_optimisers(self, config, device, self.precision)
+        self.optimisers = make_optimisers(self, config, device)
 
         self._is_custom = config.model.network.encoder == "custom"
         self._encode_slice = torch.compile(self.feed.encode) if config.run.compile else self.feed.encode

@@ -19,9 +19,7 @@ FIRST_LOSS_SCALE, MAX_LOSS_SCALE, LOSS_SCALE_GROWTH = 2.0**16, 2.0**24, 2 ** (1 
 _Groups = defaultdict[tuple[float, float], list[Tensor]]
 
 
-def make_optimisers(
-    owner: nn.Module, config: TrainConfig, device: torch.device, precision: str
-) -> list[Optimizer]:
+def make_optimisers(owner: nn.Module, config: TrainConfig, device: torch.device) -> list[Optimizer]:
     """AdamW, and with --muon-rate Muon. A group's `rate_share` is its rate over --learning-rate."""
     schedule, slow_context = config.schedule, config.model.network.context == "transformer"
     layers = (each for each in owner.modules() if isinstance(each, MUON_LAYERS))
@@ -44,7 +42,7 @@ def make_optimisers(
     if by_adam:
         optimisers.append(torch.optim.AdamW(described(by_adam), fused=True, capturable=device.type == "cuda"))
     if by_muon:
-        optimisers.append(Muon(described(by_muon), torch.bfloat16 if precision == "bf16" else torch.float32))
+        optimisers.append(Muon(described(by_muon)))
     return optimisers
 
 

@@ -34,6 +34,15 @@ def test_steps_equal_a_plain_loop_over_singular_values():
     torch.testing.assert_close(weights, [each.float() for each in expected], atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("rank", [0, 1, 5, 64])
+def test_a_gradient_of_low_rank_or_wide_spread_is_as_exact(rank):
+    weight = torch.zeros(64, 1200)
+    weight.grad = torch.randn(64, rank) * torch.logspace(0, -5, rank) @ torch.randn(rank, 1200)
+    expected = -plain_direction(weight.grad.double()).float() if rank else torch.zeros_like(weight)
+    Muon([{"params": [weight], "lr": 1}]).step()
+    assert (weight - expected).norm() <= 0.01 * expected.norm()
+
+
 @pytest.mark.parametrize(("data", "settings"), [("tones", TINY), ("pictures", TINY_IMAGES)])
 def test_each_weight_has_one_optimiser_and_moves(data, settings, request):
     setup = set_up(cpc.make_config(data=request.getfixturevalue(data), muon_rate=0.02, **settings))
