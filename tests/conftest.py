@@ -20,8 +20,9 @@ from helpers import (
 from hypothesis import settings
 
 import cpc
-from cpc.cli.main import main
+from cpc.cli.main import main, skip_full_collections
 
+skip_full_collections()
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

@@ -1,5 +1,7 @@
 """The `cpc` command."""
 
+import atexit
+import gc
 import keyword
 import logging
 import sys
@@ -38,12 +40,19 @@ def command_module(command: str) -> ModuleType:
     return import_module(f"cpc.cli.{command}{'_' * keyword.iskeyword(command)}")
 
 
+def skip_full_collections() -> None:
+    """Walking the objects of torch's imports costs a command two seconds, and frees next to nothing."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 1 for a failed check, and 2 for a user's mistake."""
     command, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("-h", "--help"):
         print(USAGE)
         return 0
+    skip_full_collections()
     logger, handler = logging.getLogger("cpc"), ConsoleHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
