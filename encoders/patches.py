@@ -15,8 +15,8 @@ from encoders.vit import VisionTransformer
 
 # ITU-R 601, as in JPEG and Pillow.
 LUMA = (0.299, 0.587, 0.114)
-# The small encoder's first layer shrinks any patch to about this many pixels across.
-SMALL_PATCH = 8
+# The small encoder's filters move by about this share of a patch, whatever its size.
+SMALL_STRIDE = 1 / 6
 
 
 def cut_patches(images: Tensor, geometry: Geometry) -> Tensor:
@@ -32,14 +32,18 @@ def luma(pixels: Tensor) -> Tensor:
 
 
 class SmallNet(nn.Sequential):
-    """One convolution with max pooling, then a perceptron: nearly all of it is one matrix product."""
+    """One convolution, the maximum of each filter in each quarter of the patch, then a perceptron."""
 
     def __init__(self, channels: int, patch_size: int, network: NetworkSpec) -> None:
         super().__init__()
-        stride, width, self.dim = max(1, patch_size // SMALL_PATCH), network.encoder_width, network.latent_dim
-        kernel = min(3 * stride, patch_size)
-        side = ((patch_size - kernel) // stride + 2) // 2
-        self.extend([nn.Conv2d(channels, width, kernel, stride), nn.MaxPool2d(2, ceil_mode=True)])
+        width, self.dim = network.encoder_width, network.latent_dim
+        stride = max(1, round(patch_size * SMALL_STRIDE))
+        # With the remainder, the last position ends at the patch's edge.
+        kernel = min(max(3, 2 * stride + patch_size % stride), patch_size)
+        positions = (patch_size - kernel) // stride + 1
+        side = min(2, positions)
+        self.append(nn.Conv2d(channels, width, kernel, stride))
+        self.append(nn.MaxPool2d((positions + 1) // 2, max(1, positions // 2)))
         self.extend([nn.ReLU(inplace=True), _FlattenChannelsLast()])
         for index in range(max(1, network.encoder_layers - 1)):
             self.append(nn.Linear(self.dim if index else side * side * width, self.dim))

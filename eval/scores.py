@@ -23,7 +23,7 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "phones-bank": (BY_SPEAKER, {"preset": "speech-small", "bank_size": 1024}),
     "speakers": (BY_UTTERANCE, {"preset": "speaker-small"}),
     "cifar": ("cifar10-mini", {"preset": "image-small"}),
-    "imagenet": ("imagenet-mini", {"preset": "image-small", "minutes": 15}),
+    "imagenet": ("imagenet-mini", {"preset": "image-small"}),
     "har": ("har", {"preset": "series-small", "group": "subject"}),
     "trec": ("trec", {"preset": "tokens-small"}),
     "short-causal": (BY_SPEAKER, {"preset": "speech-small", "minutes": 2}),

@@ -14,7 +14,7 @@ import cpc
 import encoders
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "version-1"
-SHAPES = {"audio": (4000,), "image": (12, 12, 3), "series": (120, 3), "tokens": (30,)}
+SHAPES = {"audio": (4000,), "image": (24, 24, 3), "series": (120, 3), "tokens": (30,)}
 KINDS = list(SHAPES)
 
 

@@ -81,7 +81,7 @@ _IMAGE_SMALL = override(
         "kind": "image",
         "encoder": "small",
         "patch_size": 12,
-        "encoder_width": 48,
+        "encoder_width": 256,
         "latent_dim": 512,
         # The probe reads the latents, so the context is kept cheap.
         "context": "pixelcnn",

@@ -10,7 +10,9 @@ from cpc.training.setup import set_up
 from encoders import InputError
 from encoders.grid_context import PixelCNN, orient
 from encoders.model import build_model
+from encoders.patches import SmallNet
 from encoders.resnet import Conv
+from encoders.spec import NetworkSpec
 
 GRIDS = [(16, 4, 2), (17, 5, 2), (15, 3, 3), (14, 2, 4)]
 
@@ -59,6 +61,14 @@ def test_a_latent_depends_on_its_patch_alone(encoder, norm):
     latent, alone = model(x).latent, model(x[:1, :, 4:8, 6:10]).latent[0, 0, 0]
     torch.testing.assert_close((latent[0, 2, 3], latent[1, 6, 1]), (alone, alone))
     assert not torch.allclose(latent[0, 2, 2], alone)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 8, 9, 12, 13, 16, 23, 32, 64])
+def test_the_small_encoder_sees_every_pixel_of_any_patch(size):
+    net = SmallNet(3, size, NetworkSpec(encoder_width=64, latent_dim=8))
+    x = torch.randn(16, 3, size, size, requires_grad=True)
+    net(x).square().sum().backward()
+    assert x.grad.abs().sum((0, 1)).min() > 0
 
 
 @pytest.mark.parametrize("context", ["pixelcnn", "transformer"])
