@@ -1,5 +1,6 @@
 """The patch grid, and encoders that see one patch at a time."""
 
+import math
 from contextlib import nullcontext
 
 import torch
@@ -41,9 +42,9 @@ class SmallNet(nn.Sequential):
         # With the remainder, the last position ends at the patch's edge.
         kernel = min(max(3, 2 * stride + patch_size % stride), patch_size)
         positions = (patch_size - kernel) // stride + 1
-        side = min(2, positions)
+        side = 2 if positions > 2 else 1
         self.append(nn.Conv2d(channels, width, kernel, stride))
-        self.append(nn.MaxPool2d((positions + 1) // 2, max(1, positions // 2)))
+        self.append(nn.MaxPool2d(math.ceil(positions / side), positions // side))
         self.extend([nn.ReLU(inplace=True), _FlattenChannelsLast()])
         for index in range(max(1, network.encoder_layers - 1)):
             self.append(nn.Linear(self.dim if index else side * side * width, self.dim))
