@@ -12,6 +12,7 @@ from cpc.adaptation.predicting import STEPS_A_WINDOW, Predictions
 from cpc.features.naming import distinct_names
 from cpc.features.sequences import SequenceSource
 from cpc.outputs import as_cell, claim, write_csv
+from encoders.audio import open_audio
 from encoders.errors import InputError
 from encoders.files import write_atomically
 
@@ -46,11 +47,13 @@ def write_predictions(
             )
         items = {part.item.path: part.item for part in found.parts}
         names = distinct_names([replace(items[path], start=None, end=None) for path in by_file])
-        for name, events in zip(names, map(sorted, by_file.values()), strict=True):
+        for name, path in zip(names, by_file, strict=True):
+            events = sorted(by_file[path])
             texts[f"{name}.labels.txt"] = "".join(
                 f"{a:.6f}\t{b:.6f}\t{text} ({score:.2f})\n" for a, b, text, score in events
             )
-            texts[f"{name}.selections.txt"] = _raven(events, source.model.sample_rate / 2)
+            with open_audio(path) as (rate, _):
+                texts[f"{name}.selections.txt"] = _raven(events, min(rate, source.model.sample_rate) / 2)
     for path in (out / name for name in texts):
         if (
             truth is not None

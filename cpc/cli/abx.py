@@ -52,7 +52,7 @@ def describe(result: dict[str, Any]) -> str:
                 else ""
             )
             lines.append(
-                f"  {name:10} {scores['controls'][name]:6.1%}   gain {100 * gain['difference']:+.1f} "
-                f"points{interval}"
+                f"  {name:10} {scores['controls'][name]:6.1%}   "
+                f"gain over it {100 * gain['difference']:+.1f} points{interval}"
             )
     return "\n".join(lines)

@@ -62,6 +62,8 @@ def describe(facts: dict[str, Any]) -> str:
         lines.append(f"  not counting {some(expected['unscored_classes'])}")
     if facts["window"] and expected["average_precision"]:
         lines.append(f"  {describe_precisions(expected['average_precision'])}, among these examples")
+    if low <= expected["chance"]:
+        lines.append("That is not shown to be better than chance. Add labels, or pretrain for longer.")
     return "\n".join(lines)
 
 

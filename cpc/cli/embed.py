@@ -55,7 +55,7 @@ def run(flags: list[str]) -> None:
     )
     if SPEAKS:
         earlier = f", and kept {kept:,} from before" if kept else ""
+        what = "features and surprise" if chosen.surprise else "features"
         print(
-            f"Wrote the features of {counted(written, 'item')}{earlier}. They are listed in "
-            f"{out / INDEX_FILE}"
+            f"Wrote the {what} of {counted(written, 'item')}{earlier}. They are listed in {out / INDEX_FILE}"
         )

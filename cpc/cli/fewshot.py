@@ -64,7 +64,7 @@ def describe(result: dict[str, Any]) -> str:
                 )
             )
             note = (
-                f"gain {100 * own['value']:+.1f} points ({interval})"
+                f"gain over it {100 * own['value']:+.1f} points ({interval})"
                 if name in point["gains"]
                 else f"95% interval {interval}"
             )

@@ -7,7 +7,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
+from importlib import import_module, metadata
 from types import ModuleType
 
 from cpc.console import ConsoleHandler, console
@@ -33,11 +33,20 @@ HOW_TO_CONTINUE = {
     "train": " The same command with --resume continues from the last checkpoint.",
     "embed": " The same command continues from here.",
 }
-USAGE = "usage: cpc COMMAND [--help]\n\n" + "\n".join(f"  {name:8}{text}" for name, text in COMMANDS.items())
+USAGE = "usage: cpc COMMAND [--help], or cpc --version\n\n" + "\n".join(
+    f"  {name:8}{text}" for name, text in COMMANDS.items()
+)
 
 
 def command_module(command: str) -> ModuleType:
     return import_module(f"cpc.cli.{command}{'_' * keyword.iskeyword(command)}")
+
+
+def installed_version() -> str:
+    try:
+        return f"cpc-trainer {metadata.version('cpc-trainer')}"
+    except metadata.PackageNotFoundError:
+        return "cpc-trainer, from a checkout that is not installed"
 
 
 def skip_full_collections() -> None:
@@ -51,6 +60,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("-h", "--help"):
         print(USAGE)
+        return 0
+    if command == "--version":
+        print(installed_version())
         return 0
     skip_full_collections()
     logger, handler = logging.getLogger("cpc"), ConsoleHandler()

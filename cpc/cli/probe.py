@@ -46,7 +46,7 @@ def describe(result: dict[str, Any]) -> str:
         low, high = (100 * edge for edge in gain["interval"])
         lines.append(
             f"  {name:10} {result['controls'][name]:6.1%}   "
-            f"gain {100 * gain['difference']:+.1f} points ({low:+.1f} to {high:+.1f})"
+            f"gain over it {100 * gain['difference']:+.1f} points ({low:+.1f} to {high:+.1f})"
         )
     if result["top5_accuracy"] is not None:
         controls = ", ".join(
@@ -57,5 +57,6 @@ def describe(result: dict[str, Any]) -> str:
         return "\n".join([*lines, "One test group is too few to tell whether pretraining helped."])
     unbeaten = [name for name, gain in result["gains"].items() if not gain["above"]]
     if unbeaten:
-        return "\n".join([*lines, f"Not shown to help: the score is not above {' or '.join(unbeaten)}."])
+        reason = f"the interval of the gain over {' and '.join(unbeaten)} is not above zero"
+        return "\n".join([*lines, f"Not shown to help: {reason}."])
     return "\n".join([*lines, "Pretraining helped: the score is above all three controls."])

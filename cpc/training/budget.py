@@ -39,5 +39,8 @@ def steps_within(minutes: float, setup: Setup, device: torch.device, world: Worl
     seconds_per_update(min(0.5, budget / 50))  # The first updates also allocate memory and choose kernels.
     update = seconds_per_update(min(5.0, budget / 25))
     steps = world.on_leader(fitting_steps)
-    log.info("An update takes %.0f ms, so --minutes %g is --steps %d.", 1000 * update, minutes, steps)
+    log.info(
+        "An update takes %.0f ms, so --minutes %g, less this trial and validation, is --steps %d.",
+        *(1000 * update, minutes, steps),
+    )
     return steps

@@ -65,6 +65,8 @@ def train(config: TrainConfig, *, dataset: Any = None, encoder: nn.Module | None
                 stopped_by = _run(setup, learner, folder, recorder, position)
         else:
             stopped_by = 0
+            if last:
+                log.info("This run has made all its %d updates. To go on, give a higher --steps.", last)
             world.on_leader(lambda: folder.save(learner, position, setup.settings()))
     if stopped_by:
         exit_as(stopped_by)

@@ -41,10 +41,14 @@ def split(corpus: Corpus, config: TrainConfig, model: SequenceModel) -> tuple[Co
         corpus = replace(corpus, recordings=hold_out_endings(corpus.recordings, least))
     train, val = corpus.only("train"), corpus.only("val")
 
+    names = [recording.item.name for part in (train, val, test) for recording in part.recordings]
+    are_cut = len(set(names)) < len(names)
+    noun = "sequence" if model.spec.kind == "tokens" else "stretch" if are_cut else "recording"
+
     def describe(part: Corpus) -> str:
         samples, is_audio = sum(recording.length for recording in part.recordings), model.spec.kind == "audio"
         amount = f"{samples / part.rate / 60:,.1f} min" if is_audio else model.duration(samples)
-        return f"{counted(len(part.recordings), 'recording')} ({amount})"
+        return f"{counted(len(part.recordings), noun)} ({amount})"
 
     rate = f"At {model.sample_rate} Hz: " if model.spec.kind == "audio" else ""
     log.info(

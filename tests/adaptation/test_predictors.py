@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 import torch
 from helpers import (
     small_model,
@@ -159,6 +160,7 @@ def test_marks_in_one_long_recording_find_the_calls_in_another(tiny_run, cli, tm
     marked = ["--data", tmp_path / "dawn.wav", "--segments", tmp_path / "dawn.txt", "--background", "quiet"]
     status, out, _ = cli("adapt", tiny_run, *marked, "--out", tmp_path / "p")
     assert status == 0 and "average precision 1.000" in out and "10 groups" in out
+    assert "better than chance" not in out
     assert (
         cli("fewshot", tiny_run, *marked, "--episodes", 2, "--shots", 2, "--json", tmp_path / "f.json")[0]
         == 0
@@ -177,6 +179,21 @@ def test_marks_in_one_long_recording_find_the_calls_in_another(tiny_run, cli, tm
     assert (
         "would be lost" in cli(*flags, "--overwrite", "--segments", tmp_path / "found" / "dusk.labels.txt")[2]
     )
+
+
+def test_a_selection_ends_below_its_recordings_highest_frequency(tiny_run, cli, tmp_path):
+    marked = field_recording(tmp_path / "dawn.wav", CALLS, 0)
+    (tmp_path / "dawn.txt").write_text(MARKS["dawn.txt"])
+    cpc.adapt(tiny_run, data=marked, segments=tmp_path / "dawn.txt", out=tmp_path / "p")
+    soundfile.write(tmp_path / "low.wav", soundfile.read(marked)[0][:64_000:2], 8000)
+    assert cli("predict", tmp_path / "p", "--data", tmp_path / "low.wav", "--out", tmp_path / "found")[0] == 0
+    assert set(pd.read_table(tmp_path / "found" / "low.selections.txt")["High Freq (Hz)"]) == {4000}
+
+
+def test_a_predictor_of_arbitrary_labels_is_not_called_better_than_chance(tiny_run, tones, cli, tmp_path):
+    listed = manifest(tmp_path, tones, ["a", "b"] * 15)
+    status, out, _ = cli("adapt", tiny_run, "--data", listed, "--out", tmp_path / "p")
+    assert status == 0 and "not shown to be better than chance" in out
 
 
 def test_what_cannot_be_held_out_gets_no_score(tiny_run, tones, tmp_path):

@@ -124,6 +124,17 @@ def test_help_does_not_import_torch(command):
     assert "--group" in result.stdout and "tyro" in result.stderr and " torch\n" not in result.stderr
 
 
+def test_the_version_is_printed(cli):
+    status, out, _ = cli("--version")
+    assert status == 0 and out.startswith("cpc-trainer")
+
+
+def test_resuming_a_finished_run_says_so(cli, tones, tmp_path):
+    command = ["train", "--data", tones, "--out", tmp_path, "--resume", *TINY_FLAGS]
+    assert "made all its" not in cli(*command)[2]
+    assert "made all its" in cli(*command)[2]
+
+
 def test_encoders_never_imports_cpc():
     code = "import sys, encoders; encoders.load; sys.exit('cpc' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

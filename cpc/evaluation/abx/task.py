@@ -73,6 +73,7 @@ def _summary(table: pd.DataFrame) -> dict[str, Any] | None:
     for name in ("chance", "input", "untrained"):
         controls[name] = average(table, name)[0]
         difference, bounds = average(table.assign(gain=table[name] - table["model"]), "gain")
+        bounds = bounds and np.clip(bounds, -1, 1).tolist()
         gains[name] = {"difference": difference, "interval": bounds, "above": bool(bounds and bounds[0] > 0)}
     interval = interval and np.clip(interval, 0, 1).tolist()
     return {
