@@ -319,9 +319,9 @@ def run(
         check_count(f"The {split} split", counts[split], size)
     if not counts["train"]:
         warn("No row is in the train split, which pretraining and the probe both need.")
-    print(
-        f"{options.manifest}: " + ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split])
-    )
+    rows = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split])
+    print(f"Rows of {options.manifest}: {rows}")
     data, name = shlex.quote(str(options.manifest)), Path(sys.argv[0]).stem
-    print(f"Next: python train.py --data {data} --out runs/{name} {training_flags}".rstrip())
+    if counts["train"]:
+        print(f"Next: python train.py --data {data} --out runs/{name} {training_flags}".rstrip())
     return 0

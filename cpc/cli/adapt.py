@@ -63,7 +63,10 @@ def describe(facts: dict[str, Any]) -> str:
     if facts["window"] and expected["average_precision"]:
         lines.append(f"  {describe_precisions(expected['average_precision'])}, among these examples")
     if low <= expected["chance"]:
-        lines.append("That is not shown to be better than chance. Add labels, or pretrain for longer.")
+        lines.append(
+            "That is not shown to be better than chance. Add labels, or pretrain for longer. If items share "
+            "a speaker or another source, name its column with --group."
+        )
     return "\n".join(lines)
 
 

@@ -55,8 +55,10 @@ def describe(result: dict[str, Any]) -> str:
         lines.append(f"  top-5      {result['top5_accuracy']:6.1%}   {controls}")
     if protocol["test_groups"] < 2:
         return "\n".join([*lines, "One test group is too few to tell whether pretraining helped."])
+    if level := [name for name, gain in result["gains"].items() if gain["difference"] <= 0]:
+        return "\n".join([*lines, f"Pretraining did not help: the score is not above {' or '.join(level)}."])
     unbeaten = [name for name, gain in result["gains"].items() if not gain["above"]]
     if unbeaten:
-        reason = f"the interval of the gain over {' and '.join(unbeaten)} is not above zero"
-        return "\n".join([*lines, f"Not shown to help: {reason}."])
+        reason = f"the interval of the gain over {' and '.join(unbeaten)} includes zero"
+        return "\n".join([*lines, f"Pretraining may have helped, but {reason}."])
     return "\n".join([*lines, "Pretraining helped: the score is above all three controls."])

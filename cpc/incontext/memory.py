@@ -16,7 +16,8 @@ LEAST_ITEMS = 100
 def remember(vectors: np.ndarray, spec: HeadSpec) -> dict[str, Tensor]:
     if len(vectors) < (least := max(LEAST_ITEMS, 2 * spec.max_rows)):
         raise InputError(
-            f"--data gives {len(vectors)} embeddings, and this head needs {least}. Add items, or --seconds."
+            f"--data gives {len(vectors)} embeddings, and this head needs {least}. Add items, or cut "
+            "recordings into windows with --seconds."
         )
     normaliser = Normaliser.of(vectors)
     memory = {name: torch.from_numpy(each) for name, each in normaliser._asdict().items()}

@@ -8,6 +8,7 @@ from helpers import TINY, TINY_FLAGS, small_model, tone, write_audio, write_tone
 
 import cpc
 import encoders
+from cpc.cli.probe import describe
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.probe import probe
@@ -26,7 +27,10 @@ def test_the_command_prints_and_saves_the_score_beside_its_controls(cli, tiny_ru
     assert (result["accuracy"], result["balanced_accuracy"]) == (1, 1)
     assert result["interval"] == pytest.approx([0.025 ** (1 / 6), 1])
     assert result["controls"] == {"chance": 0.5, "input": 1, "untrained": 1}
-    assert "Not shown to help" in out
+    assert "Pretraining did not help" in out
+    for gain in result["gains"].values():
+        gain |= {"difference": 0.1, "above": False}
+    assert "Pretraining may have helped" in describe(result)
     expected = {"label": "folder", "pool": "mean", "layer": "context", "test_recordings_in_pretraining": 0}
     assert expected.items() <= result["protocol"].items()
 
