@@ -86,7 +86,7 @@ def test_runs_from_any_folder(digits):
     command = [sys.executable, ROOT / "datasets" / "spoken_digits.py", digits.name]
     done = subprocess.run(command, cwd=digits.parent, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == [
-        "my digits/manifest.tsv: 1 train, 1 test",
+        "Rows of my digits/manifest.tsv: 1 train, 1 test",
         "Next: python train.py --data 'my digits/manifest.tsv' --out runs/spoken_digits",
     ]
     assert "The train split has 1 file; the official one has 2,700" in done.stderr
