@@ -6,6 +6,7 @@ from typing import Any
 from cpc.cli.flags import RunFolder, parse_flags
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.evaluation.config import ProbeConfig
+from cpc.evaluation.outcome import outcome_of
 from encoders.messages import counted
 
 
@@ -55,10 +56,11 @@ def describe(result: dict[str, Any]) -> str:
         lines.append(f"  top-5      {result['top5_accuracy']:6.1%}   {controls}")
     if protocol["test_groups"] < 2:
         return "\n".join([*lines, "One test group is too few to tell whether pretraining helped."])
-    if level := [name for name, gain in result["gains"].items() if gain["difference"] <= 0]:
-        return "\n".join([*lines, f"Pretraining did not help: the score is not above {' or '.join(level)}."])
-    unbeaten = [name for name, gain in result["gains"].items() if not gain["above"]]
-    if unbeaten:
+    helped, unbeaten = outcome_of(result["gains"])
+    if helped == "no":
+        reason = f"the score is not above {' or '.join(unbeaten)}"
+        return "\n".join([*lines, f"Pretraining did not help: {reason}."])
+    if helped == "maybe":
         reason = f"the interval of the gain over {' and '.join(unbeaten)} includes zero"
         return "\n".join([*lines, f"Pretraining may have helped, but {reason}."])
     return "\n".join([*lines, "Pretraining helped: the score is above all three controls."])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from cpc.evaluation.outcome import outcome_of
 from cpc.report.runs import Run, is_number
 from cpc.training.health import diagnose
 from encoders.messages import counted
@@ -32,10 +33,11 @@ def judge(run: Run, scores: dict[str, Any] | None, obstacle: str | None, leaks: 
         if run.diverged:
             return Verdict("bad", "Training diverged.", reasons, advice)
         return Verdict("open", "Whether pretraining helped is not known.", reasons, advice)
-    if all(gain["above"] for gain in scores["gains"].values()):
+    helped = outcome_of(scores["gains"]).helped
+    if helped == "yes":
         return Verdict("good", "Pretraining helped.", reasons, advice)
     advice += _remedies(run, scores)
-    if any(gain["difference"] <= 0 for gain in scores["gains"].values()):
+    if helped == "no":
         return Verdict("bad", "Pretraining did not help.", reasons, advice)
     return Verdict("open", "Pretraining may have helped, but the test split cannot show it.", reasons, advice)
 
@@ -97,7 +99,7 @@ def _remedies(run: Run, scores: dict[str, Any]) -> Iterator[str]:
     if max(scores["controls"].values()) >= NEARLY_PERFECT:
         yield "A control already solves this task, so there is little left to gain. Probe harder labels."
         return
-    if all(gain["difference"] > 0 for gain in scores["gains"].values()):
+    if outcome_of(scores["gains"]).helped == "maybe":
         remedy = "Run cpc probe on all the data" if protocol["sampled"] else "Label more test data"
         yield f"{remedy}: with {counted(protocol['test_groups'], 'test group')}, the intervals are too wide."
     yield (
