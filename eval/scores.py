@@ -18,7 +18,7 @@ BY_SPEAKER, BY_UTTERANCE = "librispeech-mini/by-speaker.tsv", "librispeech-mini/
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "phones": (BY_SPEAKER, {"preset": "speech-medium"}),
     "phones-small": (BY_SPEAKER, {"preset": "speech-small"}),
-    "phones-minute": (BY_SPEAKER, {"preset": "speech-small", "minutes": 1}),
+    "phones-minute": (BY_SPEAKER, {"preset": "speech-small", "minutes": 0.8}),
     "phones-transformer": (BY_SPEAKER, {"preset": "speech-small", "context": "transformer"}),
     "phones-bank": (BY_SPEAKER, {"preset": "speech-small", "bank_size": 1024}),
     "speakers": (BY_UTTERANCE, {"preset": "speaker-small"}),
