@@ -1,8 +1,10 @@
 """Choose a device, and set the process up to compute quickly on it."""
 
 import ctypes
+import logging
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
@@ -11,6 +13,8 @@ import torch
 
 from encoders.errors import InputError
 
+log = logging.getLogger(__name__)
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OLD_GLIBC_MMAP_LIMIT = 1 << 25
 KEPT_BYTES = 1 << 30
@@ -18,6 +22,9 @@ KEPT_BYTES = 1 << 30
 
 def choose_device(name: str) -> torch.device:
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+    if name == "auto" and gpus and (problem := _unsupported(_own_gpu(len(gpus)))):
+        log.warning("%s The CPU is used instead.", problem)
+        gpus = []
     present = [
         *(["cuda"] if gpus else []),
         *gpus,
@@ -29,15 +36,33 @@ def choose_device(name: str) -> torch.device:
     name = present[0] if name == "auto" else name
     if name in gpus and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
         raise InputError(f"--device {name} would put every process on one GPU. Give --device cuda.")
-    if name != "cuda":
-        return torch.device(name)
+    device = _own_gpu(len(gpus)) if name == "cuda" else torch.device(name)
+    if device.type == "cuda" and (problem := _unsupported(device)):
+        raise InputError(f"{problem} Or give --device cpu.")
+    return device
+
+
+def _own_gpu(count: int) -> torch.device:
     if "LOCAL_RANK" not in os.environ:
         return torch.device("cuda", torch.cuda.current_device())
-    if (rank := int(os.environ["LOCAL_RANK"])) >= len(gpus):
+    if (rank := int(os.environ["LOCAL_RANK"])) >= count:
         raise InputError(
-            f"Each process needs a GPU of its own. Give --nproc-per-node {len(gpus)}, or --device cpu."
+            f"Each process needs a GPU of its own. Give --nproc-per-node {count}, or --device cpu."
         )
     return torch.device("cuda", rank)
+
+
+def _unsupported(gpu: torch.device) -> str | None:
+    """Why torch cannot run on a card that is older than all that it was built for."""
+    built = [
+        divmod(int(number), 10) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    ]
+    if not built or (own := torch.cuda.get_device_capability(gpu)) >= min(built):
+        return None
+    return (
+        f"This build of torch needs a GPU of compute capability {'.'.join(map(str, min(built)))} or more, "
+        f"and {gpu} has {own[0]}.{own[1]}. Install a build for an older CUDA to use it."
+    )
 
 
 @contextmanager

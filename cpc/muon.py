@@ -3,9 +3,12 @@
 Each block of up to 64 rows is made orthogonal on its own: the small image encoder learns as well so, with an
 eighth of the arithmetic. torch's Muon takes no convolutions, cannot skip an update without the host, and
 always computes in bf16, which most CPUs only emulate.
+
+All the weights of a group lie end to end in one vector, and all their blocks share one iteration. So the
+number of kernels grows only with the number of different shapes.
 """
 
-from collections import defaultdict
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -13,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cpc.device import allowing_tf32
+from cpc.flat import apart, end_to_end
 
 BLOCK_ROWS = 64
 MOMENTUM, NEWTON_SCHULZ_STEPS, COEFFICIENTS = 0.95, 5, (3.4445, -4.775, 2.0315)
@@ -28,45 +32,69 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            by_shape = defaultdict(list)
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    by_shape[weight.shape].append(weight)
-            for weights in by_shape.values():
+            if weights := sorted((each for each in group["params"] if each.grad is not None), key=_shape):
                 with allowing_tf32(weights[0].device, False):
-                    self._step_alike(weights, group["lr"], group["weight_decay"])
+                    self._step(weights, group["lr"], group["weight_decay"])
 
-    def _step_alike(self, weights: list[Any], rate: Tensor | float, decay: float) -> None:
-        applies = 1 if self.found_inf is None else 1 - self.found_inf
-        ahead = []
+    def _step(self, weights: list[Any], rate: Any, decay: float) -> None:
         for weight in weights:
-            if "momentum" not in (state := self.state[weight]):
-                state["momentum"] = torch.zeros_like(weight)
-            gradient = weight.grad.nan_to_num_(0, 0, 0).mul_(applies)
-            state["momentum"].lerp_(gradient, (1 - MOMENTUM) * applies)
-            ahead.append(gradient.lerp_(state["momentum"], MOMENTUM))
-        x = torch.stack([each.flatten(1) for each in ahead]).float()
-        rows, columns = x.shape[1:]
-        updates = _orthogonal(x.mT).mT * (rows / columns) ** 0.5 if rows > columns else _orthogonal(x)
-        for weight, update in zip(weights, updates, strict=True):
-            weight.sub_(
-                update.reshape(weight.shape).to(weight).add_(weight, alpha=decay).mul_(rate * applies)
-            )
+            if "momentum" not in self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        ahead = end_to_end([weight.grad for weight in weights], weights).float().nan_to_num_(0, 0, 0)
+        applies = 1 if self.found_inf is None else 1 - self.found_inf
+        # A skipped gradient may be huge, even where it is finite.
+        momentum = end_to_end(momenta, weights).float().lerp_(ahead.mul_(applies), (1 - MOMENTUM) * applies)
+        torch._foreach_copy_(momenta, apart(momentum, weights))
+        _make_orthogonal(ahead.lerp_(momentum, MOMENTUM), [_shape(weight) for weight in weights])
+        torch._foreach_add_(updates := apart(ahead, weights), weights, alpha=decay)
+        ahead.mul_(rate * applies)
+        torch._foreach_sub_(weights, updates)
 
 
-def _orthogonal(x: Tensor) -> Tensor:
-    """Of wide matrices. It leaves their singular values near 1, not at it.
+def _shape(weight: Tensor) -> tuple[int, int]:
+    return len(weight), weight.numel() // len(weight)
 
-    The iteration runs on the small squares `x @ x.T`, which takes true float32, and reads x only twice.
-    """
-    count, rows, columns = x.shape
+
+def _make_orthogonal(vector: Tensor, shapes: list[tuple[int, int]]) -> None:
+    """In place, for matrices of sorted shapes that lie end to end."""
+    counts = {shape: len(list(alike)) for shape, alike in groupby(shapes)}
+    parts = vector.split([count * rows * columns for (rows, columns), count in counts.items()])
+    stacks = [part.view(-1, *shape) for part, shape in zip(parts, counts, strict=True)]
+    blocks = [_blocks(stack.mT if stack.shape[1] > stack.shape[2] else stack) for stack in stacks]
+    sizes, side = [len(each) for each in blocks], max(each.shape[1] for each in blocks)
+    squares = vector.new_zeros(sum(sizes), side, side)
+    for x, square in zip(blocks, squares.split(sizes), strict=True):
+        square[:, : x.shape[1], : x.shape[1]].baddbmm_(x, x.mT)
+    results = []
+    for stack, x, whitening in zip(stacks, blocks, _whitening(squares).split(sizes), strict=True):
+        (count, rows, columns), own = stack.shape, whitening[:, : x.shape[1], : x.shape[1]]
+        white = x.new_empty(x.shape).baddbmm_(own, x, beta=0, alpha=max(1, rows / columns) ** 0.5)
+        white = white.view(count, -1, x.shape[2])[:, : min(rows, columns)]
+        results.append((white.mT if rows > columns else white).flatten())
+    torch.cat(results, out=vector)
+
+
+def _blocks(wide: Tensor) -> Tensor:
+    count, rows, columns = wide.shape
     blocks = -(-rows // BLOCK_ROWS)
-    x = (F.pad(x, (0, 0, 0, -rows % blocks)) if rows % blocks else x).reshape(count * blocks, -1, columns)
-    square, identity = x @ x.mT, torch.eye(x.shape[1], device=x.device)
-    energy = (square * identity).sum((1, 2), keepdim=True).clamp_min(1e-14)
+    return (F.pad(wide, (0, 0, 0, -rows % blocks)) if rows % blocks else wide).reshape(
+        count * blocks, -1, columns
+    )
+
+
+def _whitening(square: Tensor) -> Tensor:
+    """Given `x @ x.T`, the matrix that leaves the singular values of x near 1, though not at it.
+
+    Iterating on these small squares takes true float32, but reads x only twice.
+    """
+    identity = torch.eye(square.shape[1], device=square.device)
+    energy = square.diagonal(0, 1, 2).sum(1).clamp_min_(1e-14)[:, None, None]
     square, whitening = square / energy, identity * energy.rsqrt()
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        series = torch.baddbmm(square, square, square, beta=COEFFICIENTS[1], alpha=COEFFICIENTS[2])
-        series.add_(identity, alpha=COEFFICIENTS[0])
-        square, whitening = series @ square @ series, series @ whitening
-    return (whitening @ x).view(count, -1, columns)[:, :rows]
+    for remaining in reversed(range(NEWTON_SCHULZ_STEPS)):
+        series = torch.add(identity, square, alpha=COEFFICIENTS[1] / COEFFICIENTS[0])
+        series.baddbmm_(square, square, beta=COEFFICIENTS[0], alpha=COEFFICIENTS[2])
+        whitening = series @ whitening
+        if remaining:
+            square = series @ square @ series
+    return whitening

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from torch import Tensor
 
 from encoders.errors import InputError
@@ -34,10 +35,7 @@ class World:
 
     def highest(self, *numbers: int) -> list[int]:
         """The maximum of each number over all ranks."""
-        if self.size == 1:
-            return list(numbers)
-        dist.all_reduce(shared := torch.tensor(numbers), dist.ReduceOp.MAX, self.control)
-        return shared.tolist()
+        return self.vote(*numbers)()
 
     def everyones(self, value: T) -> list[T]:
         values = [value] * self.size
@@ -71,23 +69,50 @@ class World:
             if self.leads:
                 yield from arrived[: count - first]
 
+    def vote(self, *numbers: int) -> Callable[[], list[int]]:
+        """Start `highest`. The result waits for the other ranks only when it is called."""
+        if self.size == 1:
+            return lambda: list(numbers)
+        work = dist.all_reduce(
+            shared := torch.tensor(numbers), dist.ReduceOp.MAX, self.control, async_op=True
+        )
+        return lambda: (work.wait(), shared.tolist())[1]
+
     def add_up(self, tensor: Tensor) -> Tensor:
-        """The sum over all ranks. Each gets the gradient of every rank's use of it."""
-        return tensor if self.size == 1 else _AddUp.apply(tensor)
+        """The sum over all ranks, in place."""
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def gather(self, rows: Tensor, sizes: tuple[int, ...]) -> Tensor:
+        """All ranks' rows, of which each has `sizes`. Each gets the gradient of every rank's use of them."""
+        if self.size == 1:
+            return rows
+        padded = F.pad(rows, (*[0, 0] * (rows.ndim - 1), 0, max(sizes) - len(rows)))
+        shares = _Gather.apply(padded).split(max(sizes))
+        return torch.cat([share[:size] for share, size in zip(shares, sizes, strict=True)])
+
+    @torch.no_grad()
+    def copy_leaders(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            dist.broadcast(shared := tensor.contiguous(), 0)
+            tensor.copy_(shared)
 
 
 ALONE = World()
 
 
-class _AddUp(torch.autograd.Function):
+class _Gather(torch.autograd.Function):
     @staticmethod
-    def forward(_: Any, tensor: Tensor) -> Tensor:
-        dist.all_reduce(total := tensor.clone(memory_format=torch.contiguous_format))
-        return total
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        ctx.shape, gathered = rows.shape, rows.new_empty(dist.get_world_size() * len(rows), *rows.shape[1:])
+        dist.all_gather_into_tensor(gathered, rows.contiguous())
+        return gathered
 
     @staticmethod
-    def backward(_: Any, gradient: Tensor) -> Tensor:
-        return _AddUp.apply(gradient)
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        dist.reduce_scatter_tensor(own := gradient.new_empty(ctx.shape), gradient.contiguous())
+        return own
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from encoders.context import ATTENTION_SPAN, SHARP_SLOPE
 from encoders.grid_context import MAX_DISTANCE
+from encoders.norms import LayerNorm
 from encoders.spec import NetworkSpec
 from encoders.transformer import Block
 
@@ -15,7 +16,7 @@ class _Bidirectional(nn.Module):
         dim, layers = network.context_dim, network.context_depth
         self.project, self.stand_in = nn.Linear(latent_dim, dim), nn.Parameter(0.1 * torch.randn(latent_dim))
         self.blocks = nn.ModuleList(Block(dim, network.attention_heads) for _ in range(layers))
-        self.norm = nn.LayerNorm(dim)
+        self.norm = LayerNorm(dim)
 
     def _attend(self, latent: Tensor, hidden: Tensor | None, mask: Tensor) -> Tensor:
         x = self.project(latent if hidden is None else torch.where(hidden[..., None], self.stand_in, latent))

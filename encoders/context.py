@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from encoders.gru import can_loop, run_gru
+from encoders.norms import LayerNorm
 from encoders.numerics import full_precision
 from encoders.transformer import Block, KeysValues
 
@@ -39,7 +40,7 @@ class TransformerContext(nn.Module):
         """How many latents a context depends on."""
         self.project = nn.Linear(latent_dim, dim)
         self.blocks = nn.ModuleList(Block(dim, heads) for _ in range(layers))
-        self.norm = nn.LayerNorm(dim)
+        self.norm = LayerNorm(dim)
         # Heads start out preferring the recent past, each at its own time scale. Half of them instead
         # look at one earlier frame each: how a sound moves is slow to learn from blurred averages.
         distances, sharp = torch.arange(window), heads // 2

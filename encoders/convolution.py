@@ -1,5 +1,7 @@
-"""Strided convolutions of (batch, time, channels), each in the form that is fastest somewhere."""
+"""Strided convolutions of (batch, time, channels), with their norm and ReLU, as suits each device."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from encoders.activation import add_norm_relu, relu
 from encoders.geometry import Geometry
-from encoders.numerics import is_eager_on_cpu
+from encoders.numerics import is_eager_on_cpu, is_fused
 
 # oneDNN's strided convolutions run at half a matrix product's rate, except on AMD's processors with AVX-512,
 # which MKL's products do not use.
@@ -19,6 +22,8 @@ CPU_CONVOLVES_QUICKLY = torch.backends.cpu.get_cpu_capability() == "AVX512" and 
 TILE, POINTS, LEAST_TILED_OUTPUTS = 4, (0.0, 1.0, -1.0, 0.5), 256
 # Factoring a layer costs the square of its inputs.
 MOST_FACTORED_INPUTS = 40
+# Tensor cores read rows whose length is a multiple of this.
+ALIGNED_INPUTS = 8
 
 
 def _powers(count: int) -> np.ndarray:
@@ -42,8 +47,11 @@ def convolve_narrow(
     seen = (
         F.pad(x, (0, 0, layer.padding, layer.padding)).unfold(1, layer.receptive_field, layer.hop).flatten(2)
     )
+    if x.is_cuda:
+        filling = (0, -seen.shape[2] % ALIGNED_INPUTS)
+        seen, weight = F.pad(seen, filling), F.pad(weight.flatten(1), filling)
     if not is_eager_on_cpu(x) or seen.shape[2] > MOST_FACTORED_INPUTS:
-        return norm(F.linear(seen, weight.flatten(1), bias)).relu_(), None
+        return _activated(partial(F.linear, seen, weight.flatten(1)), bias, norm), None
     rows, factor = F.pad(seen, (0, 1), value=1), torch.cat([weight.flatten(1), bias[:, None]], 1).T
     if not isinstance(norm, nn.LayerNorm):
         return rows, factor
@@ -55,7 +63,9 @@ def convolve_narrow(
     return F.pad(rows, (0, 1), value=1), torch.cat([factor * norm.weight, norm.bias[None]])
 
 
-def convolve_wide(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry, factor: Tensor | None) -> Tensor:
+def convolve_wide(
+    x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry, norm: nn.Module, factor: Tensor | None
+) -> Tensor:
     """For many input channels, and a kernel that is two hops long.
 
     With a `factor`, the input is `relu(x @ factor)`, which is formed only once x has been padded.
@@ -65,7 +75,7 @@ def convolve_wide(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry, fact
         return rows if factor is None else (rows @ factor).relu_()
 
     if x.device.type != "cpu" or CPU_CONVOLVES_QUICKLY:
-        return _convolve_channels_last(expand(x), weight, bias, layer)
+        return _activated(partial(_convolve_channels_last, expand(x), weight, layer), bias, norm)
     frames = layer.frames(x.shape[1])
     # Half precision is too coarse for the differences that tiles take.
     is_tiled = len(x) * frames >= LEAST_TILED_OUTPUTS and is_eager_on_cpu(x)
@@ -74,10 +84,16 @@ def convolve_wide(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry, fact
     padded = expand(F.pad(x, (0, 0, layer.padding, hops * layer.hop - layer.padding - x.shape[1])))
     blocks = padded.reshape(len(x), hops, -1)
     if not is_tiled:
-        return _convolve_by_halves(blocks, weight, bias)
-    return _Tiles.apply(blocks.view(-1, TILE, blocks.shape[2]), weight, bias).view(len(x), hops, -1)[
-        :, :frames
-    ]
+        return relu(norm(_convolve_by_halves(blocks, weight, bias)))
+    tiled = _Tiles.apply(blocks.view(-1, TILE, blocks.shape[2]), weight, bias)
+    return relu(norm(tiled.view(len(x), hops, -1)[:, :frames]))
+
+
+def _activated(convolve: Callable[[Tensor | None], Tensor], bias: Tensor, norm: nn.Module) -> Tensor:
+    """`convolve` takes the bias. A frame's norm is too short a sum for our kernel to gain."""
+    if is_fused() and isinstance(norm, nn.Identity):
+        return add_norm_relu(convolve(None), bias, None, norm)[1]
+    return relu(norm(convolve(bias)))
 
 
 def _convolve_by_halves(blocks: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -127,8 +143,8 @@ def _at_each_point(left: Tensor, right: Tensor) -> Tensor:
     return products
 
 
-def _convolve_channels_last(x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry) -> Tensor:
+def _convolve_channels_last(x: Tensor, weight: Tensor, layer: Geometry, bias: Tensor | None) -> Tensor:
     """(batch, time, channels) is a channels-last image of height 1, so nothing is transposed in memory."""
     image = x[:, None].permute(0, 3, 1, 2)
     y = F.conv2d(image, weight[:, :, None], bias, stride=(1, layer.hop), padding=(0, layer.padding))
-    return y.permute(0, 2, 3, 1)[:, 0]
+    return y.permute(0, 2, 3, 1).squeeze(1)

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from encoders.norms import LayerNorm
 from encoders.spec import NetworkSpec
 from encoders.transformer import Block
 
@@ -49,7 +50,7 @@ class RowCausalTransformer(nn.Module):
     def __init__(self, dim: int, heads: int, layers: int) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(Block(dim, heads) for _ in range(layers))
-        self.norm = nn.LayerNorm(dim)
+        self.norm = LayerNorm(dim)
         up, across = torch.arange(MAX_DISTANCE + 1), torch.arange(-MAX_DISTANCE, MAX_DISTANCE + 1)
         # Heads start out preferring near patches, each at its own scale.
         slopes = 2.0 ** torch.linspace(1, -2, heads)

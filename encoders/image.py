@@ -92,15 +92,22 @@ def white_level(values: np.ndarray) -> float:
 
 def fit_short_side(image: Image.Image, side: int) -> np.ndarray:
     """(height, width, 3) uint8 whose short side is `side`."""
-    scale = side / min(image.size)
+    size, box = short_side_box(image.size, side)
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR, box))
+
+
+def short_side_box(
+    size: tuple[int, int], side: int
+) -> tuple[tuple[int, int], tuple[float, float, float, float]]:
+    """The width and height that an image of this size gets, and the box of it that they show."""
+    scale = side / min(size)
     # The margin is even, so that the centre crop is the same however long the image is.
     width, height = (
         min(side + 2 * int((length * scale - side) / 2 + 1e-9), side + side * (MAX_ASPECT - 1) // 2 * 2)
-        for length in image.size
+        for length in size
     )
-    left, top = (max(0.0, image.width - width / scale) / 2, max(0.0, image.height - height / scale) / 2)
-    box = (left, top, image.width - left, image.height - top)
-    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR, box))
+    left, top = max(0.0, size[0] - width / scale) / 2, max(0.0, size[1] - height / scale) / 2
+    return (width, height), (left, top, size[0] - left, size[1] - top)
 
 
 def centre_square(pixels: Pixels, side: int) -> Pixels:

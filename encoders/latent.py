@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from encoders.activation import ReLU
 from encoders.convolution import convolve_narrow, convolve_wide
 from encoders.errors import InputError
 from encoders.geometry import Geometry
 from encoders.logmel import LogMel
+from encoders.norms import optional_norm
 
 # The paper's kernels and strides, with the paddings that make 20,480 samples 128 frames.
 WAVEFORM_LAYERS = (Geometry(5, 10, 3), Geometry(4, 8, 2), *[Geometry(2, 4, 1)] * 3)
@@ -22,16 +24,10 @@ def zero_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
     return torch.where(valid[..., None], x, 0)
 
 
-def optional_norm(width: int, norm: bool) -> nn.Module:
-    return nn.LayerNorm(width) if norm else nn.Identity()
-
-
 def perceptron(inputs: int, width: int, layers: int, dim: int, norm: bool) -> nn.Sequential:
     network = nn.Sequential()
     for index in range(layers):
-        network.extend(
-            [nn.Linear(width if index else inputs, width), optional_norm(width, norm), nn.ReLU(inplace=True)]
-        )
+        network.extend([nn.Linear(width if index else inputs, width), optional_norm(width, norm), ReLU()])
     return network.extend([nn.Linear(width, dim), optional_norm(dim, norm)])
 
 
@@ -68,7 +64,7 @@ class WaveformEncoder(nn.Module):
             x = zero_padding(x, lengths)
             weight, bias = conv.get_parameter("weight"), conv.get_parameter("bias")
             if index:
-                x, factor = norm(convolve_wide(x, weight, bias, layer, factor)).relu_(), None
+                x, factor = convolve_wide(x, weight, bias, layer, norm, factor), None
             else:
                 x, factor = convolve_narrow(x, weight, bias, layer, norm)
             lengths = None if lengths is None else layer.frames(lengths)

@@ -1,8 +1,11 @@
-"""How a computation is being run: its precision, and whether anything traces it."""
+"""How a computation is being run: its precision, its kernels, and whether anything traces it."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+
+_fused = False
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
@@ -15,3 +18,25 @@ def is_eager_on_cpu(x: torch.Tensor) -> bool:
     if is_traced or not x.is_cpu:
         return False
     return not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
+
+
+def is_half_on_cuda(x: torch.Tensor) -> bool:
+    return x.is_cuda and x.element_size() == 2 and torch.is_autocast_enabled("cuda")
+
+
+def is_fused() -> bool:
+    return _fused
+
+
+@contextmanager
+def fused_kernels(enabled: bool) -> Iterator[None]:
+    """Use our Triton kernels. Only an update does: they have no second derivative, and do not export.
+
+    Like torch's own switches, this holds for the process, because autograd has threads of its own.
+    """
+    global _fused
+    before, _fused = _fused, enabled
+    try:
+        yield
+    finally:
+        _fused = before

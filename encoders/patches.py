@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from encoders.errors import InputError
 from encoders.geometry import Geometry
-from encoders.latent import optional_norm
+from encoders.norms import optional_norm
 from encoders.numerics import full_precision
 from encoders.resnet import ResNet
 from encoders.spec import ImageSpec, NetworkSpec

@@ -1,10 +1,14 @@
 """Pre-activation ResNets (He et al. 2016) for one patch at a time, cut after the third stage."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from encoders.activation import add_norm_relu
+from encoders.norms import PatchNorm
+from encoders.numerics import is_fused
 
 
 class Stage(NamedTuple):
@@ -25,11 +29,25 @@ STEM_WIDTH = 64
 
 
 def _patch_norm(width: int, norm: bool) -> nn.Module:
-    """Layer norm over one patch's pixels and channels."""
-    return nn.GroupNorm(1, width) if norm else nn.Identity()
+    return PatchNorm(width) if norm else nn.Identity()
+
+
+class _Terms(NamedTuple):
+    """A sum that is left to the next activation's kernel. Maps are (patches, rows, cols, channels)."""
+
+    x: Tensor
+    bias: Tensor
+    skip: Tensor | None = None
+
+    def activated(self, norm: nn.Module, keeps_sum: bool = False) -> tuple[Tensor, Tensor]:
+        return add_norm_relu(self.x, self.bias, self.skip, norm, keeps_sum)
 
 
 class Conv(nn.Conv2d):
+    def terms(self, x: Tensor) -> _Terms:
+        y = self._conv_forward(x.permute(0, 3, 1, 2), self.weight, None)
+        return _Terms(y.permute(0, 2, 3, 1), self.get_parameter("bias"))
+
     def forward(self, x: Tensor) -> Tensor:
         if (x.shape[2:], self.kernel_size, self.stride) != ((2, 2), (3, 3), (1, 1)):
             return super().forward(x)
@@ -40,7 +58,7 @@ class Conv(nn.Conv2d):
         return y.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
 
 
-def _conv(inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1.0) -> nn.Conv2d:
+def _conv(inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1.0) -> Conv:
     conv = Conv(inputs, outputs, size, stride, size // 2)
     nn.init.normal_(conv.weight, std=gain * (2 / (inputs * size**2)) ** 0.5)
     nn.init.zeros_(conv.get_parameter("bias"))
@@ -70,6 +88,18 @@ class ResidualBlock(nn.Module):
         active = F.relu(normed, inplace=normed is not x)
         return self.branch(active) + (x if self.shortcut is None else self.shortcut(active))
 
+    def fused(self, terms: _Terms) -> _Terms:
+        """As `forward`."""
+        skip, active = terms.activated(self.norm, keeps_sum=self.shortcut is None)
+        layers: list[Any] = list(self.branch)
+        terms = layers[0].terms(active)
+        for norm, conv in zip(layers[1::3], layers[3::3], strict=True):
+            terms = conv.terms(terms.activated(norm)[1])
+        if self.shortcut is None:
+            return terms._replace(skip=skip)
+        shortcut = self.shortcut.terms(active)
+        return _Terms(terms.x, terms.bias + shortcut.bias, shortcut.x)
+
 
 class ResNet(nn.Sequential):
     """(patches, channels, size, size) -> (patches, dim)."""
@@ -91,4 +121,13 @@ class ResNet(nn.Sequential):
         self.append(_patch_norm(self.dim, norm))
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).relu().mean((2, 3))
+        if not is_fused():
+            return super().forward(x).relu().mean((2, 3))
+        stem, *layers, norm = cast(Any, self)
+        terms = stem.terms(x.permute(0, 2, 3, 1))
+        for layer in layers:
+            if isinstance(layer, ResidualBlock):
+                terms = layer.fused(terms)
+            else:  # A maximum commutes with the bias.
+                terms = terms._replace(x=layer(terms.x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
+        return terms.activated(norm)[1].mean((1, 2))

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from encoders.geometry import Geometry
-from encoders.latent import optional_norm
+from encoders.norms import optional_norm
 from encoders.spec import MAX_ALPHABET, NetworkSpec
 
 UNKNOWN, NO_WORD = 0, -1

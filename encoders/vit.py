@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from encoders.latent import optional_norm
+from encoders.norms import optional_norm
 from encoders.spec import NetworkSpec
 from encoders.transformer import Block
 

@@ -15,7 +15,7 @@ from cpc.data.windows import Batch
 from cpc.training.config import TrainConfig
 from cpc.training.learner import Learner
 from cpc.training.planner import plan_update
-from cpc.training.runner import as_tensors
+from cpc.training.staging import as_tensors
 from encoders.model import build_model
 
 META = torch.device("meta")

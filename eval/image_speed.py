@@ -16,8 +16,8 @@ from cpc.data.image_augment import augment_patches, augmented_patches
 from cpc.data.image_augment_draws import draw_for_images
 from cpc.device import keep_freed_memory
 from cpc.training.learner import Learner
-from cpc.training.runner import as_tensors
 from cpc.training.setup import set_up
+from cpc.training.staging import as_tensors
 from encoders.resnet import Conv
 from encoders.spec import ImageSpec
 

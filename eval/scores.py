@@ -34,10 +34,10 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def score(name: str, data: Path, run: Path, seed: int, device: str) -> tuple[float, dict[str, Any]]:
+def score(name: str, data: Path, run: Path, device: str, **extra: Any) -> tuple[float, dict[str, Any]]:
     """The minutes of pretraining, and the probe's result."""
     (source, settings), start = RECIPES[name], time.perf_counter()
-    cpc.train(cpc.make_config(**settings, data=data / source, out=run, seed=seed, device=device))
+    cpc.train(cpc.make_config(**settings | extra, data=data / source, out=run, device=device))
     minutes = (time.perf_counter() - start) / 60
     tasks: dict[str, dict[str, Any]] = {
         BY_SPEAKER: {"segments": data / "librispeech-mini" / "phones-pocketsphinx.tsv"},
@@ -69,7 +69,7 @@ def main(
     for name in recipes:
         accuracies = []
         for seed in seeds:
-            minutes, result = score(name, data, out / f"{name}-{seed}", seed, device)
+            minutes, result = score(name, data, out / f"{name}-{seed}", device, seed=seed)
             (low, high), controls = result["interval"], result["controls"]
             accuracies.append(result["accuracy"])
             print(

@@ -26,6 +26,7 @@ class Contender:
     root: Path = ROOT
     tuned: bool = True
     precision: str = "fp32"
+    preset: str = "speech-modified"
 
     def run(self, batch: int, device: str) -> dict[str, float]:
         environment = {name: value for name, value in os.environ.items() if name not in TUNED_ALLOCATOR}
@@ -38,6 +39,7 @@ class Contender:
             str(batch),
             device,
             self.precision,
+            self.preset,
         ]
         if self.tuned:
             environment |= TUNED_ALLOCATOR

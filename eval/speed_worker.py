@@ -23,28 +23,28 @@ def windows(batch: int) -> torch.Tensor:
     return 0.1 * torch.randn(batch, WINDOW, 1)
 
 
-def make_learner(batch: int, device: torch.device, precision: str) -> Any:
+def make_learner(batch: int, device: torch.device, precision: str, preset: str) -> Any:
     from cpc import make_config
     from cpc.training.learner import Learner
     from encoders.model import build_model
 
-    config = make_config("speech-modified", batch_size=batch, precision=precision)
+    config = make_config(preset, batch_size=batch, precision=precision)
     return Learner(build_model(config.model), config, device)
 
 
-def ours(batch: int, device: torch.device, precision: str) -> Step:
+def ours(batch: int, device: torch.device, precision: str, preset: str) -> Step:
     """The trainer's own update, sampling of negatives and metrics included."""
     from cpc.data.windows import Batch
 
-    learner, rows = make_learner(batch, device, precision), np.arange(batch)
+    learner, rows = make_learner(batch, device, precision, preset), np.arange(batch)
     data = Batch(windows(batch).numpy(), np.full(batch, WINDOW), rows, rows, rows * FRAMES)
     return lambda: learner.update(data, 0)
 
 
-def plain(batch: int, device: torch.device, _: str) -> Step:
+def plain(batch: int, device: torch.device, _: str, preset: str) -> Step:
     from plain_reference import plain_infonce, plain_waveform_latents
 
-    learner, x = make_learner(batch, device, "fp32"), windows(batch)
+    learner, x = make_learner(batch, device, "fp32", preset), windows(batch)
     optimiser = torch.optim.Adam(learner.parameters(), 2e-4)
 
     def step() -> None:
@@ -58,14 +58,15 @@ def plain(batch: int, device: torch.device, _: str) -> Step:
     return step
 
 
-def cpc_audio(batch: int, device: torch.device, _: str) -> Step:
+def cpc_audio(batch: int, device: torch.device, _: str, preset: str) -> Step:
     """Its model with a GRU and linear scorers, updated as its training loop does."""
     # It imports this for phone decoding, which no update touches.
     sys.modules.setdefault("progressbar", ModuleType("progressbar"))
     networks, criteria = import_module("cpc.model"), import_module("cpc.criterion.criterion")
-    context = networks.CPCAR(DIM, DIM, False, 1, mode="GRU")
-    model = networks.CPCModel(networks.CPCEncoder(DIM, "layerNorm"), context).to(device)
-    criterion = criteria.CPCUnsupersivedCriterion(HORIZON, DIM, DIM, NEGATIVES, rnnMode="linear").to(device)
+    width, norm = {"speech-modified": (DIM, "layerNorm"), "speech-paper": (2 * DIM, "ID")}[preset]
+    context = networks.CPCAR(width, DIM, False, 1, mode="GRU")
+    model = networks.CPCModel(networks.CPCEncoder(width, norm), context).to(device)
+    criterion = criteria.CPCUnsupersivedCriterion(HORIZON, DIM, width, NEGATIVES, rnnMode="linear").to(device)
     optimiser = torch.optim.Adam([*model.parameters(), *criterion.parameters()], 2e-4)
     x = windows(batch).transpose(1, 2).contiguous()
 
@@ -77,7 +78,7 @@ def cpc_audio(batch: int, device: torch.device, _: str) -> Step:
     return step
 
 
-def bank_loss(batch: int, device: torch.device, _: str) -> Step:
+def bank_loss(batch: int, device: torch.device, *_: str) -> Step:
     """The loss alone, forward and backward. The bank is made in the step, so that it counts as added."""
     from cpc import InfoNCE
     from cpc.objective.bank import MemoryBank
@@ -106,9 +107,9 @@ def measure(step: Step, device: torch.device) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    name, root, batch_size, device_name, precision_name = sys.argv[1:]
+    name, root, batch_size, device_name, *names = sys.argv[1:]
     sys.path.insert(0, root)
-    contenders: list[Callable[[int, torch.device, str], Step]] = [ours, plain, cpc_audio, bank_loss]
+    contenders: list[Callable[[int, torch.device, str, str], Step]] = [ours, plain, cpc_audio, bank_loss]
     build = next(contender for contender in contenders if contender.__name__ == name)
     chosen = torch.device(device_name)
-    print(json.dumps(measure(build(int(batch_size), chosen, precision_name), chosen)))
+    print(json.dumps(measure(build(int(batch_size), chosen, *names), chosen)))

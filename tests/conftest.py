@@ -23,6 +23,8 @@ import cpc
 from cpc.cli.main import main, skip_full_collections
 
 skip_full_collections()
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Our kernels then run in NumPy.
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from PIL import Image
+from PIL import ExifTags, Image
 
 import cpc
 import encoders
@@ -106,6 +106,18 @@ def write_image(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path, **options)
     return path
+
+
+def write_photographs(folder, count=12):
+    """Smooth JPEGs of several shapes, with a grey, a progressive and a turned one."""
+    rng, turned = np.random.default_rng(0), Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    for number in range(count):
+        size = [(200, 150), (150, 210), (500, 160), (171, 171)][number % 4]
+        image = Image.fromarray(rng.integers(256, size=(4, 4, 3), dtype=np.uint8)).resize(size)
+        options = {1: {"progressive": True}, 2: {"exif": turned}}.get(number, {})
+        (image if number else image.convert("L")).save(folder / f"{number:02}.jpg", quality=95, **options)
+    return folder
 
 
 def last_checkpoint(run):

@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cpc.data.config import SeriesAugmentConfig
-from cpc.data.series_augment import find_axes, vary
+from cpc.data.series_augment import axis_groups, draw_variation, find_axes, vary
+from cpc.training.staging import as_tensors
 from encoders.image_model import ImageModel
 from encoders.model import Model
 from encoders.series_model import SeriesModel
@@ -35,16 +36,9 @@ def augmented(model: Model, x: Tensor, lengths: Tensor, rng: np.random.Generator
             x = x.masked_fill(torch.from_numpy(rng.random(x.shape) < DROPPED_TOKENS) & (x > 0), UNKNOWN)
         return x, lengths
     if isinstance(model, SeriesModel):
-        mean, deviation = (
-            each.numpy(force=True) for each in (model.encoder.scaler.mean, model.encoder.scaler.deviation)
-        )
-        axes = [
-            model.signals.index(name)
-            for name in find_axes(model.signals, (), deviation)
-            if name in model.signals
-        ]
-        groups = np.array(axes[: len(axes) // 3 * 3], int).reshape(-1, 3)
-        x = torch.from_numpy(vary(x.numpy(), SERIES, groups, mean, deviation, rng))
+        mean, deviation = model.encoder.scaler.mean.cpu(), model.encoder.scaler.deviation.cpu()
+        groups = axis_groups(model.signals, find_axes(model.signals, (), deviation.numpy()))
+        x = vary(x, mean, deviation, as_tensors(draw_variation(SERIES, groups, x.shape, rng)))
     else:
         level = (x.square().sum((1, 2)) / lengths).sqrt()[:, None, None] * NOISE * spread(1, 1).abs()
         noise = torch.from_numpy(rng.standard_normal(x.shape, np.float32))

@@ -9,7 +9,7 @@ from typing import Any
 import cpc
 from cpc.cli.flags import parse_flags
 from cpc.console import SPEAKS
-from cpc.training.config import TrainConfig
+from cpc.training.config import LENGTHS, TrainConfig, require_one_length
 from cpc.training.presets import PRESETS, make_config
 from encoders.errors import InputError
 from encoders.text import column_name, read_text
@@ -31,7 +31,7 @@ def parse(flags: list[str]) -> TrainConfig:
     """The preset gives the defaults, the file overrides those, and flags override both."""
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     # The preset may depend on these, and so on a look inside the data.
-    for name in ("preset", "config", "steps", "minutes", "kind", "init", "out", "tokens", "objective"):
+    for name in ("preset", "config", *LENGTHS, "kind", "init", "out", "tokens", "objective"):
         early.add_argument(f"--{name}")
     for name in ("time", "text", "layout", "decimal"):
         early.add_argument(f"--{name}")
@@ -43,17 +43,15 @@ def parse(flags: list[str]) -> TrainConfig:
         chosen, _ = early.parse_known_args(flags)
     except argparse.ArgumentError as error:
         raise InputError(f"{error}.") from None
-    minutes = None if chosen.minutes == "None" else chosen.minutes
-    if chosen.steps and minutes:
-        raise InputError("--steps and --minutes both set the length of the run. Give one of them.")
+    require_one_length(lengths := [name for name in LENGTHS if getattr(chosen, name) not in (None, "None")])
     settings = {} if chosen.config is None else _read_settings(Path(chosen.config))
     settings |= {
         name: value
         for name, value in vars(chosen).items()
-        if value is not None and name not in ("config", "steps", "minutes")
+        if value is not None and name not in ("config", *LENGTHS)
     }
-    if chosen.steps or minutes:
-        settings = {name: value for name, value in settings.items() if name not in ("steps", "minutes")}
+    if lengths:
+        settings = {name: value for name, value in settings.items() if name not in LENGTHS}
     rest = _without(flags, ("--preset", "--config"))
     return parse_flags(TrainConfig, rest, "train", make_config(**settings), ABOUT)
 

@@ -31,7 +31,7 @@ def augment_mel(power: Tensor, frames: Tensor, draws: Mapping[str, Tensor]) -> T
     if "noise" in draws:
         level = zero_padding(power.mean((2, 3))[..., None], frames).sum(1) / frames[:, None]
         spectrum = (level * draws["noise_share"])[:, None, None]
-        power = torch.addcmul(power, _shifted(draws, "noise").view_as(power), spectrum)
+        power = torch.addcmul(power, shifted(draws, "noise").view_as(power), spectrum)
     if "response" in draws:
         power = power * draws["response"][:, None, None]
     if "kept" in draws:
@@ -46,7 +46,7 @@ def augment_waveform(x: Tensor, lengths: Tensor, hop: int, draws: Mapping[str, T
     if "noise" in draws:
         level = x.square().mean(2).sum(1, keepdim=True) / lengths[:, None]
         x = torch.addcmul(
-            x, _shifted(draws, "noise").view_as(x), (level * draws["noise_share"]).sqrt()[..., None]
+            x, shifted(draws, "noise").view_as(x), (level * draws["noise_share"]).sqrt()[..., None]
         )
     if "echo" in draws or "response" in draws:
         x = _filter(zero_padding(x, lengths), draws, hop)
@@ -55,7 +55,8 @@ def augment_waveform(x: Tensor, lengths: Tensor, hop: int, draws: Mapping[str, T
     return zero_padding(x, lengths)
 
 
-def _shifted(draws: Mapping[str, Tensor], name: str) -> Tensor:
+def shifted(draws: Mapping[str, Tensor], name: str) -> Tensor:
+    """Each item's own stretch of what `draw_noise` drew."""
     return draws[name].unfold(0, len(draws[name]) // 2, 1)[draws[f"{name}_offsets"]]
 
 
@@ -78,7 +79,7 @@ def _filter(x: Tensor, draws: Mapping[str, Tensor], hop: int) -> Tensor:
     size = 1 << (x.shape[1] + (REVERB_FRAMES + 1) * hop).bit_length()
     spectrum = torch.fft.rfft(x.transpose(1, 2), size)
     if "echo" in draws:
-        tail = (draws["echo"] / hop).sqrt().repeat_interleave(hop, dim=1) * _shifted(draws, "reflections")
+        tail = (draws["echo"] / hop).sqrt().repeat_interleave(hop, dim=1) * shifted(draws, "reflections")
         spectrum = spectrum * torch.fft.rfft(F.pad(tail, (1, 0), value=1.0), size)[:, None]
     if "response" in draws:
         gain = draws["response"].sqrt()[:, None]

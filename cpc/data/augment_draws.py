@@ -1,6 +1,8 @@
 """The random parameters of one augmented view of a batch. augment.py applies them."""
 
 import math
+from functools import cache
+from typing import Literal
 
 import numpy as np
 
@@ -11,8 +13,10 @@ COLOUR_RIPPLES, WAVEFORM_COLOUR_POINTS = 4, 64
 # Durations are in frames, so that they shrink with the hop for fast sounds such as bat calls.
 DROP_FRAMES = 5
 REVERB_FRAMES = 32
+LEAST_NOISE_NUMBERS = 1 << 20
 
 Draws = dict[str, np.ndarray]
+NoiseKind = Literal["normal", "power"]
 
 
 def draw_for_mel(
@@ -26,10 +30,9 @@ def draw_for_mel(
     if config.reverb:
         draws["echo"] = dice.echo()
     if config.noise:
-        slope = np.exp(dice.uniform(-4, 0) * np.linspace(0, 1, bands))
-        draws["noise_share"] = dice.noise_share() * slope / slope.mean(1, keepdims=True)
-        # The power of noise in a band of a few bins is roughly gamma distributed.
-        draws |= dice.shifted("noise", rng.standard_gamma(3, 2 * frames * channels * bands, np.float32) / 3)
+        slope = np.exp(dice.uniform(-4, 0) * _ramp(bands))
+        draws["noise_share"] = slope * (dice.noise_share() * bands / slope.sum(1, keepdims=True))
+        draws |= draw_noise("noise", "power", batch, frames * channels * bands, rng)
     if config.gain_db or config.colour_db:
         draws["response"] = dice.response(bands)
     if config.drop_time:
@@ -47,15 +50,50 @@ def draw_for_waveform(
         draws["speed"] = dice.warp()
     if config.noise:
         draws["noise_share"] = dice.noise_share()
-        draws |= dice.shifted("noise", rng.standard_normal(2 * length * channels, np.float32))
+        draws |= draw_noise("noise", "normal", batch, length * channels, rng)
     if config.reverb:
         draws["echo"] = dice.echo()
-        draws |= dice.shifted("reflections", rng.standard_normal(2 * REVERB_FRAMES * hop, np.float32))
+        draws |= draw_noise("reflections", "normal", batch, REVERB_FRAMES * hop, rng)
     if config.gain_db or config.colour_db:
         draws["response"] = dice.response(WAVEFORM_COLOUR_POINTS if config.colour_db else 1)
     if config.drop_time:
         draws["kept"] = dice.kept(length // hop + 1)
     return draws
+
+
+def draw_noise(name: str, kind: NoiseKind, batch: int, count: int, rng: np.random.Generator) -> Draws:
+    """`count` numbers for each item, which reads half of one table from its own offset.
+
+    The table is itself a stretch of one long, fixed noise: drawing it would take half the host's time.
+    """
+    noise = _fixed_noise(kind, max(LEAST_NOISE_NUMBERS, 1 << (8 * count).bit_length()))
+    start = rng.integers(len(noise) - 2 * count)
+    return {name: noise[start : start + 2 * count], f"{name}_offsets": rng.integers(count, size=batch)}
+
+
+@cache
+def _fixed_noise(kind: NoiseKind, count: int) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    # The power of noise in a band of a few bins is roughly gamma distributed.
+    return (
+        rng.standard_gamma(3, count, np.float32) / 3
+        if kind == "power"
+        else rng.standard_normal(count, np.float32)
+    )
+
+
+@cache
+def _ramp(bands: int) -> np.ndarray:
+    return np.linspace(0, 1, bands)
+
+
+@cache
+def _ripples(bands: int, gain_db: float, colour_db: float) -> np.ndarray:
+    """(1 + ripples, bands), in natural logarithms of power. The first is flat."""
+    heights = (
+        np.array([gain_db, *[colour_db / math.sqrt(COLOUR_RIPPLES)] * COLOUR_RIPPLES]) * math.log(10) / 10
+    )
+    return heights[:, None] * np.cos(np.arange(len(heights))[:, None] * np.pi * _ramp(bands))
 
 
 class _Dice:
@@ -72,10 +110,8 @@ class _Dice:
 
     def response(self, bands: int) -> np.ndarray:
         """Power gain per band: the level, and a few ripples across the spectrum."""
-        ripples = np.cos(np.arange(1, COLOUR_RIPPLES + 1)[:, None] * np.linspace(0, np.pi, bands))
-        weights = self.rng.uniform(-1, 1, (self.batch, COLOUR_RIPPLES, 1)) / math.sqrt(COLOUR_RIPPLES)
-        colour = self.config.colour_db * (weights * ripples).sum(1)
-        return 10 ** ((self.config.gain_db * self.uniform(-1, 1) + colour) / 10)
+        weights = self.rng.uniform(-1, 1, (self.batch, 1 + COLOUR_RIPPLES))
+        return np.exp(weights @ _ripples(bands, self.config.gain_db, self.config.colour_db))
 
     def echo(self) -> np.ndarray:
         """The power in each frame after a sound of power 1."""
@@ -86,10 +122,6 @@ class _Dice:
     def noise_share(self) -> np.ndarray:
         snr = self.config.noise_snr_db + self.uniform(0, SNR_RANGE_DB)
         return (self.uniform(0, 1) < self.config.noise) * 10 ** (-snr / 10)
-
-    def shifted(self, name: str, table: np.ndarray) -> Draws:
-        """Each item reads half of one table from its own offset: far cheaper than drawing every number."""
-        return {name: table, f"{name}_offsets": self.rng.integers(len(table) // 2, size=self.batch)}
 
     def kept(self, frames: int) -> np.ndarray:
         """False in the dropped spans."""

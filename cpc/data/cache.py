@@ -24,6 +24,7 @@ from cpc.data.cache_files import (
     require_space,
     worker_count,
 )
+from cpc.data.resident import Flat
 from encoders.audio import BLOCK_SAMPLES, Converter, open_audio
 from encoders.errors import InputError
 
@@ -61,6 +62,10 @@ class AudioCache:
         """(count, channels) float32."""
         entry = self.entries[source]
         return self._samples[entry.offset + start : entry.offset + start + count] * np.float32(entry.scale)
+
+    def flat(self) -> Flat:
+        starts = np.array([entry.offset for entry in self.entries]) * self.channels
+        return Flat([self._samples.reshape(-1)], starts, np.array([entry.scale for entry in self.entries]))
 
     def _build(self, output: IO[bytes]) -> list[dict[str, Any]]:
         total, longest = decoded_samples(self.paths, self.rate)

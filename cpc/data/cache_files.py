@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import multiprocessing
 import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+import joblib
 import platformdirs
 from filelock import FileLock
 
@@ -24,8 +26,10 @@ MAX_WORKERS = 16
 
 
 def worker_count() -> int:
-    """Threads for decoding: this process's share of the machine's cores."""
-    return min(max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))), MAX_WORKERS)
+    """For decoding: this process's share of the CPUs that its affinity and its container allow."""
+    if multiprocessing.current_process().daemon:  # It is one worker among others.
+        return 1
+    return min(max(1, joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))), MAX_WORKERS)
 
 
 def spread(items: Sequence[T], most: int) -> Sequence[T]:

@@ -1,7 +1,8 @@
 """Usable recordings with their samples, from files or from a torch Dataset."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import statistics
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cpc.data.cache import AudioCache
-from cpc.data.cache_files import require_mostly_good
+from cpc.data.cache_files import require_mostly_good, spread
 from cpc.data.config import DataConfig
 from cpc.data.held import Held, HeldSamples, warn_of_skipped
 from cpc.data.items import Item
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 # A span may overshoot its file by this much, as rounded times do.
 END_TOLERANCE_SECONDS = 0.05
+# A Dataset of up to so many items is read whole: that costs no more than its first updates.
+MOST_READ_ITEMS, SURVEYED_ITEMS = 256, 64
 
 AudioFiles = AudioCache | SeekingReader
 
@@ -65,35 +68,50 @@ def dataset_content(dataset: Any, index: int) -> Any:
     return content[0] if isinstance(content, tuple) else content
 
 
-def dataset_items(dataset: Any) -> Iterator[tuple[Item, Any]]:
-    for index in range(dataset_length(dataset)):
+def dataset_indices(dataset: Any, surveyed: bool) -> Sequence[int]:
+    indices = range(dataset_length(dataset))
+    return spread(indices, SURVEYED_ITEMS) if surveyed else indices
+
+
+def dataset_items(dataset: Any, surveyed: bool = False) -> Iterator[tuple[Item, Any]]:
+    for index in dataset_indices(dataset, surveyed):
         yield Item(Path("dataset"), array="item", row=index), dataset_content(dataset, index)
 
 
 class DatasetSamples:
-    """Reads a map-style Dataset of arrays, or of tuples that begin with one."""
+    """Reads a map-style Dataset. `convert` turns an item and its name into (time, channels).
 
-    def __init__(self, dataset: Any, channels: int) -> None:
-        self._dataset, self.channels = dataset, channels
-        self.lengths = [len(self._item(index)) for index in range(dataset_length(dataset))]
+    If it is `surveyed`, only a few items are read now, and all are given their mean length.
+    """
+
+    def __init__(
+        self, dataset: Any, channels: int, convert: Callable[[Any, str], np.ndarray], surveyed: bool
+    ) -> None:
+        self._dataset, self.channels, self._convert, self.surveyed = dataset, channels, convert, surveyed
+        self.lengths = [len(self.item(index)) for index in dataset_indices(dataset, surveyed)]
+        if surveyed:
+            self.lengths = [round(statistics.mean(self.lengths))] * len(dataset)
         # Not the content, which a Dataset may draw at random.
         self.digests = [f"item-{index}" for index in range(len(dataset))]
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
-        return self._item(source)[start : start + count]
+        return self.item(source)[start : start + count]
 
-    def _item(self, index: int) -> np.ndarray:
-        item = dataset_content(self._dataset, index)
-        try:
-            samples = as_samples(item)
-        except InputError as error:
-            raise InputError(f"Dataset item {index}: {error}.") from None
-        if samples.shape[1] != self.channels or not np.isfinite(samples).all():
-            raise InputError(
-                f"Dataset item {index} must be finite and have {counted(self.channels, 'channel')}; "
-                f"it has shape {samples.shape}. Mend it, or set `channels`."
-            )
-        return samples
+    def item(self, index: int) -> np.ndarray:
+        return self._convert(dataset_content(self._dataset, index), f"Dataset item {index}")
+
+
+def as_audio(channels: int, content: Any, name: str) -> np.ndarray:
+    try:
+        samples = as_samples(content)
+    except InputError as error:
+        raise InputError(f"{name}: {error}.") from None
+    if samples.shape[1] != channels or not np.isfinite(samples).all():
+        raise InputError(
+            f"{name} must be finite and have {counted(channels, 'channel')}; "
+            f"it has shape {samples.shape}. Mend it, or set `channels`."
+        )
+    return samples
 
 
 @dataclass(frozen=True)
@@ -101,6 +119,11 @@ class Corpus:
     recordings: Sequence[Recording]
     samples: AudioFiles | DatasetSamples | HeldSamples
     rate: float
+
+    @property
+    def is_surveyed(self) -> bool:
+        """The lengths are then only an estimate."""
+        return isinstance(self.samples, DatasetSamples) and self.samples.surveyed
 
     def read(self, recording: Recording, offset: int = 0, count: int | None = None) -> np.ndarray:
         """(time, channels), cut off at the recording's end."""
@@ -167,8 +190,7 @@ def audio_corpus(
     return Corpus(recordings, cache, rate)
 
 
-def dataset_corpus(dataset: Any, rate: int, channels: int) -> Corpus:
-    samples = DatasetSamples(dataset, channels)
+def dataset_corpus(samples: DatasetSamples, rate: float) -> Corpus:
     recordings = [
         Recording(Item(Path(f"item {index}")), index, 0, length, f"{index:012}", "train")
         for index, length in enumerate(samples.lengths)

@@ -11,6 +11,7 @@ import numpy as np
 from cpc.console import track
 from cpc.data.cache_files import require_mostly_good
 from cpc.data.items import Item
+from cpc.data.resident import Flat
 from encoders.errors import InputError
 from encoders.kinds import SPLIT_NAMES
 from encoders.messages import counted
@@ -49,6 +50,10 @@ class HeldSamples:
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
         return self.held[source].values[start : start + count].copy()  # A mapped file is read-only.
+
+    def flat(self) -> Flat:
+        starts = np.cumsum([0, *self.lengths[:-1]]) * self.channels
+        return Flat([each.values.reshape(-1) for each in self.held], starts, np.ones(len(starts)))
 
 
 def labelled(

@@ -16,11 +16,12 @@ from cpc.console import FROM_ANY_RANK
 from cpc.data.cache_files import require_mostly_good, spread
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording, Span, dataset_length
+from cpc.data.device_jpeg import Jpeg, read_jpeg
 from cpc.data.image_readers import ImageCache, ImageDecoder, ImageOpener, cache_bytes
 from cpc.data.items import Item
 from cpc.data.manifest import list_items, require_column
 from cpc.data.splits import complete_splits
-from cpc.data.windows import Batch
+from cpc.data.windows import Batch, Cutter, left_to_device
 from encoders.errors import InputError
 from encoders.kinds import Split
 from encoders.messages import counted
@@ -119,15 +120,39 @@ def image_corpus(
 class ImageSampler:
     """Batches of uint8 squares. `first_ids` leaves room for `patches` ids per image."""
 
+    reads_own_rows = True
+
     def __init__(self, corpus: ImageCorpus, patches: int) -> None:
         self._corpus, self._patches = corpus, patches
-        numbers: dict[str, int] = {}
+        self._sources, numbers = np.array([each.source for each in corpus.recordings]), dict[str, int]()
         self._groups = np.array([numbers.setdefault(r.group, len(numbers)) for r in corpus.recordings])
         self._order = np.argsort(self._groups, kind="stable")
         self._group_edges = np.concatenate([[0], np.bincount(self._groups).cumsum()])
 
+    @property
+    def problems(self) -> dict[int, str]:
+        """The faults that reading has met so far."""
+        return self._corpus.reader.problems
+
+    def add_problems(self, problems: dict[int, str]) -> None:
+        self.problems.update(problems)
+        self._corpus.report_problems(FROM_ANY_RANK)
+
+    @property
+    def epoch(self) -> float:
+        return len(self._sources)
+
+    def pieces(self) -> list[np.ndarray]:
+        """What a device must hold to cut the squares itself; nothing where it cannot."""
+        return [self._corpus.reader.pixels] if isinstance(self._corpus.reader, ImageCache) else []
+
     def draw(
-        self, rng: np.random.Generator, size: int, per_group: int = 1, rows: Sequence[int] | None = None
+        self,
+        rng: np.random.Generator,
+        size: int,
+        per_group: int = 1,
+        rows: Sequence[int] | None = None,
+        cutter: Cutter = "host",
     ) -> Batch:
         """Random images, in runs of `per_group` that share a group, each cut anywhere along its length."""
         count, runs = len(self._groups), -(-size // per_group)
@@ -135,26 +160,44 @@ class ImageSampler:
         if per_group > 1:
             groups = self._groups[chosen].repeat(per_group)[:size]
             chosen = self._order[rng.integers(self._group_edges[groups], self._group_edges[groups + 1])]
-        return self._cut(chosen, rng.random(size), range(size) if rows is None else rows)
+        return self._cut(chosen, rng.random(size), range(size) if rows is None else rows, cutter)
 
     def spread(self, rng: np.random.Generator, size: int) -> Batch:
         """The middles of up to `size` different images."""
         chosen = rng.choice(len(self._groups), min(size, len(self._groups)), replace=False)
-        return self._cut(chosen, np.full(len(chosen), 0.5), range(len(chosen)))
+        return self._cut(chosen, np.full(len(chosen), 0.5), range(len(chosen)), "host")
 
-    def _cut(self, chosen: np.ndarray, places: np.ndarray, rows: Sequence[int]) -> Batch:
-        recordings, squares = self._corpus.recordings, []
-        for row, image in zip(
-            rows, self._corpus.read([recordings[chosen[row]] for row in rows]), strict=True
-        ):
-            image = self._stand_in(chosen[row]) if image is None else image
-            side = min(image.shape[:2])
-            top, left = (int(places[row] * (length - side + 1)) for length in image.shape[:2])
-            squares.append(image[top : top + side, left : left + side])
-        x = np.zeros((len(chosen), *squares[0].shape), np.uint8)
-        x[rows] = squares
-        sources = np.array([recordings[index].source for index in chosen])
-        return Batch(x, np.ones_like(sources), sources, self._groups[chosen], sources * self._patches)
+    def _cut(self, chosen: np.ndarray, shares: np.ndarray, rows: Sequence[int], cutter: Cutter) -> Batch:
+        sources, side, places = self._sources[chosen], self._corpus.reader.side, None
+        jpegs = self._read_jpegs(sources, shares, rows) if cutter == "jpeg" else {}
+        if cutter == "device":
+            x, places = left_to_device((len(chosen), side, side, 3), starts=self._lines(sources, shares))
+        else:
+            x, rows = np.zeros((len(chosen), side, side, 3), np.uint8), [r for r in rows if r not in jpegs]
+            images = self._corpus.read([self._corpus.recordings[chosen[row]] for row in rows])
+            for row, image in zip(rows, images, strict=True):
+                image = self._stand_in(chosen[row]) if image is None else image
+                top, left = (int(shares[row] * (length - side + 1)) for length in image.shape[:2])
+                x[row] = image[top : top + side, left : left + side]
+        groups = self._groups[chosen]
+        return Batch(x, np.ones_like(sources), sources, groups, sources * self._patches, places, jpegs)
+
+    def _lines(self, sources: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """(batch, side): where each line of each square starts in the cache."""
+        cache = self._corpus.reader
+        assert isinstance(cache, ImageCache)
+        sizes = cache.shapes[sources, :2]
+        top, left = (shares[:, None] * (sizes - cache.side + 1)).astype(int).T[..., None]
+        return cache.edges[sources, None] + 3 * ((top + np.arange(cache.side)) * sizes[:, 1:] + left)
+
+    def _read_jpegs(self, sources: np.ndarray, shares: np.ndarray, rows: Sequence[int]) -> dict[int, Jpeg]:
+        reader = self._corpus.reader
+        if isinstance(reader, ImageCache) or reader.opener.dataset is not None:
+            return {}
+        files = {row: item.path for row in rows if (item := reader.opener.items[sources[row]]).array is None}
+        return {
+            row: jpeg for row, path in files.items() if (jpeg := read_jpeg(path, reader.side, shares[row]))
+        }
 
     def _stand_in(self, bad: int) -> np.ndarray:
         """The next good image, so that a batch does not depend on which bad ones have been met."""

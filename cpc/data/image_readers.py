@@ -1,7 +1,6 @@
 """Images at a model's size: decoded on demand by threads, or once into a memory-mapped cache."""
 
 import hashlib
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -95,16 +94,16 @@ class ImageCache:
     """Reads like the decoder that it was built with. A file that changes gets a new cache."""
 
     def __init__(self, decoder: ImageDecoder, folder: Path | None) -> None:
-        items = decoder.opener.items
+        items, self.side = decoder.opener.items, decoder.side
         rows = [[item.array, item.row] for item in items if item.array is not None]
         name = cache_name(["images", LAYOUT_VERSION, decoder.side, rows], (item.path for item in items))
         pixels = cache_folder(folder) / f"{name}.uint8"
         entries: list[Entry] = built_once(
             pixels, partial(_build, decoder, pixels.parent), lambda rows: sum(3 * h * w for h, w, _ in rows)
         )
-        self._shapes = [(height, width, 3) for height, width, _ in entries]
-        self._edges = np.cumsum([0, *map(math.prod, self._shapes)])
-        self._pixels = np.asarray(np.memmap(pixels, np.uint8, "r"))
+        self.shapes = np.array([(height, width, 3) for height, width, _ in entries])
+        self.edges = np.cumsum([0, *self.shapes.prod(1)])
+        self.pixels = np.asarray(np.memmap(pixels, np.uint8, "r"))
         self.problems = {index: text for index, (height, _, text) in enumerate(entries) if not height}
         self.digests = [text for *_, text in entries]
 
@@ -112,7 +111,7 @@ class ImageCache:
         return [
             None
             if i in self.problems
-            else self._pixels[self._edges[i] : self._edges[i + 1]].reshape(self._shapes[i])
+            else self.pixels[self.edges[i] : self.edges[i + 1]].reshape(self.shapes[i])
             for i in indices
         ]
 

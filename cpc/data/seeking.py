@@ -50,7 +50,7 @@ class SeekingReader:
         self.lengths = [entry.length for entry in self.entries]
         self.digests = [entry.digest for entry in self.entries]
         self._strict = strict
-        self._damaged: dict[int, str] = {}
+        self.problems: dict[int, str] = {}
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
         """(count, channels) float32."""
@@ -61,12 +61,16 @@ class SeekingReader:
                 raise InputError(
                     f"{self.paths[source]}: {error}. Remove it, or use the cache, which skips it."
                 ) from None
-            if source not in self._damaged:
-                self._damaged[source] = problem = f"{self.paths[source]}: {error}"
-                log.warning("Reading part of a file as silence. %s.", problem, extra=FROM_ANY_RANK)
-            if len(self._damaged) > 1:  # The only file of a corpus may be hours long, and mostly sound.
-                require_mostly_good(list(self._damaged.copy().values()), len(self.paths))
+            self.add_problems({source: f"{self.paths[source]}: {error}"})
             return np.zeros((count, self.channels), np.float32)
+
+    def add_problems(self, problems: dict[int, str]) -> None:
+        for source, problem in problems.items():
+            if source not in self.problems:
+                self.problems[source] = problem
+                log.warning("Reading part of a file as silence. %s.", problem, extra=FROM_ANY_RANK)
+        if len(self.problems) > 1:  # The only file of a corpus may be hours long, and mostly sound.
+            require_mostly_good(list(self.problems.copy().values()), len(self.paths))
 
     def blocks(self, source: int, start: int, count: int) -> Iterator[np.ndarray]:
         """A long stretch in one pass from the file's start, which any format allows."""

@@ -1,11 +1,15 @@
-"""Augmentation of series, in their own units. The arrays are small, so the host does it all."""
+"""Augmentation of series, in their own units. The host draws, and the training device applies."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from scipy.spatial.transform import Rotation
+from torch import Tensor
 
+from cpc.data.augment import shifted
+from cpc.data.augment_draws import Draws, draw_noise
 from cpc.data.config import SeriesAugmentConfig
 from encoders.errors import InputError
 from encoders.messages import some
@@ -42,47 +46,64 @@ def find_axes(signals: Sequence[str], typed: Sequence[str], deviation: np.ndarra
     return tuple(found) or (NONE,)
 
 
-def warp_time(
-    x: np.ndarray, lengths: np.ndarray, most: float, least_length: int, rng: np.random.Generator
+def axis_groups(signals: Sequence[str], axes: Sequence[str]) -> np.ndarray:
+    """(groups, 3): the numbers of the signals that turn together."""
+    numbers = [signals.index(name) for name in axes if name in signals]
+    return np.array(numbers[: len(numbers) // 3 * 3], int).reshape(-1, 3)
+
+
+def draw_time_warp(
+    lengths: np.ndarray, width: int, most: float, least_length: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each window of (batch, time, signals) at a speed that drifts. A faster window comes out shorter."""
-    first, last = (1 + most) ** rng.uniform(-1, 1, (2, len(x), 1))
-    speeds = first + (last - first) * np.linspace(0, 1, x.shape[1])
+    """Where each window is read at a speed that drifts, and the new lengths: a faster one is shorter."""
+    first, last = (1 + most) ** rng.uniform(-1, 1, (2, len(lengths), 1))
+    speeds = first + (last - first) * np.linspace(0, 1, width)
     places, ends = speeds.cumsum(1) - speeds[:, :1], lengths[:, None] - 1
     keeps_enough = (places <= ends).sum(1, keepdims=True) >= np.minimum(least_length, lengths[:, None])
-    places = np.where(keeps_enough, places, np.arange(x.shape[1]))
-    places += rng.random((len(x), 1)) * (ends - places[:, -1:]).clip(0)
-    lengths, places = (places <= ends + 1e-6).sum(1), np.minimum(places, ends)
-    below, above = (
-        x[np.arange(len(x))[:, None], index.astype(int)] for index in (np.floor(places), np.ceil(places))
-    )
-    return below + (above - below) * (places % 1).astype(np.float32)[..., None], lengths
+    places = np.where(keeps_enough, places, np.arange(width))
+    places += rng.random((len(lengths), 1)) * (ends - places[:, -1:]).clip(0)
+    return np.minimum(places, ends), (places <= ends + 1e-6).sum(1)
 
 
-def vary(
-    x: np.ndarray,
-    config: SeriesAugmentConfig,
-    groups: np.ndarray,
-    mean: np.ndarray,
-    deviation: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """One view of (batch, time, signals). `groups` is (n, 3) signals, which all turn together."""
-    x, centre = x.copy(), mean.copy()
-    centre[groups] = 0  # A vector is scaled about its origin, and anything else about its mean.
+def warp_time(x: Tensor, places: Tensor) -> Tensor:
+    """x (batch, time, signals) at the fractional `places` (batch, time)."""
+    places = places[..., None]
+    below, above = (x.take_along_dim(index.long(), 1) for index in (places.floor(), places.ceil()))
+    return below.lerp(above, places.frac())
+
+
+def draw_variation(
+    config: SeriesAugmentConfig, groups: np.ndarray, shape: Sequence[int], rng: np.random.Generator
+) -> Draws:
+    """For one view of (batch, time, signals). An effect that is off has no entry."""
+    (batch, length, signals), draws = shape, Draws()
     if config.turn and len(groups):
-        axes = rng.standard_normal((len(x), 3))
-        angles = np.radians(config.turn) * rng.random((len(x), 1))
-        turns = Rotation.from_rotvec(axes / np.linalg.norm(axes, axis=1, keepdims=True) * angles).as_matrix()
-        vectors = x[..., groups]
-        missing = np.isnan(vectors)
-        turned = np.where(missing, mean[groups], vectors).reshape(len(x), -1, 3) @ turns.astype(np.float32)
-        x[..., groups] = np.where(missing, np.nan, turned.reshape(vectors.shape))
+        axes = rng.standard_normal((batch, 3))
+        angles = np.radians(config.turn) * rng.random((batch, 1))
+        turns = Rotation.from_rotvec(axes / np.linalg.norm(axes, axis=1, keepdims=True) * angles)
+        draws |= {"turn": turns.as_matrix(), "axes": groups}
     if config.scale:
-        x = centre + (x - centre) * ((1 + config.scale) ** rng.uniform(-1, 1, (len(x), 1, 1))).astype(
-            np.float32
-        )
+        draws["gain"] = (1 + config.scale) ** rng.uniform(-1, 1, (batch, 1, 1))
+        # A vector is scaled about its origin, and anything else about its mean.
+        draws["centred"] = ~np.isin(np.arange(signals), groups)
     if config.signal_jitter:
-        level = config.signal_jitter * rng.random((len(x), 1, 1), np.float32)
-        x += rng.standard_normal(x.shape, np.float32) * (level * deviation)
+        draws["jitter"] = config.signal_jitter * rng.random((batch, 1, 1))
+        draws |= draw_noise("noise", "normal", batch, length * signals, rng)
+    return draws
+
+
+def vary(x: Tensor, mean: Tensor, deviation: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
+    """One view of (batch, time, signals). What is missing stays so."""
+    if "turn" in draws:
+        axes = draws["axes"]
+        vectors = x[..., axes]
+        missing = vectors.isnan()
+        # Not a matrix product, which a GPU would round to three digits.
+        turned = (torch.where(missing, mean[axes], vectors)[..., None] * draws["turn"][:, None, None]).sum(3)
+        x = x.index_copy(2, axes.flatten(), turned.masked_fill(missing, torch.nan).flatten(2))
+    if "gain" in draws:
+        centre = mean * draws["centred"]
+        x = torch.addcmul(centre, x - centre, draws["gain"])
+    if "jitter" in draws:
+        x = torch.addcmul(x, shifted(draws, "noise").view_as(x), draws["jitter"] * deviation)
     return x

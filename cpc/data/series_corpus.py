@@ -12,14 +12,14 @@ from cpc.data.array_sequences import array_sequences
 from cpc.data.arrays import Array
 from cpc.data.cache_files import spread
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Corpus, dataset_items, held_corpus
+from cpc.data.corpus import Corpus, DatasetSamples, dataset_corpus, dataset_items, held_corpus
 from cpc.data.held import Held, labelled
 from cpc.data.items import Item
 from cpc.data.manifest import list_items
 from cpc.data.series_cache import Stretch, read_tables, usual_step
 from encoders.errors import InputError
 from encoders.messages import counted, some
-from encoders.resampling import Resampler
+from encoders.resampling import Resampler, as_floats
 from encoders.series import Signal, time_last_but_one
 from encoders.spec import ModelSpec
 from encoders.tabular.files import holds_arrays
@@ -37,7 +37,7 @@ class Series(NamedTuple):
     time_step: float | None
 
 
-def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None) -> Series:
+def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None, surveyed: bool = False) -> Series:
     """What `spec` leaves open, the signals and their time step, is decided here."""
     reading, signals, step = config.reading.over(spec.read_with), spec.series.signals, spec.series.time_step
     files = list_items(config, "series") if dataset is None else []
@@ -52,7 +52,7 @@ def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None) -> Ser
     channels = len(signals) or None
     if dataset is not None:
         layout = reading.layout or "time-first"
-        for item, x in dataset_items(dataset):
+        for item, x in dataset_items(dataset, surveyed):
             arrays.append((item, Signal(time_last_but_one(np.asarray(x), layout, channels, item.name))))
     elif len(tables) < len(files):
         arrays = _read_arrays([file for file in files if is_array[file.path]], reading, channels)
@@ -60,12 +60,17 @@ def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None) -> Ser
         _warn_of_other_columns([signal.values for _, signal in spread(arrays, 200)])
     signals = signals or positional_names(arrays[0][1].values.shape[-1])
     step = step or usual_step([signal for _, signal in arrays])
+    if surveyed:
+
+        def convert(content: Any, name: str) -> np.ndarray:
+            values = time_last_but_one(np.asarray(content), layout, channels, name)
+            _require_channels(values, len(signals), name)
+            return as_floats(values)
+
+        samples = DatasetSamples(dataset, len(signals), convert, surveyed)
+        return Series(dataset_corpus(samples, 1 / (step or 1)), signals, step)
     for item, signal in arrays:
-        if signal.values.shape[1:] != (len(signals),):
-            raise InputError(
-                f"{item.name} has the shape {signal.values.shape}, but the others have "
-                f"{counted(len(signals), 'channel')}."
-            )
+        _require_channels(signal.values, len(signals), item.name)
         found.append((item, [Stretch(*piece[:3]) for piece in Resampler(step, reading.gap).push(signal)]))
     if not (held := [each for item, stretches in found for each in _held(item, stretches, step or 1)]):
         raise InputError(
@@ -74,6 +79,13 @@ def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None) -> Ser
     if gaps := sum(len(stretches[1:]) for _, stretches in found):
         log.info("Split the recordings at %s.", counted(gaps, "gap"))
     return Series(held_corpus(held, config, 1 / (step or 1)), signals, step)
+
+
+def _require_channels(values: np.ndarray, count: int, name: str) -> None:
+    if values.shape[1:] != (count,):
+        raise InputError(
+            f"{name} has the shape {values.shape}, but the others have {counted(count, 'channel')}."
+        )
 
 
 def _warn_of_other_columns(recordings: Sequence[np.ndarray]) -> None:

@@ -1,16 +1,25 @@
 """Batches of windows. A batch depends on its random generator alone, so nothing has to be replayed."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from cpc.data.cache import AudioCache
 from cpc.data.cache_files import worker_count
 from cpc.data.corpus import Corpus
+from cpc.data.device_jpeg import Jpeg
+from cpc.data.held import HeldSamples
+from cpc.data.resident import Flat
 from cpc.data.seeking import SeekingReader
 
 T = TypeVar("T")
+
+Cutter = Literal["host", "device", "jpeg"]
+"""Who fills in a batch: the host, the device from its copy of the corpus, or the host but for JPEG files."""
 
 
 class Batch(NamedTuple):
@@ -22,10 +31,23 @@ class Batch(NamedTuple):
     groups: np.ndarray
     first_ids: np.ndarray
     """Frame `t` of a window has the id `first_id + t`: the same moment has the same id in every batch."""
+    places: dict[str, np.ndarray] | None = None
+    """For `Resident.cut`. With them, x has only its shape."""
+    jpegs: dict[int, Jpeg] | None = None
+    """By row. Those rows of x are left to the device."""
+
+
+def left_to_device(shape: tuple[int, ...], **places: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """`Batch.x` and `Batch.places`. The shape travels as that of an array with no numbers."""
+    return np.ndarray(shape, np.uint8, b"\0", 0, [0] * len(shape)), places | {
+        "shape": np.empty((*shape, 0), np.uint8)
+    }
 
 
 class WindowSampler:
     """`weights` has one number for each `window` samples of each recording, its shorter end included."""
+
+    reads_own_rows = True
 
     def __init__(self, corpus: Corpus, window: int, hop: int, weights: np.ndarray | None = None) -> None:
         self._corpus, self._window, self._hop = corpus, window, hop
@@ -42,24 +64,57 @@ class WindowSampler:
         )
         self._weighted = None if weights is None else self._weigh(weights)
 
+    @property
+    def problems(self) -> dict[int, str]:
+        """The faults that reading has met so far."""
+        return self._corpus.samples.problems if isinstance(self._corpus.samples, SeekingReader) else {}
+
+    def add_problems(self, problems: dict[int, str]) -> None:
+        assert isinstance(self._corpus.samples, SeekingReader)
+        self._corpus.samples.add_problems(problems)
+
+    @property
+    def epoch(self) -> float:
+        """How many windows cover the corpus once."""
+        return float(np.maximum(self._lengths / self._window, 1).sum())
+
+    def pieces(self) -> list[np.ndarray]:
+        """What a device must hold to cut the windows itself; nothing where it cannot."""
+        return [] if self._flat is None else self._flat.pieces
+
+    @cached_property
+    def _flat(self) -> Flat | None:
+        samples = self._corpus.samples
+        # The plan names each token in its ids, so the host must read them anyway.
+        is_series = isinstance(samples, HeldSamples) and samples.dtype == np.float32
+        return samples.flat() if is_series or isinstance(samples, AudioCache) else None  # type: ignore[union-attr]
+
     def draw(
-        self, rng: np.random.Generator, size: int, per_group: int = 1, rows: Sequence[int] | None = None
+        self,
+        rng: np.random.Generator,
+        size: int,
+        per_group: int = 1,
+        rows: Sequence[int] | None = None,
+        cutter: Cutter = "host",
     ) -> Batch:
         """Random windows, in runs of `per_group` that share a group. Only `rows` are read, if given."""
         runs = -(-size // per_group)
-        leaders = self._moments(rng, np.zeros(runs, int), np.full(runs, self._ends[-1]))
-        groups = self._groups[self._order[self._place(leaders)]].repeat(per_group)[:size]
-        moments = self._moments(rng, self._group_edges[groups], self._group_edges[groups + 1])
+        moments = self._moments(rng, 0, self._ends[-1], runs)
+        if per_group > 1:
+            groups = self._groups[self._order[self._place(moments)]].repeat(per_group)[:size]
+            moments = self._moments(rng, self._group_edges[groups], self._group_edges[groups + 1], size)
         chosen = self._order[places := self._place(moments)]
         if self._weighted is None:
-            return self._cut(chosen, self._anywhere(chosen, rng), rows)
+            return self._cut(chosen, self._anywhere(chosen, rng), rows, cutter)
         offsets = moments - (self._ends[places] - self._lengths[chosen]) - self._window // 2
-        return self._cut(chosen, np.minimum(offsets, self._lengths[chosen] - self._window).clip(0), rows)
+        return self._cut(
+            chosen, np.minimum(offsets, self._lengths[chosen] - self._window).clip(0), rows, cutter
+        )
 
     def spread(self, rng: np.random.Generator, size: int) -> Batch:
         """Windows from as many different recordings as there are, in random order."""
         chosen = np.resize(rng.permutation(len(self._lengths)), size)
-        return self._cut(chosen, self._anywhere(chosen, rng), None)
+        return self._cut(chosen, self._anywhere(chosen, rng), None, "host")
 
     def _weigh(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The edges of the blocks on the line, and the total weight up to each."""
@@ -74,48 +129,68 @@ class WindowSampler:
         floored = np.maximum(ordered, max(1e-6 * ordered.mean(), 1e-200))
         return edges, np.concatenate([[0], (floored * np.diff(edges)).cumsum()])
 
-    def _moments(self, rng: np.random.Generator, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    def _moments(
+        self, rng: np.random.Generator, low: np.ndarray | int, high: np.ndarray, count: int
+    ) -> np.ndarray:
         if self._weighted is None:
-            return rng.integers(low, high)
+            return rng.integers(low, high, count)
         edges, totals = self._weighted
-        drawn = rng.uniform(np.interp(low, edges, totals), np.interp(high, edges, totals))
+        drawn = rng.uniform(np.interp(low, edges, totals), np.interp(high, edges, totals), count)
         return np.interp(drawn, totals, edges).astype(int).clip(low, high - 1)
 
     def _place(self, moments: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self._ends, moments, side="right")
+        return self._ends.searchsorted(moments, "right")
 
     def _anywhere(self, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return rng.integers(np.maximum(self._lengths[chosen] - self._window, 0) + 1)
+        return (rng.random(len(chosen)) * np.maximum(self._lengths[chosen] - self._window + 1, 1)).astype(int)
 
-    def _cut(self, chosen: np.ndarray, offsets: np.ndarray, rows: Sequence[int] | None) -> Batch:
-        lengths = np.minimum(self._lengths[chosen], self._window)
-        # Short clips need not fill the whole window, but few different shapes should occur.
+    def _width(self, lengths: np.ndarray) -> int:
+        """Short clips need not fill the whole window, but few different shapes should occur."""
         quarter = -(-self._window // 4)
-        width = min(-(-lengths.max() // quarter) * quarter, self._window)
-        x = np.zeros(
-            (len(chosen), width, self._corpus.samples.channels),
-            getattr(self._corpus.samples, "dtype", np.float32),
-        )
+        return min(-(-int(lengths.max()) // quarter) * quarter, self._window)
 
-        def fill(row: int) -> None:
-            x[row, : lengths[row]] = self._corpus.read(
-                self._corpus.recordings[chosen[row]], offsets[row], lengths[row]
+    def _cut(
+        self, chosen: np.ndarray, offsets: np.ndarray, rows: Sequence[int] | None, cutter: Cutter
+    ) -> Batch:
+        lengths, sources = np.minimum(self._lengths[chosen], self._window), self._sources[chosen]
+        starts, places = self._starts[chosen] + offsets, None
+        shape = (len(chosen), self._width(lengths), self._corpus.samples.channels)
+        if cutter == "device":
+            assert self._flat is not None
+            first, scales = self._flat.starts[sources] + starts * shape[2], self._flat.scales[sources]
+            x, places = left_to_device(shape, starts=first, lengths=lengths, scales=scales)
+        else:
+            x = np.zeros(shape, getattr(self._corpus.samples, "dtype", np.float32))
+            # Every rank's ids name the tokens of all rows.
+            self._fill(
+                x, sources, starts, lengths, range(len(x)) if rows is None or x.dtype.kind != "f" else rows
             )
+        first_ids = self._source_ids[sources] + (starts + self._hop // 2) // self._hop
+        return Batch(x, lengths, sources, self._groups[chosen], first_ids, places)
 
-        # Without a cache each window is decoded, which libsndfile does without holding the interpreter.
-        decodes = isinstance(self._corpus.samples, SeekingReader)
-        with ThreadPoolExecutor(worker_count()) as pool:
-            list((pool.map if decodes else map)(fill, range(len(chosen)) if rows is None else rows))
-        sources = self._sources[chosen]
-        nearest_frames = (self._starts[chosen] + offsets + self._hop // 2) // self._hop
-        return Batch(x, lengths, sources, self._groups[chosen], self._source_ids[sources] + nearest_frames)
+    def _fill(
+        self, x: np.ndarray, sources: np.ndarray, starts: np.ndarray, lengths: np.ndarray, rows: Sequence[int]
+    ) -> None:
+        def fill(row: int) -> None:
+            x[row, : lengths[row]] = self._corpus.samples.read(int(sources[row]), starts[row], lengths[row])
+
+        if isinstance(self._corpus.samples, SeekingReader):
+            # Each window is then decoded, which libsndfile does without holding the interpreter.
+            with ThreadPoolExecutor(worker_count()) as pool:
+                list(pool.map(fill, rows))
+        else:
+            list(map(fill, rows))
 
 
-def prefetch(load: Callable[[int], T], steps: range) -> Generator[T, None, None]:
-    """Read the next step's batch on a thread while this step trains, which hides a slow disk."""
-    with ThreadPoolExecutor(1) as pool:
-        pending = None
-        for step in steps:
-            current = pending or pool.submit(load, step)
-            pending = pool.submit(load, step + steps.step) if step + steps.step in steps else None
-            yield current.result()
+def prefetch(load: Callable[[int], T], steps: range, ahead: int = 1) -> Generator[T, None, None]:
+    """Load the next steps on a thread while this one is used, which hides a slow disk."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        pending = deque(pool.submit(load, step) for step in steps[:ahead])
+        for step in steps[ahead:]:
+            pending.append(pool.submit(load, step))
+            yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -11,7 +11,7 @@ class MemoryBank(nn.Module):
 
     Entries are centred on the mean of their own batch, and the loss centres the current batch too.
     Otherwise the encoder's drift since they were stored would give every one of them away.
-    `weight` and `hardest` are explained in `scoring.Bank`.
+    `weight` and `hardest` are explained in `task.Bank`.
     """
 
     latents: Tensor

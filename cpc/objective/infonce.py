@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from cpc.objective.bank import MemoryBank
 from cpc.objective.grid import choose_grid_negatives, grid_predictions, grid_targets
 from cpc.objective.negatives import Policy, choose_negatives
-from cpc.objective.scoring import Bank, Task, contrast
+from cpc.objective.scoring import contrast
+from cpc.objective.task import Bank, Task
 from encoders.errors import InputError
 from encoders.latent import zero_padding
 
@@ -212,14 +213,14 @@ class InfoNCE(nn.Module):
             )
         pairs = self._pairs(context, lengths, scored)
         targets = pairs.targets if symbols is None else symbols[:, pairs.targets]
-        queries = self.comparable(pairs.predictions)
+        queries = pairs.predictions
         if self.similarity == "cosine":
-            queries = queries / self.temperature
+            queries = self.comparable(queries) / self.temperature
 
-        # Queries that share their negatives form a block: an item, or one row of an image's predictions.
-        blocks, valid = max(len(latent), len(negatives)), pairs.valid.to(queries.dtype)
         pool = pool or Pool(lambda keys: keys, 0, lengths)
         keys = pool.gather(self.keys(latent)).flatten(0, -2)
+        # Queries that share their negatives form a block: an item, or one row of an image's predictions.
+        blocks, valid = max(len(latent), len(negatives)), pairs.valid.to(keys.dtype)
         addresses = torch.arange(len(keys), device=device)
         task = Task(
             positives=(addresses[::places, None][pool.first : pool.first + len(latent)] + targets).view(
@@ -230,7 +231,7 @@ class InfoNCE(nn.Module):
             ids=addresses if ids is None else ids.flatten(),
             bank=None
             if bank is None
-            else Bank(bank.latents.to(queries.dtype), bank.ids, bank.weight, bank.hardest),
+            else Bank(bank.latents.to(keys.dtype), bank.ids, bank.weight, bank.hardest),
             symbols=0 if ids is None else self.vocabulary_size,
         )
         if bank is not None:

@@ -26,6 +26,9 @@ def choose_negatives(
     the others: with no `sample`, the whole own window and as many others.
     """
     windows = len(lengths)
+    if policy == "recording" and sample is None:
+        own = np.arange(max(1, lengths.max()))
+        return np.where(own < lengths[:, None], np.arange(0, windows * frames, frames)[:, None] + own, UNUSED)
     if not policy.startswith("group") or groups is None:
         groups = np.arange(windows)
     # Listing the valid frames group by group makes every policy's pool one (cyclic) range of the list.
@@ -52,6 +55,15 @@ def choose_negatives(
     own = _sample(valid, start, size, size if sample is None else (sample + 1) // 2, rng)
     others = _sample(valid, start + size, len(valid) - size, size if sample is None else sample // 2, rng)
     return np.concatenate([own, others], axis=1)
+
+
+def most_negatives(policy: Policy, sample: int | None, windows: int, frames: int) -> int:
+    """The longest list that a policy gives, whatever the lengths, groups and draws."""
+    if policy == "mixed":
+        own, others = (frames, frames) if sample is None else ((sample + 1) // 2, sample // 2)
+        return min(own, frames) + max(1, min(others, (windows - 1) * frames))
+    pool = frames * (1 if policy in ("recording", "image", "row") else windows)
+    return min(pool, sample or pool)
 
 
 def _sample(

@@ -1,74 +1,16 @@
-"""The contrastive cross-entropy, as matrix products over chunks.
+"""The contrastive cross-entropy. Its gradient is found in the forward pass, so no logits are kept."""
 
-Nothing here knows what kind of input the vectors came from. Each chunk holds whole rows of logits,
-so its softmax and its gradient are finished before the next chunk starts. Only the gradients of
-the queries and candidates outlive it.
-"""
-
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cpc.device import allowing_tf32
-from cpc.objective.negatives import UNUSED
-from encoders.numerics import full_precision
-
-# Numbers per chunk: a CPU wants them in its cache, and a GPU wants few kernel launches.
-CPU_CHUNK, GPU_CHUNK = 1 << 19, 1 << 26
-# Fewer rows than this make a product with a large bank wait on memory.
-MIN_ROWS = 128
-# exp() below this adds nothing in any precision, and denormal results are slow on CPUs.
-LOWEST_LOGIT = -50.0
-# A positive and an equal negative are summed in different orders. Rounding must not break that tie.
-TIE_EPSILONS = 32
-
-
-class Bank(NamedTuple):
-    """Further negatives for every query.
-
-    Old entries cannot be pushed away, so pulling the positives against them would be a one-sided
-    force, and it collapses the encoder. The candidates therefore get the gradient of the loss
-    without the bank; the queries get that of the whole loss.
-    """
-
-    keys: Tensor
-    """(entries, dim)."""
-    ids: Tensor
-    """(entries,); UNUSED marks an empty slot."""
-    weight: float
-    """In the softmax, all entries together count this many times as much as a query's own negatives."""
-    hardest: int = 0
-    """Above 0, each query keeps only this many entries: those that it scores highest."""
-
-
-class Task(NamedTuple):
-    """Who is compared with whom. Queries come in blocks, which share their negatives."""
-
-    positives: Tensor
-    """(blocks, queries): each query's positive, as an index into the candidates."""
-    weights: Tensor
-    """(blocks, queries): each query's share of the loss; 0 masks it."""
-    negatives: Tensor
-    """(blocks, n), or (1, n) for all blocks: indices into the candidates, or UNUSED."""
-    ids: Tensor
-    """(candidates,): a negative with the positive's id is the positive, and is left out."""
-    bank: Bank | None = None
-    symbols: int = 0
-    """Above 0, an id modulo this is its token. A copy of the right token stays in the loss, and is a hit."""
-
-
-class Scores(NamedTuple):
-    """All but `loss` are (blocks, queries)."""
-
-    loss: Tensor
-    """The weighted sum of `losses`. Only this is differentiable."""
-    losses: Tensor
-    hits: Tensor
-    """1 where the positive beat every negative. A tie is a miss."""
-    chance_hits: Tensor
-    chance_losses: Tensor
+from cpc.objective.chunks import ChunkScorer
+from cpc.objective.fused import FusedScorer
+from cpc.objective.task import Scores, Task
+from encoders.numerics import full_precision, is_fused
 
 
 def contrast(queries: Tensor, candidates: Tensor, task: Task) -> Scores:
@@ -79,8 +21,13 @@ def contrast(queries: Tensor, candidates: Tensor, task: Task) -> Scores:
         task = task._replace(positives=task.positives.reshape(1, -1), weights=task.weights.reshape(1, -1))
     dtype = torch.promote_types(queries.dtype, torch.float32)
     needs_gradient = torch.is_grad_enabled() and (queries.requires_grad or candidates.requires_grad)
-    with full_precision(queries.device), allowing_tf32(queries.device, False):
-        loss, results = _Contrast.apply(queries.to(dtype), candidates.to(dtype), task, needs_gradient)
+    # fp16 is too narrow for a gradient that has not met the loss scale yet.
+    is_bf16 = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.bfloat16
+    queries = queries.to(torch.bfloat16 if is_fused() and is_bf16 else dtype)
+    # Only the fused scorer can tell a tie after the tensor cores have rounded it.
+    exact = allowing_tf32(queries.device, False) if queries.is_cuda and not is_fused() else nullcontext()
+    with full_precision(queries.device), exact:
+        loss, results = _Contrast.apply(queries, candidates.to(dtype), task, needs_gradient)
     return Scores(loss, *results.view(*shape, -1).unbind(2))
 
 
@@ -89,9 +36,8 @@ class _Contrast(torch.autograd.Function):
     def forward(
         ctx: Any, queries: Tensor, candidates: Tensor, task: Task, needs_gradient: bool
     ) -> tuple[Tensor, Tensor]:
-        scorer = _ChunkScorer(queries, candidates, task, needs_gradient)
-        for blocks, row_slices in scorer.chunks():
-            scorer.score_blocks(blocks, row_slices)
+        scorer = (FusedScorer if is_fused() else ChunkScorer)(queries, candidates, task, needs_gradient)
+        scorer.score()
         ctx.save_for_backward(scorer.query_gradient, scorer.candidate_gradient)
         ctx.mark_non_differentiable(scorer.results)
         return (scorer.results[..., 0] * task.weights).sum(), scorer.results
@@ -101,129 +47,3 @@ class _Contrast(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor, Tensor, None, None]:
         query_gradient, candidate_gradient = ctx.saved_tensors
         return query_gradient * upstream, candidate_gradient * upstream, None, None
-
-
-class _Rivals(NamedTuple):
-    """One chunk of queries against one set of negatives. All but `exponentials` are (blocks, rows)."""
-
-    exponentials: Tensor
-    """(blocks, rows, n): exp(logit - peak)."""
-    mass: Tensor
-    peak: Tensor
-    """The highest logit, the positive's included."""
-    best: Tensor
-    """The highest logit of a negative."""
-    size: Tensor
-    copies: Tensor
-    """How many negatives are the positive's token."""
-
-
-def _rivals(
-    queries: Tensor,
-    positive_logit: Tensor,
-    positive_ids: Tensor,
-    keys: Tensor,
-    ids: Tensor,
-    symbols: int,
-    hardest: int = 0,
-) -> _Rivals:
-    excluded = (positive_ids[..., None] == ids[:, None]).logical_or_((ids == UNUSED)[:, None])
-    size = ids.shape[1] - excluded.sum(2, dtype=queries.dtype)
-    logits = (queries @ keys.mT).masked_fill_(excluded, -torch.inf)
-    if 0 < hardest < logits.shape[2]:
-        kept = logits.topk(hardest, sorted=False)
-        logits, size = (
-            logits.fill_(-torch.inf).scatter_(2, kept.indices, kept.values),
-            size.clamp_max(hardest),
-        )
-    best, copies = logits.amax(2), torch.zeros_like(size)
-    peak = torch.maximum(best, positive_logit)
-    if symbols:
-        is_copy = ((positive_ids % symbols)[..., None] == (ids % symbols)[:, None]) & (logits > -torch.inf)
-        best, copies = logits.masked_fill(is_copy, -torch.inf).amax(2), is_copy.sum(2, dtype=size.dtype)
-    exponentials = logits.sub_(peak[..., None]).clamp_min_(LOWEST_LOGIT).exp_()
-    return _Rivals(exponentials, exponentials.sum(2), peak, best, size, copies)
-
-
-class _ChunkScorer:
-    """Fills in the per-query results and the gradients, one chunk at a time."""
-
-    def __init__(self, queries: Tensor, candidates: Tensor, task: Task, needs_gradient: bool) -> None:
-        self.queries, self.candidates, self.task = queries, candidates, task
-        self.needs_gradient = needs_gradient
-        self.results = queries.new_empty(*queries.shape[:2], len(Scores._fields) - 1)
-        self.query_gradient = queries.new_empty(queries.shape if needs_gradient else 0)
-        self.candidate_gradient = candidates.new_zeros(candidates.shape if needs_gradient else 0)
-
-    def chunks(self) -> Iterator[tuple[slice, list[slice]]]:
-        """Several whole blocks where they fit, else one block in slices of rows."""
-        blocks, rows, dim = self.queries.shape
-        columns = max(dim, self.task.negatives.shape[1] + (len(self.task.bank.ids) if self.task.bank else 0))
-        budget = CPU_CHUNK if self.queries.device.type == "cpu" else GPU_CHUNK
-        rows_at_once = max(MIN_ROWS, budget // columns)
-        blocks_at_once = max(1, rows_at_once // rows)
-        row_slices = [slice(row, row + rows_at_once) for row in range(0, rows, rows_at_once)]
-        for block in range(0, blocks, blocks_at_once):
-            yield slice(block, block + blocks_at_once), row_slices
-
-    def score_blocks(self, blocks: slice, row_slices: list[slice]) -> None:
-        addresses = self.task.negatives[blocks]
-        indices = addresses.clamp_min(0)
-        negatives = _rows(self.candidates, indices)
-        ids = self.task.ids[indices].masked_fill_(addresses == UNUSED, UNUSED)
-        negative_gradient = torch.zeros_like(negatives)
-        for rows in row_slices:
-            self._score_chunk((blocks, rows), negatives, ids, negative_gradient)
-        if self.needs_gradient:
-            self.candidate_gradient.index_add_(0, indices.flatten(), negative_gradient.flatten(0, 1))
-
-    def _score_chunk(
-        self, chunk: tuple[slice, slice], negatives: Tensor, ids: Tensor, negative_gradient: Tensor
-    ) -> None:
-        queries, indices = self.queries[chunk], self.task.positives[chunk]
-        positives, positive_ids = _rows(self.candidates, indices), self.task.ids[indices]
-        positive_logit = torch.linalg.vecdot(queries, positives)
-        own = _rivals(queries, positive_logit, positive_ids, negatives, ids, self.task.symbols)
-        total = own.mass + (positive_logit - own.peak).exp()
-        losses = total.log() + (own.peak - positive_logit)
-        best, rivals, rival_weight, copies = own.best, own.size, own.size, own.copies
-
-        if self.needs_gradient:
-            # A logit's gradient is its softmax, less one for the positive. Scaling the narrow queries
-            # instead of the wide exponentials saves a pass over the chunk.
-            weights, mass = self.task.weights[chunk][..., None], own.mass[..., None]
-            scale = weights / total[..., None]
-            gradient = self.query_gradient[chunk]
-            torch.mul((positives * -mass).baddbmm_(own.exponentials, negatives), scale, out=gradient)
-            scaled = queries * scale
-            negative_gradient.baddbmm_(own.exponentials.mT, scaled)
-            self.candidate_gradient.index_add_(0, indices.flatten(), scaled.mul_(-mass).flatten(0, 1))
-
-        if bank := self.task.bank:
-            old = _rivals(
-                queries,
-                positive_logit,
-                positive_ids,
-                bank.keys,
-                bank.ids[None],
-                self.task.symbols,
-                bank.hardest,
-            )
-            bank_weight = bank.weight * own.size * (old.size > 0)
-            bank_term = (old.mass * bank_weight / old.size.clamp_min(1)).log() + (old.peak - positive_logit)
-            losses = torch.logaddexp(losses, bank_term)
-            best, rivals, rival_weight = best.maximum(old.best), rivals + old.size, rival_weight + bank_weight
-            copies = copies + old.copies
-            if self.needs_gradient:
-                bank_gradient = (old.exponentials @ bank.keys).div_(old.mass[..., None]).sub_(positives)
-                gradient.lerp_(bank_gradient.mul_(weights), (bank_term - losses).exp()[..., None])
-
-        rounding = torch.finfo(queries.dtype).eps * queries.norm(dim=2) * positives.norm(dim=2)
-        hits = positive_logit > best + TIE_EPSILONS * rounding
-        self.results[chunk] = torch.stack(
-            [losses, hits, (1 + copies) / (1 + rivals), rival_weight.log1p()], dim=2
-        )
-
-
-def _rows(table: Tensor, indices: Tensor) -> Tensor:
-    return table.index_select(0, indices.flatten()).view(*indices.shape, -1)

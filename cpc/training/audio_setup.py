@@ -1,13 +1,14 @@
 """The model and samplers of a run on audio."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
 from cpc.data.audio_survey import native_rate
-from cpc.data.corpus import audio_corpus, dataset_corpus
+from cpc.data.corpus import DatasetSamples, as_audio, audio_corpus, dataset_corpus
 from cpc.data.energy import block_energies
 from cpc.data.manifest import list_items
 from cpc.settings import override
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 CALIBRATION_WINDOWS = 128
 
 
-def set_up_audio(config: TrainConfig, dataset: Any, encoder: nn.Module | None) -> Prepared:
+def set_up_audio(config: TrainConfig, dataset: Any, encoder: nn.Module | None, surveyed: bool) -> Prepared:
     if dataset is not None and not config.model.audio.sample_rate:
         raise InputError("With a dataset of audio, set `sample_rate`.")
     items = list_items(config.source) if dataset is None else []
@@ -38,7 +39,9 @@ def set_up_audio(config: TrainConfig, dataset: Any, encoder: nn.Module | None) -
     if dataset is None:
         corpus = audio_corpus(items, config.source, rate, model.channels)
     else:
-        corpus = dataset_corpus(dataset, rate, model.channels)
+        corpus = dataset_corpus(
+            DatasetSamples(dataset, model.channels, partial(as_audio, model.channels), surveyed), rate
+        )
     train, val = split(corpus, config, model)
     audio = config.model.audio
     if config.model.network.encoder != "mel" and audio != AudioSpec(audio.sample_rate, audio.channels):

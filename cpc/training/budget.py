@@ -2,17 +2,22 @@
 
 import copy
 import logging
+import sys
 import time
+from contextlib import closing
 
 import torch
 
 from cpc.device import synchronise
 from cpc.training.learner import Learner
 from cpc.training.setup import Setup
+from cpc.training.supply import supply
 from cpc.training.validation import validate
 from cpc.world import World
 
 log = logging.getLogger(__name__)
+
+LEAST_UPDATES = 3
 
 
 def steps_within(minutes: float, setup: Setup, device: torch.device, world: World) -> int:
@@ -22,8 +27,8 @@ def steps_within(minutes: float, setup: Setup, device: torch.device, world: Worl
 
     def seconds_per_update(at_least: float) -> float:
         count, start = 0, time.perf_counter()
-        while count < 3 or world.highest(time.perf_counter() - start < at_least)[0]:
-            learner.update(setup.batch(count, learner.parts), 0)
+        while count < LEAST_UPDATES or world.highest(time.perf_counter() - start < at_least)[0]:
+            learner.learn(next(updates).staged)
             count += 1
         synchronise(device)
         return (time.perf_counter() - start) / count
@@ -36,9 +41,14 @@ def steps_within(minutes: float, setup: Setup, device: torch.device, world: Worl
         left = 0.97 * budget - (time.perf_counter() - began) - 2 * validation
         return max(1, int(left / (update + validation / setup.config.run.validate_every)))
 
-    seconds_per_update(min(0.5, budget / 50))  # The first updates also allocate memory and choose kernels.
-    update = seconds_per_update(min(5.0, budget / 25))
-    steps = world.on_leader(fitting_steps)
+    with closing(learner), closing(supply(setup, learner, range(sys.maxsize))) as updates:
+        seconds_per_update(
+            min(0.5, budget / 50)
+        )  # The first updates also allocate memory and choose kernels.
+        if device.type == "cuda":
+            seconds_per_update(0)  # Only now is the graph captured.
+        update = seconds_per_update(min(5.0, budget / 25))
+        steps = world.on_leader(fitting_steps)
     log.info(
         "An update takes %.0f ms, so --minutes %g, less this trial and validation, is --steps %d.",
         *(1000 * update, minutes, steps),

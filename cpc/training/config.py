@@ -1,5 +1,6 @@
 """The settings of a training run. Every leaf field is one flag, so leaf names are unique."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -12,6 +13,12 @@ from encoders.kinds import Layer, Pooling
 from encoders.spec import ModelSpec
 
 MAX_WINDOW_FRAMES = 4096
+LENGTHS = ("steps", "minutes", "epochs")
+
+
+def require_one_length(given: Iterable[str]) -> None:
+    if len(flags := [flag(name) for name in given]) > 1:
+        raise InputError(f"{flags[0]} and {flags[1]} both set the length of the run. Give one of them.")
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,8 @@ class ScheduleConfig:
     """Optimiser updates. 0 saves the untrained network."""
     minutes: float | None = None
     """A time budget instead of --steps: a few updates are timed, and the resulting count is recorded."""
+    epochs: float | None = None
+    """Instead of --steps: draw this many times as many windows or images as the training split holds."""
     batch_size: int = 16
     """Windows or images per update, over all processes."""
     window_seconds: float = 1.28
@@ -106,10 +115,11 @@ class ScheduleConfig:
         require_range(self, "steps weight_decay", 0)
         require_range(self, "batch_size", 1, 65_536)
         require_range(self, "learning_rate muon_rate transformer_rate clip_norm", 0, above=True)
-        require_range(self, "minutes window_seconds", 0, 1_000_000, above=True)
+        require_range(self, "minutes epochs window_seconds", 0, 1_000_000, above=True)
         require_range(self, "warmup", 0, 1)
         require_range(self, "window_frames", 2, MAX_WINDOW_FRAMES)
         require_range(self, "energy_power", 0, 2)
+        require_one_length(name for name in LENGTHS[1:] if getattr(self, name) is not None)
 
 
 @dataclass(frozen=True)
@@ -126,16 +136,20 @@ class RunConfig:
     """Start from this run's model. Without --preset, its other settings are the defaults too."""
     device: Device = "auto"
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
-    """Of the networks; the logits are always fp32. On CUDA, auto is tf32 for the small encoders, and else
+    """Of the products; their sums are always fp32. On CUDA, auto is tf32 for the small encoders, and else
     bf16, or fp16 with loss scaling where the card lacks it. On a CPU, it is bf16 where that is faster."""
     compile: bool = False
-    """Compile the encoder with torch.compile."""
+    """Wait for torch.compile first: on CUDA of the whole forward pass, and else of the encoder."""
     accumulate: int = 1
     """Compute each batch in this many parts, to save memory. Negatives then come from the own part."""
     recompute: int = 0
     """Activation checkpointing: keep the encoder's activations for only this many windows or images."""
-    cuda_graphs: bool = False
-    """Experimental: record an update once and replay it, instead of launching each kernel from Python."""
+    cuda_graphs: bool = True
+    """On CUDA, capture an update once and replay it, instead of launching each kernel from Python."""
+    workers: int | None = None
+    """Processes that read batches. On CUDA, None is one per spare CPU, unless the corpus fits the card."""
+    jpeg_decoder: Literal["auto", "cpu", "cuda"] = "auto"
+    """Who decodes uncached JPEG files in a run on CUDA. auto is the card, where there are few CPUs."""
     log_every: int = 50
     """Updates between rows of metrics.jsonl."""
     validate_every: int = 500
@@ -166,6 +180,7 @@ class RunConfig:
         require_range(self, "log_every validate_every checkpoint_every accumulate", 1)
         require_range(self, "keep_checkpoints", 2)
         require_range(self, "recompute probe_every", 0)
+        require_range(self, "workers", 0, 256)
         if not self.probe_every and (
             self.probe_label or self.probe_segments or self.probe_layer or self.probe_pool
         ):

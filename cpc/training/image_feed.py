@@ -11,7 +11,7 @@ from cpc.data.windows import Batch
 from cpc.objective.grid import choose_grid_negatives
 from cpc.training.config import TrainConfig
 from cpc.training.randomness import Purpose, generator
-from cpc.training.runner import Inputs
+from cpc.training.staging import Inputs
 from encoders.image import centre_square
 from encoders.image_model import ImageModel
 from encoders.output import Output
@@ -60,9 +60,6 @@ class ImageFeed:
 
     def ids(self, batch: Batch) -> np.ndarray:
         return batch.first_ids[:, None] + np.arange(self.model.geometry.frames(self.model.image_size) ** 2)
-
-    def follow_model(self) -> None:
-        """Nothing here depends on the weights."""
 
     def throughput(self, images_per_second: float) -> dict[str, float]:
         return {"images_per_second": images_per_second}

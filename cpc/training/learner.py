@@ -1,31 +1,30 @@
 """Everything that learns, and the device's half of an update. planner.py has the host's."""
 
 import copy
-from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import NamedTuple, cast
 
 import torch
-import torch.distributed as dist
-import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
+from cpc.data.resident import Resident
 from cpc.data.windows import Batch
+from cpc.flat import apart, end_to_end
 from cpc.objective.bank import MemoryBank
 from cpc.objective.infonce import InfoNCE, Pool, Tally
 from cpc.training.config import TrainConfig
 from cpc.training.feeds import make_feed
 from cpc.training.optimiser import Guard, make_optimisers
 from cpc.training.planner import plan_update
-from cpc.training.precision import autocast, choose_precision, fast_kernels
+from cpc.training.precision import autocast, can_fuse, choose_precision, fast_kernels
 from cpc.training.randomness import Purpose, generator
-from cpc.training.runner import EagerRunner, GraphRunner, Inputs, Staged, stage, under
+from cpc.training.replayable import why_not_replayable
+from cpc.training.runner import CudaRunner
 from cpc.training.shares import divide
+from cpc.training.staging import Arrays, Inputs, Layout, Staged, stage, under
 from cpc.world import ALONE, World
-from encoders.errors import InputError
 from encoders.model import Model
 from encoders.token_model import TokenModel
 
@@ -62,46 +61,75 @@ class Learner(nn.Module):
         self.to(device).train()
         self.optimisers = make_optimisers(self, config, device)
 
-        self._is_custom = config.model.network.encoder == "custom"
-        self._encode_slice = torch.compile(self.feed.encode) if config.run.compile else self.feed.encode
-        # In a list, so that the wrapper does not become a submodule of what it wraps.
-        self._replicas = [_replicate(self, self._is_custom)] if world.size > 1 else []
-        # A user's encoder may branch on its data, which a recording would freeze.
-        if config.run.cuda_graphs and (device.type != "cuda" or self._is_custom or self._replicas):
-            raise InputError("--cuda-graphs needs one process on CUDA, and a built-in encoder. Leave it out.")
-        self._run = GraphRunner(device) if config.run.cuda_graphs else EagerRunner(device)
+        world.copy_leaders(self.parameters())  # A user's encoder may start differently in each process.
+        self.resident: Resident | None = None
+
+        is_cuda, self._is_custom = device.type == "cuda", config.model.network.encoder == "custom"
+        self._fuses, self._learning = can_fuse(device), list[Tensor]()
+        # On a CPU, the loss is a long loop over chunks, which would take a compiler very long.
+        self._forward = torch.compile(Learner.forward) if config.run.compile and is_cuda else Learner.forward
+        compiles_encoder = config.run.compile and not is_cuda
+        self._encode_slice = torch.compile(self.feed.encode) if compiles_encoder else self.feed.encode
+        self.runner = CudaRunner(device, world, config.run.cuda_graphs) if is_cuda else None
+        if self.runner is not None and self.runner.replays and self._is_custom:
+            self.runner.give_up_if(why_not_replayable(model, device))
+
+    def plan(self, batch: Batch, step: int) -> Arrays:
+        """This touches no device, so a worker process may call it."""
+        return plan_update(self.feed, self.parts, batch, step, keeps_shapes=self.device.type == "cuda")
+
+    def stage(self, plan: Arrays) -> Staged:
+        """Safe to call from another thread, while an earlier update runs."""
+        return stage(layout := Layout.of(plan), partial(layout.pack, plan), self.device)
 
     def prepare(self, batch: Batch, step: int) -> Staged:
-        """Safe to call from another thread, while an earlier update runs."""
-        return stage(plan_update(self.feed, self.parts, batch, step), self.device)
+        return self.stage(self.plan(batch, step))
 
     def learn(self, staged: Staged) -> Tally:
-        """One optimiser update. It does not wait for a GPU to finish."""
-        # Only CUDA's optimiser reads its rate on the device.
-        rate = None if self.device.type == "cuda" else staged.tensors["learning_rate"].item()
-        with fast_kernels(self.precision, self.device):
-            return Tally(*self._run(partial(self._apply_plan, rate), staged))
+        """One optimiser update. It does not wait for a GPU to finish it."""
+        with fast_kernels(self.precision, self.device, self._fuses):
+            return Tally(
+                *(self.runner(self.apply_plan, staged) if self.runner else self.apply_plan(staged.tensors))
+            )
 
     def update(self, batch: Batch, step: int) -> Tally:
         return self.learn(self.prepare(batch, step))
 
+    def close(self) -> None:
+        """Give the device's memory back."""
+        if self.runner is not None:
+            self.runner.release()
+        self.resident = None
+
+    def apply_plan(self, plan: Inputs) -> Tensor:
+        """The whole update. On CUDA, this is what is captured."""
+        self.zero_grad()  # A capture that failed may have left gradients.
+        tally, targets = self.backward(plan)
+        # Only CUDA's optimiser reads its rate on the device.
+        rate = plan["learning_rate"]
+        finite = self.guard.step(self.optimisers, rate if rate.is_cuda else rate.item())
+        self.sums += torch.where(tally.sum().isfinite(), tally, 0)
+        if self.bank is not None:
+            self._fill_bank(self.bank, plan, targets, finite)
+        return tally
+
     def backward(self, plan: Inputs) -> tuple[Tensor, list[Targets]]:
         """Leave the gradient of the global batch's mean loss in the weights, and give its stacked tally."""
-        forward: Callable[..., Any] = self._replicas[0] if self._replicas else self
         tallies, kept = [], []
         for number in range(len(self.parts)):
-            waits = self._replicas and number < len(self.parts) - 1
-            with self._replicas[0].no_sync() if waits else nullcontext():
-                loss, tally, targets = forward(plan, number)
-                # DDP divides the sum of the ranks' gradients by their number.
-                self.guard.scaled(loss * plan[f"{number}/weight"] * self.world.size).backward()
+            loss, tally, targets = self._forward(self, plan, number)
+            self.guard.scaled(loss * plan[f"{number}/weight"]).backward()
             tallies.append(tally)
             kept += [targets] if self.bank is not None else []
-        return self.world.add_up(torch.stack(tallies).sum(0)), kept
+        if self.world.size > 1:
+            self._add_up_gradients()
+        return self.world.add_up(sum(tallies[1:], tallies[0])), kept
 
     def forward(self, plan: Inputs, number: int) -> tuple[Tensor, Tensor, Targets]:
         """The mean loss of this rank's rows of one part."""
-        (own, _, gathered), part = self.parts[number], under(plan, f"{number}/")
+        (own, _, gathered, sizes), part = self.parts[number], under(plan, f"{number}/")
+        if self.resident is not None and "places/starts" in part:
+            part = {**part, "x": self.resident.cut(under(part, "places/"))}
         (context_view, target_view), lengths = self.feed.views(part), part.get("lengths")
         with autocast(self.precision, self.device):
             latent = targets = self._encode(self.model.encoder, context_view, lengths)
@@ -112,33 +140,42 @@ class Learner(nn.Module):
         first = own.start - gathered.start
         pool = (
             None
-            if gathered == own
-            else Pool(lambda keys: self.world.add_up(_placed(keys, own, gathered)), first, frames)
+            if len(gathered) == len(own)
+            else Pool(partial(self.world.gather, sizes=sizes), first, frames)
         )
-        result = self.head.score(
-            context.float(),
-            targets.float(),
-            frames[first : first + len(own)],
-            part["negatives"],
-            ids=ids,
-            bank=self.bank,
-            pool=pool,
-            symbols=part.get("symbols"),
-            scored=part.get("scored"),
-        )
+        # The scorers' products gain from bf16 only on CUDA, and could overflow fp16.
+        with autocast(self.precision if latent.is_cuda and self.precision == "bf16" else "fp32", self.device):
+            result = self.head.score(
+                context.float(),
+                targets.float(),
+                frames[first : first + len(own)],
+                part["negatives"],
+                ids=ids,
+                bank=self.bank,
+                pool=pool,
+                symbols=part.get("symbols"),
+                scored=part.get("scored"),
+            )
         return result.loss, torch.stack(result.tally), Targets(target_view, lengths, targets.detach())
 
     def reset_momentum(self) -> None:
         if self.momentum is not None:
             self.momentum.load_state_dict(self._key_networks().state_dict())
 
-    def _apply_plan(self, rate: float | None, plan: Inputs) -> Tensor:
-        tally, targets = self.backward(plan)
-        finite = self.guard.step(self.optimisers, plan["learning_rate"] if rate is None else rate)
-        self.sums += torch.where(tally.isfinite().all(), tally, 0)
-        if self.bank is not None:
-            self._fill_bank(self.bank, plan, targets, finite)
-        return tally
+    def _add_up_gradients(self) -> None:
+        """In one collective, which a graph can hold, and whose order of summation survives a resume."""
+        weights: list[Tensor] = [each for each in self.parameters() if each.requires_grad]
+        if not self._is_custom:
+            self._learning = [each for each in weights if each.grad is not None]
+        elif self.device.type != "cuda" or not torch.cuda.is_current_stream_capturing():
+            # A user's encoder may use other weights on another rank.
+            is_used = self.world.highest(*(int(each.grad is not None) for each in weights))
+            self._learning = list(compress(weights, is_used))
+        for weight in self._learning:
+            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+        gradients = [cast(Tensor, each.grad) for each in self._learning]
+        total = self.world.add_up(end_to_end(gradients, self._learning))
+        torch._foreach_copy_(gradients, apart(total, self._learning))
 
     def _encode(self, encoder: nn.Module, view: Tensor, lengths: Tensor | None) -> Tensor:
         if not (size := self.config.run.recompute):
@@ -166,20 +203,15 @@ class Learner(nn.Module):
                 latents = [
                     self._encode(self.momentum["encoder"], view, lengths) for view, lengths, _ in targets
                 ]
-        everything = range(len(plan["ids"]))
-        placed = [
-            _placed(self.head.comparable(networks["project"](latent.float())), part.own, everything)
-            for latent, part in zip(latents, self.parts, strict=True)
-        ]
-        keys = self.world.add_up(sum(placed[1:], placed[0]))
+        keys = torch.cat(
+            [
+                self.world.gather(self.head.comparable(networks["project"](latent.float())), part.sizes)
+                for latent, part in zip(latents, self.parts, strict=True)
+            ]
+        )
         rows = torch.arange(plan["ids"].shape[1], device=self.device) // keys.shape[2:-1].numel()
         valid = (rows < plan["frames"][:, None]) & finite
         bank.push(keys.flatten(0, -2), plan["ids"].flatten(), valid.flatten())
-
-
-def _placed(rows: Tensor, own: range, among: range) -> Tensor:
-    """Zero outside `own`, so that a sum over ranks gathers shares of any sizes."""
-    return F.pad(rows, (*[0, 0] * (rows.ndim - 1), own.start - among.start, among.stop - own.stop))
 
 
 def _make_head(model: Model, config: TrainConfig) -> InfoNCE:
@@ -204,20 +236,3 @@ def _make_head(model: Model, config: TrainConfig) -> InfoNCE:
     if isinstance(model, TokenModel) and not (model.by_sentence or model.is_lexinvariant):
         head.vocabulary_size = model.size
     return head
-
-
-def _replicate(learner: Learner, may_skip_weights: bool) -> DistributedDataParallel:
-    # Buffers are equal on all ranks by construction, and sending the bank at each update would be slow.
-    ignored = [name for name, _ in learner.named_buffers()]
-    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(learner, ignored)
-    replica = DistributedDataParallel(learner, find_unused_parameters=may_skip_weights)
-    if learner.device.type == "cpu" and learner.world.size > 2:
-        replica.register_comm_hook(learner.world.size, _average_in_rank_order)
-    return replica
-
-
-def _average_in_rank_order(ranks: int, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
-    """gloo's order of summation follows a number's place in its bucket, which differs just after a resume."""
-    shares = [torch.empty_like(bucket.buffer()) for _ in range(ranks)]
-    arrived = dist.all_gather(shares, bucket.buffer(), async_op=True).get_future()
-    return arrived.then(lambda _: sum(shares[1:], shares[0]) / ranks)

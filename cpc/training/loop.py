@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from cpc.data.seen import pretrained_on
-from cpc.data.windows import prefetch
 from cpc.device import choose_device, keep_freed_memory, memory_advice
 from cpc.evaluation.audit.structure import require_no_leaks
 from cpc.settings import flatten
@@ -23,9 +22,9 @@ from cpc.training.progress import TrainingProgress
 from cpc.training.recorder import Recorder
 from cpc.training.resume import as_resumed
 from cpc.training.run_folder import RunFolder
-from cpc.training.runner import Staged
 from cpc.training.setup import Setup, set_up
 from cpc.training.signals import StopRequest, exit_as
+from cpc.training.supply import supply
 from cpc.training.warm_start import require_same_model, start_from
 from cpc.world import World, joined
 from encoders.errors import InputError, flag
@@ -48,7 +47,11 @@ def train(config: TrainConfig, *, dataset: Any = None, encoder: nn.Module | None
     """
     folder, device = RunFolder(config.run), choose_device(config.run.device)
     keep_freed_memory()
-    with joined(device) as world, memory_advice(_memory_advice(config, world.size)), ExitStack() as held:
+    with (
+        joined(device) as world,
+        memory_advice(_memory_advice(config, device, world.size)),
+        ExitStack() as held,
+    ):
         world.on_leader(folder.check)
         setup = set_up(config, dataset, encoder)
         _require_agreement(setup, world)
@@ -85,7 +88,8 @@ def _start(
     elif setup.config.schedule.minutes is not None:
         setup = setup.with_steps(steps_within(setup.config.schedule.minutes, setup, device, world))
 
-    learner, seen = Learner(setup.model, setup.config, device, world), setup.spans()
+    learner = held.enter_context(closing(Learner(setup.model, setup.config, device, world)))
+    seen = setup.spans()
     position = Position() if checkpoint is None else load_checkpoint(checkpoint, learner)
     if position.step > setup.config.schedule.steps:
         raise InputError(f"{folder.path} is already at update {position.step}. Raise --steps to continue it.")
@@ -94,7 +98,6 @@ def _start(
         seen += pretrained_on(init) or []
         if len(set(world.everyones(checksum("", learner.state_dict())))) > 1:
             raise InputError(f"The ranks read different weights from {init}. Wait until that run has ended.")
-    learner.feed.follow_model()
     resumes_at = None if checkpoint is None else position.step
     world.on_leader(lambda: folder.begin(setup.config.model, setup.settings(), seen, resumes_at))
     return setup, learner, position
@@ -104,17 +107,16 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, 
     """Returns the signal that cut the run short, or 0."""
     run, last, world = setup.config.run, setup.config.schedule.steps, learner.world
     started, saved_at = time.perf_counter() - start.seconds, time.monotonic()
-    meter = Meter(learner)
-
-    def load(step: int) -> tuple[Staged, int]:
-        batch = setup.batch(step, learner.parts)
-        return learner.prepare(batch, step), int(batch.lengths.sum())
+    meter, last_vote = Meter(learner), world.vote(0, 0)
+    # A GPU would idle while the ranks confer, so there they act on the vote of the update before.
+    votes_ahead = learner.device.type == "cuda" and world.size > 1
+    last_saved = start.step
 
     def write(row: dict[str, Any], validates: bool, probes: bool) -> None:
         recorder.record(row, validates, probes)
         progress.show(row)
 
-    updates = closing(prefetch(load, range(start.step, last)))
+    updates = closing(supply(setup, learner, range(start.step, last)))
     with StopRequest() as stop, TrainingProgress(start.step, last) as progress, updates as prepared:
         for done in range(start.step + 1, last + 1):
             asked = time.perf_counter()
@@ -125,8 +127,9 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, 
 
             # Clocks and signals differ between ranks, so they agree on what these call for.
             is_due = time.monotonic() - saved_at >= 60 * run.checkpoint_minutes
-            stopped_by, is_due_somewhere = world.highest(stop.signal, is_due)
-            saves = stopped_by or is_due_somewhere or done % run.checkpoint_every == 0 or done == last
+            vote = world.vote(stop.signal, done * is_due)
+            (stopped_by, due_at), last_vote = (last_vote if votes_ahead else vote)(), vote
+            saves = stopped_by or due_at > last_saved or done % run.checkpoint_every == 0 or done == last
             validates = done % run.validate_every == 0 or done in (FIRST_LOG_STEP, last)
             probes = run.probe_every > 0 and (done % run.probe_every == 0 or done == last)
             logs = validates or probes or done % run.log_every == 0
@@ -141,7 +144,7 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, 
                 if saves:
                     position = Position(done, time.perf_counter() - started)
                     world.on_leader(partial(folder.save, learner, position, setup.settings()))
-                    saved_at = time.monotonic()
+                    saved_at, last_saved = time.monotonic(), done
             if logs:
                 meter.restart()
             if stopped_by and done < last:
@@ -151,7 +154,7 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, 
 
 
 def _require_agreement(setup: Setup, world: World) -> None:
-    per_machine = {*flatten(setup.config.source), "device", "out", "init"}
+    per_machine = {*flatten(setup.config.source), "device", "out", "init", "workers"}
     first, *others = world.everyones({k: v for k, v in setup.settings().items() if k not in per_machine})
     for rank, settings in enumerate(others, 1):
         for name in (name for name in first if settings[name] != first[name]):
@@ -159,11 +162,12 @@ def _require_agreement(setup: Setup, world: World) -> None:
             raise InputError(f"Ranks 0 and {rank} differ in their {what}. Give all the same flags and files.")
 
 
-def _memory_advice(config: TrainConfig, ranks: int) -> str:
+def _memory_advice(config: TrainConfig, device: torch.device, ranks: int) -> str:
     run, share = config.run, config.schedule.batch_size // (ranks * config.run.accumulate)
     held = min(run.recompute or share, share)
     remedies = [f"--recompute {max(1, held // 4)}, which keeps the same updates"] if held > 1 else []
     remedies += [f"--accumulate {2 * run.accumulate}"] if share > 1 else []
+    remedies += ["--no-cuda-graphs"] if run.cuda_graphs and device.type == "cuda" else []
     sizes = [
         "--batch-size",
         {"image": "--image-size", "audio": "--window-seconds"}.get(config.model.kind, "--window-frames"),

@@ -1,4 +1,4 @@
-"""The optimisers, behind a guard that skips non-finite gradients. On a GPU, the host never learns which."""
+"""The optimisers, behind a guard that skips non-finite gradients. On CUDA, the host never learns which."""
 
 from collections import defaultdict
 from typing import Any
@@ -72,30 +72,30 @@ class Guard(nn.Module):
     def step(self, optimisers: list[Optimizer], learning_rate: Tensor | float) -> Tensor:
         """Returns whether the gradient was applied."""
         groups = [group for optimiser in optimisers for group in optimiser.param_groups]
-        weights = [w for group in groups for w in group["params"] if w.grad is not None]
-        gradients = [weight.grad for weight in weights]
+        gradients = [w.grad for group in groups for w in group["params"] if w.grad is not None]
         if self.scales_loss:
             torch._foreach_div_(gradients, self.loss_scale)
-        norm = nn.utils.get_total_norm(gradients)
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         if self.clip_norm is not None:
-            nn.utils.clip_grads_with_norm_(weights, self.clip_norm, norm)
-        finite = norm.isfinite()
+            torch._foreach_div_(gradients, (norm / self.clip_norm).clamp_min_(1))
+        failed = ~(finite := norm < torch.inf)
         for group in groups:
-            group["lr"] = group["rate_share"] * learning_rate
+            group["lr"] = learning_rate if group["rate_share"] == 1 else group["rate_share"] * learning_rate
+        # This is how torch's GradScaler tells a fused optimiser to skip. On MPS, some versions ignore it.
+        found_inf = failed.float() if norm.is_cuda else None
         for optimiser in optimisers:
-            # This is how torch's GradScaler tells a fused optimiser to skip.
-            optimiser.found_inf = (~finite).float()  # type: ignore[attr-defined]
-            optimiser.step()
+            optimiser.found_inf = found_inf  # type: ignore[attr-defined]
+            if norm.is_cuda or finite:
+                optimiser.step()
             optimiser.zero_grad()
-        self._count(finite)
+        self._count(failed)
         return finite
 
-    def _count(self, finite: Tensor) -> None:
-        self.skipped += ~finite
-        failed = ~finite
+    def _count(self, skips: Tensor) -> None:
+        self.skipped += (failed := skips)
         if self.scales_loss:
             # An overflow is how the scale finds its level, and a failure only when it can fall no further.
             failed = failed & (self.loss_scale <= 1)
-            self.loss_scale.mul_(torch.where(finite, LOSS_SCALE_GROWTH, 0.5)).clamp_(1, MAX_LOSS_SCALE)
+            self.loss_scale.mul_(torch.where(skips, 0.5, LOSS_SCALE_GROWTH)).clamp_(1, MAX_LOSS_SCALE)
         stays = failed | (self.skipped_in_a_row == MAX_SKIPPED_IN_A_ROW)
         self.skipped_in_a_row.add_(1).mul_(stays).clamp_max_(MAX_SKIPPED_IN_A_ROW)

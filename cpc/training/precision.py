@@ -1,12 +1,18 @@
-"""The number formats of an update."""
+"""The number formats and kernels of an update."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 
 import torch
 
 from cpc.device import allowing_tf32
 from cpc.training.config import TrainConfig
+from encoders.activation import add_norm_relu
+from encoders.numerics import fused_kernels
+
+log = logging.getLogger(__name__)
 
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 CPU_HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
@@ -34,12 +40,26 @@ def autocast(precision: str, device: torch.device) -> AbstractContextManager[obj
     return torch.autocast(device.type, HALF_TYPES[precision], cache_enabled=False)
 
 
+@cache
+def can_fuse(device: torch.device) -> bool:
+    """Triton supports cards from Ampere on, and needs a C compiler, so one small kernel is tried."""
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    try:
+        with torch.cuda.device(device):
+            add_norm_relu(x := torch.zeros(1, 8, device=device), x[0], None, torch.nn.Identity())
+    except Exception as error:
+        log.warning("Triton does not work here, so torch's slower kernels are used: %s", error)
+        return False
+    return True
+
+
 @contextmanager
-def fast_kernels(precision: str, device: torch.device) -> Iterator[None]:
+def fast_kernels(precision: str, device: torch.device, fuses: bool) -> Iterator[None]:
     """On CUDA, let cuDNN time its algorithms, and allow TF32 unless true fp32 was asked for."""
     before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
     try:
-        with allowing_tf32(device, precision != "fp32"):
+        with allowing_tf32(device, precision != "fp32"), fused_kernels(fuses):
             yield
     finally:
         torch.backends.cudnn.benchmark = before

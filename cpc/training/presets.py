@@ -6,7 +6,7 @@ from typing import Any, get_args
 from cpc.data.config import AugmentConfig, DataConfig
 from cpc.data.detect import detect_kind
 from cpc.settings import flatten, override
-from cpc.training.config import RunConfig, TrainConfig
+from cpc.training.config import LENGTHS, RunConfig, TrainConfig, require_one_length
 from encoders.description import CONFIG_FILE, read_config, read_spec
 from encoders.errors import InputError
 from encoders.kinds import Kind
@@ -282,8 +282,7 @@ def make_config(preset: str | None = None, **settings: Any) -> TrainConfig:
 
     Without a preset, `kind` picks its small one. Without either, the kind is detected from `data`.
     """
-    if "steps" in settings and settings.get("minutes") is not None:
-        raise InputError("--steps and --minutes both set the length of the run. Give one of them.")
+    require_one_length(name for name in LENGTHS if settings.get(name) not in (None, "None"))
     if settings.get("init") not in (None, "None"):
         settings = _inherited(settings, with_recipe=preset is None) | settings
     kind = settings.get("kind")
@@ -325,4 +324,4 @@ def _inherited(settings: dict[str, Any], with_recipe: bool) -> dict[str, Any]:
         if saved := read_config(source).get("training"):
             # A setting that the run's release lacked must not take today's preset's value.
             inherited |= {k: saved.get(k, v) for section in sections for k, v in flatten(section).items()}
-    return {name: value for name, value in inherited.items() if name not in ("seed", "minutes")}
+    return {name: value for name, value in inherited.items() if name not in ("seed", "minutes", "epochs")}

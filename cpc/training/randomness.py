@@ -15,8 +15,9 @@ class Purpose(IntEnum):
     SCORERS = 6
     TIME_WARP = 7
     MASKS = 8
+    DATASET = 9
 
 
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:
     """`row` is the first row of the global batch that the draw is for."""
-    return np.random.default_rng([seed, purpose, step, row])
+    return np.random.default_rng(np.array([seed, purpose, step, row], np.uint32))

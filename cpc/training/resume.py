@@ -19,9 +19,15 @@ def as_resumed(setup: Setup, checkpoint: Path) -> Setup:
     saved = json.loads(json.dumps(flatten(TrainConfig()))) | read_header(checkpoint)["settings"]
     if setup.config.schedule.minutes is not None:
         setup = setup.with_steps(saved["steps"])
-    free = {*flatten(setup.config.run), *flatten(setup.config.source), "steps", "data_count", "read_with"} - {
-        "group"
+    free = {
+        *flatten(setup.config.run),
+        *flatten(setup.config.source),
+        "steps",
+        "epochs",
+        "data_count",
+        "read_with",
     }
+    free.remove("group")
     if setup.config.schedule.minutes is None:
         free.add("minutes")
     changes = [

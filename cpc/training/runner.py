@@ -1,125 +1,120 @@
-"""Run a function of named arrays on a device.
+"""Run an update on a device.
 
-A small model's update is some 500 tiny kernels, and a GPU finishes each sooner than Python can launch
-the next. With --cuda-graphs, an update is recorded once per set of shapes, and then replayed.
+An update is hundreds of small kernels, and a GPU finishes each sooner than Python can launch the next. So on
+CUDA, it is captured as a graph once for each set of shapes, and then replayed.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import logging
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-Inputs = Mapping[str, Tensor]
-Function = Callable[[Inputs], Tensor]
+from cpc.training.staging import DEVICE_LOCK, Inputs, Layout, Staged
+from cpc.world import World
 
-# The first calls create optimiser state and choose kernels, which must not be recorded.
-CALLS_BEFORE_RECORDING = 2
-MAX_GRAPHS = 16
-ALIGNMENT = 256
+log = logging.getLogger(__name__)
 
+Update = Callable[[Inputs], Tensor]
 
-def as_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
-    """CPU tensors, with floats as float32."""
-    return {
-        name: torch.from_numpy(array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array)
-        for name, array in arrays.items()
-    }
+# The first calls create optimiser state, and choose and compile kernels, which must not be captured.
+CALLS_BEFORE_CAPTURE = 2
+# Enough to hide the host's hiccups. More would only hold memory, and delay a stop.
+MOST_UNDER_WAY = 4
 
 
-def under(inputs: Inputs, prefix: str) -> Inputs:
-    return {name.removeprefix(prefix): tensor for name, tensor in inputs.items() if name.startswith(prefix)}
+class _Graph(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: Tensor
+    output: Tensor
 
 
-class Staged(NamedTuple):
-    tensors: Inputs
-    """On the CPU."""
-    pinned: Tensor | None
-    """For CUDA, all of them end to end. Only a copy from pinned memory lets the host run ahead of a GPU."""
+class CudaRunner:
+    """For an update whose kernels depend on nothing but the shapes of its inputs.
 
+    NCCL needs all ranks to capture the same calls, so the shapes must change at the same updates on all.
+    """
 
-def stage(arrays: Mapping[str, np.ndarray], device: torch.device) -> Staged:
-    tensors = as_tensors(arrays)
-    if device.type != "cuda":
-        return Staged(tensors, None)
-    # Pinning uses the calling thread's device, and would set up the first GPU in every process.
-    with torch.cuda.device(device):
-        pinned = torch.empty(sum(map(_padded_bytes, tensors.values())), dtype=torch.uint8, pin_memory=True)
-    for name, view in _views(pinned, tensors).items():
-        np.copyto(view.numpy(), tensors[name].numpy())
-    return Staged(tensors, pinned)
+    def __init__(self, device: torch.device, world: World, replays: bool) -> None:
+        self._device, self._world, self.replays = device, world, replays
+        self.graphs: dict[Layout, _Graph] = {}
+        self._calls, self._under_way = Counter[Layout](), deque[torch.cuda.Event]()
 
-
-class EagerRunner:
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-
-    def __call__(self, function: Function, staged: Staged) -> Tensor:
-        if staged.pinned is None:
-            return function({name: tensor.to(self._device) for name, tensor in staged.tensors.items()})
-        return function(_views(staged.pinned.to(self._device, non_blocking=True), staged.tensors))
-
-
-@dataclass
-class _Recording:
-    buffer: Tensor
-    """All inputs end to end, so that one copy refreshes them."""
-    inputs: Inputs
-    calls: int = 0
-    graph: torch.cuda.CUDAGraph | None = None
-    output: Tensor | None = None
-
-
-class GraphRunner:
-    """For a function whose kernels depend on nothing but the shapes of its inputs."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, torch.cuda.Stream(device)
-        # Outputs are copied out at once, so the graphs can share their working memory.
-        self._pool = torch.cuda.graph_pool_handle()
-        self._recordings: dict[object, _Recording] = {}
-
-    def __call__(self, function: Function, staged: Staged) -> Tensor:
-        assert staged.pinned is not None
-        shapes = tuple((name, tensor.shape) for name, tensor in staged.tensors.items())
-        if shapes not in self._recordings:
-            if len(self._recordings) == MAX_GRAPHS:
-                return EagerRunner(self._device)(function, staged)
-            buffer = torch.empty(len(staged.pinned), dtype=torch.uint8, device=self._device)
-            self._recordings[shapes] = _Recording(buffer, _views(buffer, staged.tensors))
-        recording = self._recordings[shapes]
-        recording.buffer.copy_(staged.pinned, non_blocking=True)
-        recording.calls += 1
+    def __call__(self, update: Update, staged: Staged) -> Tensor:
         with torch.cuda.device(self._device):
-            if recording.calls <= CALLS_BEFORE_RECORDING:
-                return self._warm_up(function, recording.inputs)
-            if recording.graph is None:
-                recording.graph = torch.cuda.CUDAGraph()
-                # Another thread is pinning the next batch meanwhile.
-                with torch.cuda.graph(recording.graph, self._pool, self._stream, "thread_local"):
-                    recording.output = function(recording.inputs)
-            recording.graph.replay()
-        assert recording.output is not None
-        return recording.output.clone()
+            if len(self._under_way) == MOST_UNDER_WAY:
+                self._under_way.popleft().synchronize()
+            output = self._replay(update, staged) if self.replays else update(staged.tensors)
+            self._under_way.append(torch.cuda.current_stream().record_event(torch.cuda.Event(blocking=True)))
+        return output
 
-    def _warm_up(self, function: Function, inputs: Inputs) -> Tensor:
-        """On the recording's stream, because libraries set up their workspaces per stream."""
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
-            output = function(inputs)
-        torch.cuda.current_stream().wait_stream(self._stream)
+    def give_up_if(self, reason: str | None) -> None:
+        """If any rank has a reason."""
+        if reason := next(filter(None, self._world.everyones(reason)), None):
+            log.warning("Training without a CUDA graph, which is slower, because %s", reason)
+            self.replays = False
+            self.release()
+
+    def release(self) -> None:
+        """Free the graphs' memory. NCCL also cannot shut down while a graph holds its kernels."""
+        if self.graphs:
+            torch.cuda.synchronize(self._device)
+            with DEVICE_LOCK:
+                self.graphs.clear()
+                torch.cuda.empty_cache()
+
+    def _replay(self, update: Update, staged: Staged) -> Tensor:
+        if staged.layout not in self.graphs:
+            self._calls[staged.layout] += 1
+            if self._calls[staged.layout] <= CALLS_BEFORE_CAPTURE:
+                self.release()  # An eager call cannot use the graphs' memory, and both may not fit.
+                return self._warm_up(update, staged)
+            self.give_up_if(self._capture(update, staged))
+            if not self.replays:
+                return update(staged.tensors)
+        graph, inputs, output = self.graphs[staged.layout]
+        inputs.copy_(staged.arrived())
+        graph.replay()
         return output.clone()
 
+    def _warm_up(self, update: Update, staged: Staged) -> Tensor:
+        """On the capture's stream, because libraries set up their workspaces per stream."""
+        stream, inputs = _capturing_stream(self._device), staged.tensors
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            output = update(inputs)
+        torch.cuda.current_stream().wait_stream(stream)
+        return output.clone()
 
-def _padded_bytes(tensor: Tensor) -> int:
-    return -(-tensor.nbytes // ALIGNMENT) * ALIGNMENT
+    def _capture(self, update: Update, staged: Staged) -> str | None:
+        """Returns why it failed. A capture runs no kernel, so nothing has changed then."""
+        graph, inputs = torch.cuda.CUDAGraph(), torch.empty_like(staged.buffer)
+        # Outputs are copied out at once, so the graphs can share their working memory.
+        pool = next((each.graph.pool() for each in self.graphs.values()), torch.cuda.graph_pool_handle())
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        random_state = generator.clone_state()
+        try:
+            # The outer stream is restored even where ending the capture fails.
+            with (
+                DEVICE_LOCK,
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(graph, pool, _capturing_stream(self._device), "thread_local"),
+            ):
+                output = update(staged.layout.views(inputs))
+        except RuntimeError as error:
+            # torch leaves its generator and allocator capturing when CUDA has voided the capture.
+            generator.graphsafe_set_state(random_state)
+            with suppress(RuntimeError):
+                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+            return "its capture failed: " + str(error.__context__ or error).strip().partition("\n")[0]
+        self.graphs[staged.layout] = _Graph(graph, inputs, output)
+        return None
 
 
-def _views(buffer: Tensor, like: Inputs) -> Inputs:
-    parts = buffer.split([_padded_bytes(tensor) for tensor in like.values()])
-    return {
-        name: part[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
-        for (name, tensor), part in zip(like.items(), parts, strict=True)
-    }
+@cache
+def _capturing_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

@@ -4,14 +4,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from cpc.data.windows import Batch
-from cpc.objective.negatives import UNUSED, choose_negatives
+from cpc.objective.negatives import choose_negatives
 from cpc.training.config import TrainConfig
-from cpc.training.runner import Inputs
+from cpc.training.staging import Inputs
 from encoders.output import Output
 from encoders.sequence_model import SequenceModel
-
-# Lists of negatives are filled up to a multiple of this, so that few shapes occur.
-NEGATIVES_MULTIPLE = 32
 
 
 class SequenceFeed:
@@ -33,21 +30,14 @@ class SequenceFeed:
         self, frames: np.ndarray, groups: np.ndarray, places: int, rng: np.random.Generator
     ) -> np.ndarray:
         objective = self.config.objective
-        negatives = choose_negatives(
-            objective.negatives, objective.num_negatives, frames, places, groups, rng
-        )
-        filling = np.full((len(negatives), -negatives.shape[1] % NEGATIVES_MULTIPLE), UNUSED)
-        return np.concatenate([negatives, filling], axis=1)
+        return choose_negatives(objective.negatives, objective.num_negatives, frames, places, groups, rng)
 
     def views(self, plan: Inputs) -> tuple[Tensor, Tensor]:
         """The inputs of the context and of the targets."""
-        return plan["x"], plan.get("target", plan["x"])
+        return plan["x"], plan["x"]
 
     def encode(self, encoder: nn.Module, view: Tensor, lengths: Tensor | None) -> Tensor:
         return encoder(view, lengths)
-
-    def follow_model(self) -> None:
-        """Call this once other weights have been loaded."""
 
     def summarise(self, latent: Tensor, frames: Tensor, hidden: Tensor | None) -> Tensor:
         return (self.model.context(latent) if hidden is None else self.model.context(latent, frames, hidden))[

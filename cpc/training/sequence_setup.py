@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cpc.data.corpus import Corpus, Seen
+from cpc.data.dataset import ItemSampler
 from cpc.data.splits import draw_splits, hold_out_endings
 from cpc.data.windows import WindowSampler
 from cpc.training.config import TrainConfig
@@ -48,7 +49,7 @@ def split(corpus: Corpus, config: TrainConfig, model: SequenceModel) -> tuple[Co
     def describe(part: Corpus) -> str:
         samples, is_audio = sum(recording.length for recording in part.recordings), model.spec.kind == "audio"
         amount = f"{samples / part.rate / 60:,.1f} min" if is_audio else model.duration(samples)
-        return f"{counted(len(part.recordings), noun)} ({amount})"
+        return f"{counted(len(part.recordings), noun)} ({'about ' * part.is_surveyed}{amount})"
 
     rate = f"At {model.sample_rate} Hz: " if model.spec.kind == "audio" else ""
     log.info(
@@ -74,6 +75,12 @@ def prepared(
     weights: np.ndarray | None = None,
 ) -> Prepared:
     hop = model.geometry.hop
-    validation = WindowSampler(val, window, hop) if val.recordings else None
+    least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
+
+    def sampler(corpus: Corpus, weights: np.ndarray | None = None) -> WindowSampler:
+        if corpus.is_surveyed:
+            return ItemSampler(corpus, window, hop, least)
+        return WindowSampler(corpus, window, hop, weights)
+
     seen = [(recording.item, [train.span(recording)]) for recording in train.recordings]
-    return config, model, WindowSampler(train, window, hop, weights), validation, seen
+    return config, model, sampler(train, weights), sampler(val) if val.recordings else None, seen

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from cpc.data.corpus import SURVEYED_ITEMS, Corpus
+from cpc.data.dataset import ItemSampler
 from cpc.data.series_augment import find_axes
 from cpc.data.series_corpus import read_series
 from cpc.data.windows import WindowSampler
@@ -24,8 +26,8 @@ USUAL_FRAME_SAMPLES, HOPS_PER_FRAME, FRAMES_PER_RECORDING = 16, 2, 6
 CALIBRATION_NUMBERS, CALIBRATION_STRETCHES = 1 << 21, 2048
 
 
-def set_up_series(config: TrainConfig, dataset: Any, encoder: nn.Module | None) -> Prepared:
-    corpus, signals, step = read_series(config.source, config.model, dataset)
+def set_up_series(config: TrainConfig, dataset: Any, encoder: nn.Module | None, surveyed: bool) -> Prepared:
+    corpus, signals, step = read_series(config.source, config.model, dataset, surveyed)
     lengths = np.sort([recording.length for recording in corpus.recordings])
     typical = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
     frame = config.model.series.frame_samples or max(
@@ -45,14 +47,8 @@ def set_up_series(config: TrainConfig, dataset: Any, encoder: nn.Module | None) 
     log.info("Signals: %s. Time step: %s.", some(signals, 12), "one row" if step is None else f"{step:g} s")
     train, val = split(corpus, config, model)
 
-    rng, total = generator(config.model.seed, Purpose.CALIBRATION), sum(r.length for r in train.recordings)
     scaler = model.encoder.scaler
-    if total * len(signals) <= CALIBRATION_NUMBERS:
-        scaler.calibrate([train.read(recording) for recording in train.recordings])
-    else:
-        rows = CALIBRATION_NUMBERS // (CALIBRATION_STRETCHES * len(signals))
-        sample = WindowSampler(train, rows, 1).draw(rng, CALIBRATION_STRETCHES)
-        scaler.calibrate([x[:length] for x, length in zip(sample.x, sample.lengths, strict=True)])
+    scaler.calibrate(_calibration_stretches(train, generator(config.model.seed, Purpose.CALIBRATION)))
     if constant := [
         name for name, deviation in zip(signals, scaler.deviation, strict=True) if deviation == 0
     ]:
@@ -64,3 +60,14 @@ def set_up_series(config: TrainConfig, dataset: Any, encoder: nn.Module | None) 
         groups = (" ".join(axes[first : first + 3]) for first in range(0, len(axes), 3))
         log.info("Turned as 3-axis groups (--axes, or --axes none): %s.", some(groups, separator="; "))
     return prepared(override(config, {"axes": axes}), model, train, val, window)
+
+
+def _calibration_stretches(train: Corpus, rng: np.random.Generator) -> list[np.ndarray]:
+    rows = CALIBRATION_NUMBERS // train.samples.channels
+    if train.is_surveyed:
+        sample = ItemSampler(train, rows // SURVEYED_ITEMS, 1, 1).spread(rng, SURVEYED_ITEMS)
+    elif sum(recording.length for recording in train.recordings) <= rows:
+        return [train.read(recording) for recording in train.recordings]
+    else:
+        sample = WindowSampler(train, rows // CALIBRATION_STRETCHES, 1).draw(rng, CALIBRATION_STRETCHES)
+    return [x[:length] for x, length in zip(sample.x, sample.lengths, strict=True)]

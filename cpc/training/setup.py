@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from torch import nn
 
-from cpc.data.corpus import Seen, Span
+from cpc.data.corpus import MOST_READ_ITEMS, Seen, Span, dataset_length
+from cpc.data.dataset import ItemSampler
 from cpc.data.image_corpus import ImageSampler
-from cpc.data.windows import Batch, WindowSampler
+from cpc.data.windows import Batch, Cutter, WindowSampler
 from cpc.settings import flatten, override
 from cpc.training.audio_setup import set_up_audio
 from cpc.training.config import TrainConfig
@@ -19,6 +21,7 @@ from cpc.training.randomness import Purpose, generator
 from cpc.training.series_setup import set_up_series
 from cpc.training.shares import Part, own_rows
 from cpc.training.token_setup import set_up_tokens
+from encoders.description import CONFIG_FILE, read_config
 from encoders.errors import InputError
 from encoders.model import Model
 
@@ -40,18 +43,23 @@ class Setup:
     def spans(self) -> list[Span]:
         return [span for _, spans in self.seen for span in spans]
 
-    def batch(self, step: int, parts: list[Part] | None = None) -> Batch:
+    def batch(self, step: int, parts: list[Part] | None = None, cutter: Cutter = "host") -> Batch:
         """The global batch. Given a rank's `parts`, the rows of the other ranks are left blank."""
         objective = self.config.objective
         per_group = objective.windows_per_group if objective.negatives.startswith("group") else 1
         rng = generator(self.config.model.seed, Purpose.WINDOWS, step)
         return self.train.draw(
-            rng, self.config.schedule.batch_size, per_group, None if parts is None else own_rows(parts)
+            rng,
+            self.config.schedule.batch_size,
+            per_group,
+            None if parts is None else own_rows(parts),
+            cutter,
         )
 
     def settings(self) -> dict[str, Any]:
         """Flat and ready for JSON."""
         flat = flatten(self.config) | {"data_count": len(self.seen), "data_digest": self._data_digest}
+        flat |= {"data_surveyed": True} if isinstance(self.train, ItemSampler) else {}
         del flat["vocabulary"]  # It is long, and follows from the data.
         # Absolute paths let a report find the data from any folder.
         return json.loads(json.dumps(flat, default=lambda path: str(path.expanduser().absolute())))
@@ -67,6 +75,22 @@ def set_up(config: TrainConfig, dataset: Any = None, encoder: nn.Module | None =
     if encoder is not None:
         config = override(config, {"encoder": "custom"})
     if config.model.kind == "image":
-        return Setup(*set_up_images(config, dataset, encoder))
-    set_up_sequences = {"audio": set_up_audio, "series": set_up_series, "tokens": set_up_tokens}
-    return Setup(*set_up_sequences[config.model.kind](config, dataset, encoder))
+        setup = Setup(*set_up_images(config, dataset, encoder))
+    elif config.model.kind == "tokens":
+        setup = Setup(*set_up_tokens(config, dataset, encoder))
+    else:
+        set_up_sequences = set_up_audio if config.model.kind == "audio" else set_up_series
+        setup = Setup(*set_up_sequences(config, dataset, encoder, _only_surveys(config, dataset)))
+    if (epochs := config.schedule.epochs) is None:
+        return setup
+    return setup.with_steps(math.ceil(epochs * setup.train.epoch / config.schedule.batch_size))
+
+
+def _only_surveys(config: TrainConfig, dataset: Any) -> bool:
+    """Whether a Dataset is too large to read in full. A run that began by doing so goes on that way."""
+    if dataset is None or dataset_length(dataset) <= MOST_READ_ITEMS or config.schedule.energy_power:
+        return False
+    out = config.run.out and config.run.out.expanduser()
+    if config.run.resume and out and (out / CONFIG_FILE).is_file():
+        return bool(read_config(out).get("training", {}).get("data_surveyed"))
+    return True

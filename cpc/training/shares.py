@@ -15,7 +15,7 @@ from cpc.world import World
 from encoders.errors import InputError
 
 # Draws that the whole batch shares. All others have the same number of rows for each item.
-SHARED_DRAWS = frozenset({"noise", "reflections", "padded"})
+SHARED_DRAWS = frozenset({"noise", "reflections", "padded", "axes", "centred"})
 
 
 class Part(NamedTuple):
@@ -27,6 +27,8 @@ class Part(NamedTuple):
     """What its negatives are drawn from."""
     gathered: range
     """The latents that its loss reads. Beyond `own`, they are gathered from the other ranks."""
+    sizes: tuple[int, ...]
+    """Of every rank's `own`."""
 
 
 def divide(config: TrainConfig, world: World) -> list[Part]:
@@ -40,9 +42,10 @@ def divide(config: TrainConfig, world: World) -> list[Part]:
     stays_within_item = objective.negatives in ("recording", "image", "row") and not objective.bank_size
     parts = []
     for rows in _split(range(batch), run.accumulate):
-        own = _split(rows, world.size)[world.rank]
+        shares = _split(rows, world.size)
+        own = shares[world.rank]
         pool = own if objective.local_negatives else rows
-        parts.append(Part(own, pool, own if stays_within_item else pool))
+        parts.append(Part(own, pool, own if stays_within_item else pool, tuple(map(len, shares))))
     return parts
 
 
@@ -57,6 +60,8 @@ def take(values: np.ndarray, rows: range, among: range) -> np.ndarray:
 
 
 def take_all(arrays: Mapping[str, np.ndarray], rows: range, among: range) -> dict[str, np.ndarray]:
+    if rows == among:
+        return dict(arrays)
     return {
         name: values if name.rpartition("/")[2] in SHARED_DRAWS else take(values, rows, among)
         for name, values in arrays.items()

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from cpc.data.windows import Batch
 from cpc.training.randomness import Purpose, generator
-from cpc.training.runner import Inputs
 from cpc.training.sequence_feed import SequenceFeed
+from cpc.training.staging import Inputs
 from encoders.token_encoders import SlotEncoder
 from encoders.token_model import TokenModel, by_first_appearance
 

@@ -6,7 +6,7 @@ from helpers import tone
 from cpc.data.augment import augment_mel, augment_waveform
 from cpc.data.augment_draws import draw_for_mel, draw_for_waveform
 from cpc.data.config import AugmentConfig
-from cpc.training.runner import as_tensors
+from cpc.training.staging import as_tensors
 from encoders.logmel import LogMel
 from encoders.spec import AudioSpec
 

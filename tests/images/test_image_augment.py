@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from cpc.data.config import ImageAugmentConfig
 from cpc.data.image_augment import augment_patches, augmented_patches
 from cpc.data.image_augment_draws import draw_for_images
-from cpc.training.runner import as_tensors
+from cpc.training.staging import as_tensors
 from encoders.patches import cut_patches, luma
 from encoders.spec import ImageSpec
 

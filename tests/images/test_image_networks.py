@@ -5,8 +5,8 @@ from torch import nn
 
 import cpc
 from cpc.training.learner import Learner
-from cpc.training.runner import as_tensors
 from cpc.training.setup import set_up
+from cpc.training.staging import as_tensors
 from encoders import InputError
 from encoders.grid_context import PixelCNN, orient
 from encoders.model import build_model

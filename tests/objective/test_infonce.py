@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from plain_reference import PlainBank, plain_infonce
 
-import cpc.objective.scoring
+import cpc.objective.chunks
 from cpc import InfoNCE
 from cpc.objective.bank import MemoryBank
 from cpc.objective.negatives import UNUSED, choose_negatives
@@ -40,8 +40,8 @@ def listed(negatives, rows):
 def test_value_and_gradient_equal_the_plain_reference(
     policy, sample, banked, lengths, similarity, rows_per_chunk, monkeypatch
 ):
-    monkeypatch.setattr(cpc.objective.scoring, "CPU_CHUNK", 1)
-    monkeypatch.setattr(cpc.objective.scoring, "MIN_ROWS", rows_per_chunk)
+    monkeypatch.setattr(cpc.objective.chunks, "CPU_CHUNK", 1)
+    monkeypatch.setattr(cpc.objective.chunks, "MIN_ROWS", rows_per_chunk)
     head = InfoNCE(
         6, 5, 3, first_step=2, negatives=policy, num_negatives=sample, similarity=similarity
     ).double()

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import torch
 
 import cpc
 from cpc.data.config import SeriesAugmentConfig
-from cpc.data.series_augment import find_axes, vary, warp_time
+from cpc.data.series_augment import draw_time_warp, draw_variation, find_axes, vary, warp_time
 from cpc.data.series_corpus import read_series
+from cpc.training.staging import as_tensors
 from encoders import InputError
 from encoders.tabular.files import holds_arrays
 
@@ -65,8 +67,9 @@ def test_axes_are_found_by_name():
 
 
 def varied(x, **settings):
-    groups, zeros = np.array([[0, 1, 2], [3, 4, 5]]), np.zeros(7, np.float32)
-    return vary(x, SeriesAugmentConfig(**settings), groups, zeros + 3, zeros + 2, np.random.default_rng(0))
+    groups, zeros = np.array([[0, 1, 2], [3, 4, 5]]), torch.zeros(7)
+    draws = draw_variation(SeriesAugmentConfig(**settings), groups, x.shape, np.random.default_rng(0))
+    return vary(torch.from_numpy(x), zeros + 3, zeros + 2, as_tensors(draws)).numpy()
 
 
 def test_a_turn_is_one_rotation_of_all_groups_within_its_angle():
@@ -93,7 +96,8 @@ def test_scale_and_jitter_keep_their_limits_and_what_is_missing():
 def test_a_time_warp_keeps_its_speed_limits_and_reads_no_padding():
     lengths = np.array([60, 40] * 50)
     ramp = np.where(np.arange(60) < lengths[:, None], np.arange(60, dtype=np.float32), np.nan)[..., None]
-    warped, new_lengths = warp_time(ramp, lengths, 0.25, 5, np.random.default_rng(0))
+    places, new_lengths = draw_time_warp(lengths, 60, 0.25, 5, np.random.default_rng(0))
+    warped = warp_time(torch.from_numpy(ramp), torch.from_numpy(places).float()).numpy()
     speeds = np.concatenate([np.diff(row[:n, 0]) for row, n in zip(warped, new_lengths, strict=True)])
     assert 0.799 < speeds.min() < 0.85 and 1.2 < speeds.max() < 1.251
 

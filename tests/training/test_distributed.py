@@ -1,12 +1,8 @@
 """Real torchrun jobs on the CPU, over gloo on the loopback interface."""
 
 import json
-import os
 import runpy
 import signal
-import socket
-import subprocess
-import sys
 
 import pytest
 import safetensors.torch
@@ -22,6 +18,7 @@ from helpers import (
     last_checkpoint,
     read_metrics,
 )
+from jobs import finish, free_port, launch
 
 import cpc
 from cpc.data.config import DataConfig
@@ -35,37 +32,10 @@ WORKER = ROOT / "tests" / "training" / "distributed_worker.py"
 BANK = {"bank_size": 150, "bank_momentum": 0.9}
 
 
-def launch(*arguments):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = os.environ.get("TEST_PORT") or free.getsockname()[1]
-    command = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    words = [*command, *map(str, arguments)]
-    return subprocess.Popen(
-        words, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    )
-
-
-def finish(job):
-    try:
-        out, err = job.communicate(timeout=240)
-    finally:
-        job.terminate()
-    assert job.returncode == 0, err
-    return out, err
-
-
 def run_worker(ranks, job, cases, folder, *options):
     return finish(
         launch(f"--nproc-per-node={ranks}", *options, WORKER, job, json.dumps(cases, default=str), folder)
-    )
+    )[0]
 
 
 def losses(run):
@@ -126,10 +96,8 @@ def test_a_killed_rank_restarts_the_job_which_finishes(tones, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_machines_build_one_cache_and_speak_once(tones, tmp_path, monkeypatch):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("TEST_PORT", str(free.getsockname()[1]))
+def test_two_machines_build_one_cache_and_speak_once(tones, tmp_path):
+    port = free_port()
     flags = [
         "train.py",
         "--data",
@@ -140,8 +108,8 @@ def test_two_machines_build_one_cache_and_speak_once(tones, tmp_path, monkeypatc
         tmp_path / "cache",
         *TINY_FLAGS,
     ]
-    jobs = [launch("--nnodes=2", f"--node-rank={node}", *flags) for node in range(2)]
-    (out, err), (other_out, other_err) = map(finish, jobs)
+    jobs = [launch("--nnodes=2", f"--node-rank={node}", *flags, port=port) for node in range(2)]
+    (out, err), (other_out, other_err) = finish(*jobs)
     assert "Saved the run" in out and "2 cpu processes" in err and not other_out and "loss" not in other_err
     assert len(list((tmp_path / "cache").glob("*.int16"))) == 1
 

@@ -1,7 +1,22 @@
+import os
+import random
+
 import numpy as np
 import pytest
 import torch
-from helpers import ALL_IMAGE_EFFECTS, NETWORKS, TINY, TINY_IMAGES, mean_loss, read_metrics, tone
+from helpers import (
+    ALL_IMAGE_EFFECTS,
+    NETWORKS,
+    TINY,
+    TINY_IMAGES,
+    TINY_SERIES,
+    as_flags,
+    mean_loss,
+    read_metrics,
+    tone,
+    write_photographs,
+)
+from jobs import finish, free_port, launch
 
 import cpc
 import encoders
@@ -11,6 +26,7 @@ from cpc.evaluation.probe import probe
 from cpc.objective.infonce import Tally
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
+from cpc.training.supply import supply
 
 pytestmark = pytest.mark.gpu
 EVERYTHING = {"bank_size": 300, "bank_momentum": 0.9, "reverb": 0.5, "drop_time": 0.1, "negatives": "mixed"}
@@ -38,8 +54,8 @@ def test_replayed_updates_equal_eager_ones_and_never_wait_for_the_gpu(tones, enc
     """Clips of many lengths make several graphs take turns, and one update is non-finite."""
     settings = {"encoder": encoder, "context": context, "precision": "fp32", "learning_rate": 3e-4}
     settings |= {"steps": 40, "batch_size": 2, "window_seconds": 0.8}
-    setup, eager = learner_on("cuda", tones, **settings)
-    _, replayed = learner_on("cuda", tones, cuda_graphs=True, **settings)
+    setup, eager = learner_on("cuda", tones, cuda_graphs=False, **settings)
+    _, replayed = learner_on("cuda", tones, **settings)
     for step in range(40):
         batch = setup.batch(step)
         batch.x[0, 0] = np.nan if step == 30 else 0
@@ -51,7 +67,7 @@ def test_replayed_updates_equal_eager_ones_and_never_wait_for_the_gpu(tones, enc
         assert mean_loss(replayed.update(batch, step)) == pytest.approx(
             mean_loss(expected), abs=1e-2, nan_ok=True
         )
-    assert sum(each.graph is not None for each in replayed._run._recordings.values()) > 1
+    assert len(replayed.runner.graphs) > 1
     assert replayed.guard.skipped == 1 and torch.equal(replayed.bank.ids, eager.bank.ids)
     torch.testing.assert_close(replayed.head.scorers.weight, eager.head.scorers.weight, atol=3e-4, rtol=0)
 
@@ -90,12 +106,12 @@ def test_images_probe_alike(image_run, pictures, solver):
 
 @pytest.mark.parametrize(
     "options",
-    [{"precision": "fp16"}, {"cuda_graphs": True}, {"compile": True}, {"recompute": 1, "accumulate": 2}],
+    [{"precision": "fp16"}, {"precision": "bf16"}, {"compile": True}, {"recompute": 1, "accumulate": 2}],
 )
 def test_the_options_keep_learning_and_never_wait_for_the_gpu(pictures, options):
     settings = TINY_IMAGES | {"data": pictures, "encoder": "resnet14", "negatives": "image", "steps": 60}
     losses = []
-    for extra in ({}, options):
+    for extra in ({"cuda_graphs": False}, options):
         setup = set_up(cpc.make_config("image-small", learning_rate=3e-4, **settings | extra))
         learner = Learner(setup.model, setup.config, torch.device("cuda"))
         for step in range(60):
@@ -106,6 +122,7 @@ def test_the_options_keep_learning_and_never_wait_for_the_gpu(pictures, options)
                 torch.cuda.set_sync_debug_mode("default")
         losses.append(mean_loss(Tally(*learner.sums)))
         assert learner.guard.skipped < 12
+    assert learner.runner.graphs
     assert losses[1] == pytest.approx(losses[0], abs=0.05)
 
 
@@ -184,3 +201,98 @@ def test_a_head_trains_as_on_the_cpu(flags, cli, tmp_path):
         for device in ("cpu", "cuda")
     ]
     assert losses[1] == pytest.approx(losses[0], abs=0.02)
+
+
+class Own(torch.nn.Linear):
+    geometry = encoders.Geometry(hop=100, receptive_field=200)
+
+    def __init__(self, habit):
+        torch.manual_seed(0)
+        super().__init__(200, 8)
+        self.habit, self.unused = habit, torch.nn.Linear(1, 1)
+
+    def forward(self, x):
+        if self.training and x.is_cuda:
+            x = self.habit(x)
+        return super().forward(x[..., 0].unfold(1, 200, 100))
+
+
+HABITS = {
+    "plain": (lambda x: x, None),
+    "dropout": (lambda x: torch.nn.functional.dropout(x, 1e-9), None),
+    "branches": (lambda x: x if x.sum() < 1e30 else -x, "reads a value back"),
+    "rolls dice": (lambda x: x + 0 * random.random(), "Python's random state"),
+    "uploads": (lambda x: x * torch.ones(1).to(x.device), "capture failed"),
+    "waits": (lambda x: torch.cuda.synchronize() or x, "capture failed"),
+}
+
+
+@pytest.mark.parametrize("name", HABITS)
+def test_a_users_encoder_is_replayed_or_else_says_once_why_not(name, tones, tmp_path, caplog):
+    (habit, reason), settings = HABITS[name], TINY | {"data": tones, "steps": 12, "device": "cuda"}
+    for out, graphs in (("eager", False), ("default", True)):
+        cpc.train(cpc.make_config(out=tmp_path / out, cuda_graphs=graphs, **settings), encoder=Own(habit))
+    assert caplog.text.count("without a CUDA graph") == bool(reason) and (reason or "") in caplog.text
+    eager, default = (read_metrics(tmp_path / out)[-1] for out in ("eager", "default"))
+    assert (default["loss"], default["val_loss"]) == pytest.approx(
+        (eager["loss"], eager["val_loss"]), abs=1e-3
+    )
+    assert torch.rand(1, device="cuda") < 1  # The generator has left the capture.
+
+
+@pytest.mark.parametrize(
+    ("data", "settings"), [("tones", TINY), ("pictures", TINY_IMAGES), ("sensors", TINY_SERIES)]
+)
+def test_a_corpus_on_the_card_trains_as_one_that_workers_read(data, settings, request, tmp_path, monkeypatch):
+    settings = settings | {"data": request.getfixturevalue(data), "device": "cuda", "precision": "fp32"}
+    losses = []
+    for share in (0.5, 0):
+        monkeypatch.setattr("cpc.training.supply.RESIDENT_SHARE", share)
+        setup = set_up(cpc.make_config(**settings))
+        learner = Learner(setup.model, setup.config, torch.device("cuda"))
+        losses.append([mean_loss(learner.learn(each.staged)) for each in supply(setup, learner, range(8))])
+        assert (learner.resident is not None) == bool(share) and learner.runner.graphs
+    assert losses[0] == pytest.approx(losses[1], abs=2e-3)
+
+
+def test_jpegs_from_the_cards_decoder_are_pillows(tmp_path, caplog):
+    squares = []
+    settings = {"data": write_photographs(tmp_path), "cache": "off", "workers": 2, "accumulate": 2}
+    for decoder in ("cpu", "cuda"):
+        setup = set_up(cpc.make_config("image-small", jpeg_decoder=decoder, **settings))
+        learner = Learner(setup.model, setup.config, torch.device("cuda"))
+        plans = [each.staged.tensors for each in supply(setup, learner, range(4))]
+        squares.append(torch.cat([plan[name] for plan in plans for name in ("0/x", "1/x")]).float())
+    differences = (squares[0] - squares[1]).abs().mean((1, 2, 3))
+    assert 0 < differences.max() < 3 and "could not decode" not in caplog.text
+
+
+def test_a_time_budget_is_kept(tones, tmp_path):
+    cpc.train(cpc.make_config("speech-small", data=tones, out=tmp_path, minutes=0.25))
+    last = read_metrics(tmp_path)[-1]
+    assert last["loss"] < last["chance_loss"] and last["step"] > 100
+
+
+def test_two_ranks_replay_their_collectives_and_train_as_one(tones, tmp_path):
+    """NCCL takes the processes for two machines on the loopback interface, so one card will do."""
+    settings = TINY | EVERYTHING | {"data": tones, "device": "cuda", "steps": 14, "batch_size": 5}
+    settings |= {"learning_rate": 3e-4, "log_every": 1}
+    flags, port = ["train.py", "--preset", "speech-small", *as_flags(settings)], free_port()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    jobs = [
+        launch(
+            *("--nnodes=2", f"--node-rank={node}", *flags, "--out", tmp_path / "two"),
+            port=port,
+            environment={
+                "CUDA_VISIBLE_DEVICES": visible,
+                "NCCL_HOSTID": str(node),
+                "NCCL_SOCKET_IFNAME": "lo",
+            },
+        )
+        for node in range(2)
+    ]
+    (_, err), _ = finish(*jobs)
+    assert "2 cuda processes" in err and "without a CUDA graph" not in err
+    cpc.train(cpc.make_config("speech-small", out=tmp_path / "one", **settings))
+    one, two = ([row["loss"] for row in read_metrics(tmp_path / out)] for out in ("one", "two"))
+    assert two == pytest.approx(one, abs=5e-3)

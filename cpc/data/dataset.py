@@ -1,0 +1,51 @@
+"""Windows from a large torch Dataset, whose items' lengths are not known until they are read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cpc.data.corpus import Corpus, DatasetSamples
+from cpc.data.windows import Batch, Cutter, WindowSampler
+from encoders.errors import InputError
+
+# Room for an item's frames among the ids.
+MOST_FRAMES = 1 << 32
+
+
+class ItemSampler(WindowSampler):
+    """Every item is equally likely. All ranks read all rows, since the negatives depend on their lengths."""
+
+    reads_own_rows = False
+
+    def __init__(self, corpus: Corpus, window: int, hop: int, least: int) -> None:
+        """An item of fewer than `least` samples gives way to the next."""
+        super().__init__(corpus, window, hop)
+        self._least = least
+
+    def _anywhere(self, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.random(len(chosen))
+
+    def _cut(
+        self, chosen: np.ndarray, offsets: np.ndarray, rows: Sequence[int] | None, cutter: Cutter
+    ) -> Batch:
+        windows, found = [], []
+        for index, share in zip(chosen, offsets, strict=True):
+            index, samples = self._long_enough(index)
+            offset = int(share * (max(len(samples) - self._window, 0) + 1))
+            windows.append(samples[offset : offset + self._window].copy())
+            found.append((index, len(windows[-1]), (offset + self._hop // 2) // self._hop))
+        chosen, lengths, frames = np.array(found).T
+        x = np.zeros((len(chosen), self._width(lengths), self._corpus.samples.channels), np.float32)
+        for row, window in zip(x, windows, strict=True):
+            row[: len(window)] = window
+        sources = self._sources[chosen]
+        return Batch(x, lengths, sources, self._groups[chosen], sources * MOST_FRAMES + frames)
+
+    def _long_enough(self, first: int) -> tuple[int, Any]:
+        assert isinstance(self._corpus.samples, DatasetSamples)
+        for index in range(first, first + len(self._sources)):
+            index %= len(self._sources)
+            if len(samples := self._corpus.samples.item(int(self._sources[index]))) >= self._least:
+                return index, samples
+        raise InputError(f"No item of the Dataset has the {self._least:,} samples that one prediction needs.")

@@ -1,0 +1,72 @@
+"""Whether a user's encoder may be replayed. A graph repeats kernels, and skips all Python between them."""
+
+import random
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from cpc.evaluation.audit.bench import on_bench
+from encoders.image_model import ImageModel
+from encoders.model import Model
+
+
+def reads_on_host(operation: Any, arguments: Any, result: Any) -> bool:
+    """Whether the host must wait for the device's values."""
+    inputs = [x for x in tree_leaves(arguments) if isinstance(x, Tensor) and not x.is_cpu]
+    if operation is torch.ops.aten.index.Tensor:  # Its shape depends on values only under a mask.
+        return any(x.dtype == torch.bool for x in inputs[1:])
+    needs_values = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags)
+    is_copy = operation.overloadpacket in (torch.ops.aten._to_copy, torch.ops.aten.copy_)
+    return bool(inputs and (needs_values or (is_copy and result.is_cpu)))
+
+
+class _Watcher(TorchDispatchMode):
+    reason: str | None = None
+
+    def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operation(*args, **kwargs or {})
+        if reads_on_host(operation, args, result):
+            self.reason = f"your encoder reads a value back from the device ({operation})."
+        return result
+
+
+def why_not_replayable(model: Model, device: torch.device) -> str | None:
+    """Tries one forward pass in training mode."""
+    with on_bench(model, device) as bench, torch.random.fork_rng([]):
+        x, before = bench.noise(2, 4).to(device), _host_state(model.train())
+        with _Watcher() as watcher:
+            model.latents(x) if isinstance(model, ImageModel) else model.encoder(x)
+        changed = next(
+            (name for name, value in _host_state(model).items() if before.get(name) != value), None
+        )
+    return watcher.reason or (
+        changed and f"each call of your encoder changes {changed}, which is on the host."
+    )
+
+
+def _host_state(model: nn.Module) -> dict[str, str]:
+    generators = {
+        "Python's random state": random.getstate(),
+        "NumPy's random state": np.random.get_state(),
+        "torch's random state": torch.get_rng_state().numpy().tobytes(),
+    }
+    attributes = {
+        f"its attribute {name!r} in {type(module).__name__} {place}": _state_of(value)
+        for place, module in model.named_modules()
+        for name, value in vars(module).items()
+    }
+    return {name: repr(state) for name, state in (generators | attributes).items()}
+
+
+def _state_of(value: object) -> object:
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, random.Random):
+        return value.getstate()
+    if isinstance(value, np.random.RandomState):
+        return value.get_state()
+    return value if isinstance(value, int | float | str | np.number) else None

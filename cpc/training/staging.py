@@ -1,0 +1,115 @@
+"""An update's named arrays, end to end in one buffer, so that one copy takes them all to the device."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Arrays = Mapping[str, np.ndarray]
+Inputs = Mapping[str, Tensor]
+
+ALIGNMENT = 256
+# A graph's capture breaks if another thread makes the whole device wait, as an allocation or a decoder may.
+DEVICE_LOCK = threading.Lock()
+
+
+class Entry(NamedTuple):
+    name: str
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    start: int
+
+
+class Layout(NamedTuple):
+    entries: tuple[Entry, ...]
+    size: int
+    """In bytes."""
+
+    @staticmethod
+    def of(arrays: Arrays) -> "Layout":
+        return _layout(tuple((name, array.dtype, array.shape) for name, array in arrays.items()))
+
+    def pack(self, arrays: Arrays, buffer: np.ndarray) -> None:
+        for name, dtype, shape, start in self.entries:
+            np.ndarray(shape, dtype, buffer.data, start)[...] = arrays[name]
+
+    def views(self, buffer: Tensor) -> dict[str, Tensor]:
+        return {
+            name: buffer[start : start + math.prod(shape) * dtype.itemsize].view(_to_torch(dtype)).view(shape)
+            for name, dtype, shape, start in self.entries
+        }
+
+
+class Staged(NamedTuple):
+    layout: Layout
+    buffer: Tensor
+    """On the device."""
+    ready: torch.cuda.Event | None = None
+
+    @property
+    def tensors(self) -> Inputs:
+        return self.layout.views(self.arrived())
+
+    def arrived(self) -> Tensor:
+        """The buffer, safe to use on the current stream. The host does not wait."""
+        if self.ready is not None:
+            stream = torch.cuda.current_stream(self.buffer.device)
+            stream.wait_event(self.ready)
+            self.buffer.record_stream(stream)
+        return self.buffer
+
+
+def stage(layout: Layout, fill: Callable[[np.ndarray], object], device: torch.device) -> Staged:
+    """`fill` writes the bytes. On CUDA, their copy runs beside the updates that are under way."""
+    if device.type != "cuda":
+        fill((buffer := torch.empty(layout.size, dtype=torch.uint8)).numpy())
+        return Staged(layout, buffer.to(device))
+    with beside_updates(device) as stream:
+        fill((pinned := torch.empty(layout.size, dtype=torch.uint8, pin_memory=True)).numpy())
+        return Staged(layout, pinned.to(device, non_blocking=True), stream.record_event())
+
+
+@contextmanager
+def beside_updates(device: torch.device) -> Iterator[torch.cuda.Stream]:
+    # Without the device, a new thread would set up the first GPU in every process.
+    with DEVICE_LOCK, torch.cuda.device(device), torch.cuda.stream(stream := _feeding_stream(device)):
+        yield stream
+
+
+def as_tensors(arrays: Arrays) -> dict[str, Tensor]:
+    """CPU tensors, with floats as float32."""
+    return {name: torch.from_numpy(x.astype(_narrowed(x.dtype), copy=False)) for name, x in arrays.items()}
+
+
+def under(inputs: Inputs, prefix: str) -> Inputs:
+    return {name.removeprefix(prefix): tensor for name, tensor in inputs.items() if name.startswith(prefix)}
+
+
+@cache
+def _feeding_stream(device: torch.device) -> torch.cuda.Stream:
+    # torch hands out each priority's streams in turn, and this must never be the one that is captured.
+    return torch.cuda.Stream(device, priority=-1)
+
+
+@lru_cache(64)
+def _layout(arrays: tuple[tuple[str, np.dtype, tuple[int, ...]], ...]) -> Layout:
+    entries, size = [], 0
+    for name, dtype, shape in arrays:
+        entries.append(Entry(name, dtype := _narrowed(dtype), shape, size))
+        size += -(-math.prod(shape) * dtype.itemsize // ALIGNMENT) * ALIGNMENT
+    return Layout(tuple(entries), size)
+
+
+def _narrowed(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32) if dtype.kind == "f" else dtype
+
+
+@cache
+def _to_torch(dtype: np.dtype) -> torch.dtype:
+    return getattr(torch, dtype.name)

@@ -1,0 +1,143 @@
+"""The updates of a run, prepared ahead: cut from a corpus on the device, or read by worker processes.
+
+An update's arrays depend on the seed and its number alone, so it does not matter who prepares them.
+"""
+
+import logging
+import multiprocessing
+import random
+import sys
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from cpc.data.cache_files import worker_count
+from cpc.data.device_jpeg import Jpeg, decode_squares
+from cpc.data.resident import Resident
+from cpc.data.windows import Cutter, prefetch
+from cpc.training.learner import Learner
+from cpc.training.randomness import Purpose, generator
+from cpc.training.setup import Setup
+from cpc.training.staging import Arrays, Staged, beside_updates
+from cpc.training.workers import Workers
+from encoders.errors import InputError
+
+log = logging.getLogger(__name__)
+
+UPDATES_AHEAD = 4
+# Of the memory that the first update left free. Validation and the probe need some too.
+RESIDENT_SHARE = 0.5
+# With fewer CPUs than this, Pillow cannot keep up with a ResNet on a large card.
+LEAST_CPUS_FOR_JPEG = 8
+
+
+class Supplied(NamedTuple):
+    staged: Staged
+    amount: int
+    """Samples or images, for the throughput."""
+
+
+class _Note(NamedTuple):
+    amount: int
+    problems: dict[int, str]
+    jpegs: dict[int, Jpeg]
+
+
+def supply(setup: Setup, learner: Learner, steps: range) -> Generator[Supplied, None, None]:
+    """Learn from each before asking for the next: the first shows how much memory is left for the corpus."""
+    yield _Supplier(setup, learner, "host").here(steps[0])
+    if not (steps := steps[1:]):
+        return
+    with ExitStack() as held:
+        supplier = _Supplier(setup, learner, _choose_cutter(setup, learner))
+        load = supplier.here
+        if count := choose_workers(setup.config.run.workers, learner.device, supplier.cutter):
+            workers = held.enter_context(Workers(supplier.in_worker, steps, count))
+            load = lambda step: supplier.from_worker(workers, step)  # noqa: E731
+        yield from held.enter_context(closing(prefetch(load, steps, UPDATES_AHEAD)))
+
+
+def choose_workers(asked: int | None, device: torch.device, cutter: Cutter) -> int:
+    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    if asked and not can_fork:
+        raise InputError("--workers needs Linux, and a process that is no daemon. Leave it out.")
+    if asked is not None:
+        return asked
+    # Training on a CPU takes all its cores, and one thread soon plans for a corpus on the device.
+    return max(1, worker_count() - 1) if can_fork and device.type == "cuda" and cutter != "device" else 0
+
+
+def _choose_cutter(setup: Setup, learner: Learner) -> Cutter:
+    """The corpus moves to the device if it fits there on every rank."""
+    if (device := learner.device).type != "cuda":
+        return "host"
+    pieces = setup.train.pieces()
+    room = RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+    if not learner.world.highest(not pieces or sum(each.nbytes for each in pieces) > room)[0]:
+        learner.resident = Resident(pieces, device)
+        return "device"
+    decoder = setup.config.run.jpeg_decoder
+    return (
+        "jpeg"
+        if decoder == "cuda" or (decoder == "auto" and worker_count() < LEAST_CPUS_FOR_JPEG)
+        else "host"
+    )
+
+
+class _Supplier:
+    def __init__(self, setup: Setup, learner: Learner, cutter: Cutter) -> None:
+        self._setup, self._learner, self.cutter = setup, learner, cutter
+        self._told, self._has_warned = set(setup.train.problems), False
+
+    def here(self, step: int) -> Supplied:
+        arrays, note = self._plan(step, self.cutter)
+        return self._finish(self._learner.stage(arrays), note, step)
+
+    def in_worker(self, step: int) -> tuple[Arrays, _Note]:
+        # Forked generators start alike, so a Dataset that draws at random would repeat itself.
+        row = self._learner.parts[0].own.start if self._setup.train.reads_own_rows else 0
+        seed = int(generator(self._setup.config.model.seed, Purpose.DATASET, step, row).integers(2**32))
+        for reseed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            reseed(seed)
+        arrays, note = self._plan(step, self.cutter)
+        new = {index: text for index, text in self._setup.train.problems.items() if index not in self._told}
+        self._told.update(new)
+        return arrays, note._replace(problems=new)
+
+    def from_worker(self, workers: Workers[_Note], step: int) -> Supplied:
+        if (answer := workers.take(step, self._learner.device)) is None:
+            supplied = self.here(step)
+            self._warn("A worker failed to read what this process then could. Give --workers 0 if it recurs.")
+            return supplied
+        if answer[1].problems:
+            self._setup.train.add_problems(answer[1].problems)
+        return self._finish(*answer, step)
+
+    def _plan(self, step: int, cutter: Cutter) -> tuple[Arrays, _Note]:
+        batch = self._setup.batch(step, self._learner.parts, cutter)
+        return self._learner.plan(batch, step), _Note(int(batch.lengths.sum()), {}, batch.jpegs or {})
+
+    def _finish(self, staged: Staged, note: _Note, step: int) -> Supplied:
+        if not note.jpegs:
+            return Supplied(staged, note.amount)
+        views = staged.layout.views(staged.buffer)
+        places = {
+            row: square
+            for number, part in enumerate(self._learner.parts)
+            for row, square in zip(part.own, views[f"{number}/x"], strict=True)
+        }
+        try:
+            with beside_updates(self._learner.device) as stream:
+                decode_squares(list(note.jpegs.values()), [places[row] for row in note.jpegs])
+                return Supplied(staged._replace(ready=stream.record_event()), note.amount)
+        except RuntimeError as error:
+            self._warn(f"The GPU could not decode a batch ({error}). If it recurs, give --jpeg-decoder cpu.")
+            return Supplied(self._learner.stage(self._plan(step, "host")[0]), note.amount)
+
+    def _warn(self, message: str) -> None:
+        if not self._has_warned:
+            log.warning("%s", message)
+        self._has_warned = True

@@ -1,0 +1,1 @@
+"""Triton kernels for training on CUDA. Only the modules below import Triton, and only once they are used."""
