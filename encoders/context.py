@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from encoders.gru import can_loop, run_gru
 from encoders.norms import LayerNorm
 from encoders.numerics import full_precision
+from encoders.recurrence import can_fuse_loop, run_fused
 from encoders.transformer import Block, KeysValues
 
 # Attention costs the square of this, however long the recording is.
@@ -21,6 +22,10 @@ class RecurrentContext(nn.Module):
         self.rnn = {"gru": nn.GRU, "lstm": nn.LSTM}[cell](latent_dim, dim, layers, batch_first=True)
 
     def forward(self, latent: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        if state is None and can_fuse_loop(self.rnn, latent):
+            return run_fused(
+                self.rnn, latent
+            ), None  # Only an update is fused, and it has no use for a state.
         if isinstance(self.rnn, nn.GRU) and can_loop(self.rnn, latent):
             return run_gru(self.rnn, latent, state)
         if latent.is_cpu and isinstance(self.rnn, nn.LSTM) and torch.is_autocast_enabled("cpu"):

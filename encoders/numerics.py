@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-_fused = False
+_fused_in: str | None = None
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
@@ -25,18 +25,23 @@ def is_half_on_cuda(x: torch.Tensor) -> bool:
 
 
 def is_fused() -> bool:
-    return _fused
+    return _fused_in is not None
+
+
+def rounds_factors() -> bool:
+    """Whether fused products may use bf16 or TF32, as the tensor cores need."""
+    return _fused_in in ("bf16", "tf32")
 
 
 @contextmanager
-def fused_kernels(enabled: bool) -> Iterator[None]:
-    """Use our Triton kernels. Only an update does: they have no second derivative, and do not export.
+def fused_kernels(precision: str | None) -> Iterator[None]:
+    """Use our Triton kernels, unless None. They have no second derivative, and do not export.
 
     Like torch's own switches, this holds for the process, because autograd has threads of its own.
     """
-    global _fused
-    before, _fused = _fused, enabled
+    global _fused_in
+    before, _fused_in = _fused_in, precision
     try:
         yield
     finally:
-        _fused = before
+        _fused_in = before

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -28,6 +29,7 @@ from cpc.training.replayable import reads_on_host
 from cpc.training.staging import as_tensors
 
 CUDA = torch.device("cuda", 0)
+H100 = SimpleNamespace(multi_processor_count=132, shared_memory_per_block_optin=232_448)
 # These only allocate, or describe a tensor.
 FREE = ("empty", "new_empty", "empty_like", "empty_strided", "_unsafe_view", "device", "lift_fresh")
 
@@ -144,7 +146,9 @@ def _flop(name: str, args: Any, result: Any) -> int:
     if name.rstrip("_") in ("mm", "bmm", "addmm", "baddbmm"):
         left, right = args[1:3] if "add" in name else args[:2]
         return int(2 * left.numel() * right.shape[-1])
-    if name == "recurrence":
+    if name.startswith("recurrence"):
+        return int(2 * args[0].shape[:2].numel() * args[1].numel())
+    if name == "cudnn_rnn":
         x, weights, _, backward = args
         return int(
             (4 if backward else 2) * x.shape[:2].numel() * sum(w.numel() for w in weights if w.ndim > 1)
@@ -157,6 +161,7 @@ def _stand_ins() -> list[Any]:
     """For what needs a driver."""
     return [
         patch("torch.cuda.get_device_capability", lambda *_: (9, 0)),
+        patch("torch.cuda.get_device_properties", lambda *_: H100),
         patch("torch.cuda.is_current_stream_capturing", lambda: False),
         patch("torch.cuda.is_bf16_supported", lambda *_, **__: True),
         patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
@@ -170,7 +175,7 @@ def _recur(rnn: nn.RNNBase, x: Tensor, _: object = None) -> tuple[Tensor, None]:
     return _recurrence(x, list(rnn.parameters()), rnn.hidden_size, False)[0], None
 
 
-@torch.library.custom_op("fake_card::recurrence", mutates_args=())
+@torch.library.custom_op("fake_card::cudnn_rnn", mutates_args=())
 def _recurrence(x: Tensor, weights: list[Tensor], width: int, backward: bool) -> list[Tensor]:
     """Only its shapes are ever used: the outputs, or the gradients of x and the weights."""
     return (

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import tyro
 from benchmarking import process_bytes, product_rate
-from cost import count_update
+from fake_card import count_update
 
 import cpc
 from cpc.cli.train import parse

@@ -59,7 +59,7 @@ def fast_kernels(precision: str, device: torch.device, fuses: bool) -> Iterator[
     """On CUDA, let cuDNN time its algorithms, and allow TF32 unless true fp32 was asked for."""
     before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
     try:
-        with allowing_tf32(device, precision != "fp32"), fused_kernels(fuses):
+        with allowing_tf32(device, precision != "fp32"), fused_kernels(precision if fuses else None):
             yield
     finally:
         torch.backends.cudnn.benchmark = before

@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 
 import cpc
+import encoders
 from cpc.cli.main import main
 from cpc.features import audio, images
 from cpc.training.learner import Learner
@@ -20,7 +21,7 @@ CPU = torch.device("cpu")
 
 
 def third_gradient(settings, world):
-    """Two updates at a rate of almost zero first fill the bank, and let DDP arrange its buckets."""
+    """Two updates at a rate of almost zero first fill the bank."""
     setup = set_up(cpc.make_config(**settings | {"learning_rate": 1e-12}))
     learner = Learner(setup.model, setup.config, CPU, world)
     for step in range(2):
@@ -31,6 +32,21 @@ def third_gradient(settings, world):
     }
     bank = {} if learner.bank is None else learner.bank.state_dict()
     return gradients | bank | {"loss": tally[1] / tally[0], "predictions": tally[0]}
+
+
+class Own(torch.nn.Linear):
+    geometry = encoders.Geometry(hop=100, receptive_field=200)
+
+    def __init__(self, rank):
+        torch.manual_seed(rank)
+        super().__init__(200, 8)
+        self.rank, self.never, self.on_rank_1 = (
+            rank,
+            *(torch.nn.Parameter(torch.ones(1, 8)) for _ in range(2)),
+        )
+
+    def forward(self, x):
+        return super().forward(x[..., 0].unfold(1, 200, 100)) * (self.on_rank_1 if self.rank else 1)
 
 
 def train(settings, out):
@@ -55,6 +71,9 @@ if __name__ == "__main__":
         for name, case in cases.items():
             if job == "gradients":
                 safetensors.torch.save_file(third_gradient(case, world), folder / f"{name}-{world.rank}")
+            elif job == "own encoder":
+                model = cpc.train(cpc.make_config(out=folder / name, **case), encoder=Own(world.rank))
+                safetensors.torch.save_file(model.state_dict(), folder / f"{name}-{world.rank}")
             elif job == "commands":
                 # Small batches, so that both ranks get several and the last round is incomplete.
                 audio.MEL_BATCH_SAMPLES, images.CPU_BATCH_PIXELS = 50_000, 6 * 49 * 16

@@ -133,6 +133,13 @@ def test_sharded_probes_and_embedding_give_the_same_results(tiny_run, tones, ima
         assert scores[0] == pytest.approx(scores[1], abs=0.005)
 
 
+def test_ranks_share_a_users_start_and_skip_only_the_weights_that_none_used(tones, tmp_path):
+    run_worker(2, "own encoder", {"own": TINY | {"data": tones}}, tmp_path)
+    first, second = (safetensors.torch.load_file(tmp_path / f"own-{rank}") for rank in range(2))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+    assert (first["encoder.module.never"] == 1).all() and (first["encoder.module.on_rank_1"] != 1).all()
+
+
 def test_a_batch_too_small_to_share_is_refused():
     with pytest.raises(InputError, match="Raise it to 6"):
         divide(cpc.make_config(batch_size=5, accumulate=2), World(0, 3))

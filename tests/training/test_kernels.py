@@ -17,6 +17,7 @@ from encoders import activation
 from encoders.latent import WaveformEncoder
 from encoders.norms import PatchNorm
 from encoders.numerics import fused_kernels
+from encoders.recurrence import run_fused
 from encoders.resnet import RESNETS, ResNet, Stage
 
 pytest.importorskip("triton")
@@ -39,7 +40,7 @@ def assert_alike(compute, module, inputs, precision, tolerance=None):
     for fused, device, dtype in ((True, DEVICE, torch.float32), (False, torch.device("cpu"), torch.float64)):
         own = copy.deepcopy(module).to(device, dtype)
         leaves = [each.to(device, dtype).requires_grad_() for each in inputs]
-        with fused_kernels(fused), allowing_tf32(device, precision != "fp32"):
+        with fused_kernels(precision if fused else None), allowing_tf32(device, precision != "fp32"):
             with autocast(precision if fused else "fp32", device):
                 outputs = compute(own, *leaves)
             rng = np.random.default_rng(0)
@@ -98,6 +99,23 @@ def test_the_waveform_encoder(normed, precision, tolerance):
     assert_alike(lambda net, x: [net(x, torch.tensor([3000, 900, 2222]))], encoder, [x], precision, tolerance)
 
 
+@pytest.mark.parametrize("cell", [nn.GRU, nn.LSTM])
+@pytest.mark.parametrize(
+    ("width", "frames", "precision"),
+    # The interpreter runs one program after another, so it can only check a width that needs one.
+    [
+        (16, 5, "tf32"),
+        *(pytest.param(*each, marks=pytest.mark.gpu) for each in ((256, 70, "bf16"), (128, 40, "tf32"))),
+    ],
+)
+def test_the_recurrence(cell, width, frames, precision):
+    def compute(rnn, x):
+        return [run_fused(rnn, x) if x.dtype == torch.float32 else rnn(x)[0]]
+
+    rnn, tolerance = cell(7, width, 2, batch_first=True), 1e-5 if DEVICE.type == "cpu" else None
+    assert_alike(compute, randomised(rnn), [torch.randn(19, frames, 7)], precision, tolerance)
+
+
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize(
     ("options", "dim", "entries", "hardest", "symbols"),
@@ -138,14 +156,14 @@ def test_the_loss(options, dim, entries, hardest, symbols, precision, monkeypatc
 @pytest.mark.parametrize("dim", [3, 512])
 def test_a_tie_is_a_miss_on_the_tensor_cores(dim, precision):
     head, latent = InfoNCE(8, dim, 2).to(DEVICE), torch.randn(dim, device=DEVICE).expand(2, 9, dim)
-    with fused_kernels(True), allowing_tf32(DEVICE, precision != "fp32"), autocast(precision, DEVICE):
+    with fused_kernels(precision), allowing_tf32(DEVICE, precision != "fp32"), autocast(precision, DEVICE):
         result = head(torch.randn(2, 9, 8, device=DEVICE), latent)
     assert result.accuracy.tolist() == [0, 0] and result.loss.item() == pytest.approx(math.log(18), abs=2e-3)
 
 
 def test_a_query_with_no_negatives_costs_nothing_and_a_nan_shows():
     head, latent = InfoNCE(4, 4, 1, negatives="others").to(DEVICE), torch.randn(1, 5, 4, device=DEVICE)
-    with fused_kernels(True):
+    with fused_kernels("fp32"):
         result = head(latent.requires_grad_(), latent)
         assert result.loss == 0 and not torch.autograd.grad(result.loss, latent)[0].any()
         poisoned = torch.cat([latent, latent]).index_fill(1, torch.tensor([0], device=DEVICE), torch.nan)

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from helpers import TINY, TINY_IMAGES
@@ -41,6 +43,20 @@ def test_a_gradient_of_low_rank_or_wide_spread_is_as_exact(rank):
     expected = -plain_direction(weight.grad.double()).float() if rank else torch.zeros_like(weight)
     Muon([{"params": [weight], "lr": 1}]).step()
     assert (weight - expected).norm() <= 0.01 * expected.norm()
+
+
+def test_found_inf_skips_the_update_whatever_the_gradient():
+    weights = [torch.randn(4, 9), torch.randn(70, 3)]
+    muon = Muon([{"params": weights, "lr": torch.tensor(0.1), "weight_decay": 0.3}])
+    for found_inf, gradient in ((0.0, 1.0), (1.0, torch.nan), (1.0, 3e38)):
+        before, muon.found_inf = copy.deepcopy((weights, list(muon.state.values()))), torch.tensor(found_inf)
+        for weight in weights:
+            weight.grad = torch.full_like(weight, gradient)
+        muon.step()
+        if found_inf:
+            torch.testing.assert_close((weights, list(muon.state.values())), before, atol=0, rtol=0)
+        else:
+            assert not any(map(torch.equal, weights, before[0]))
 
 
 @pytest.mark.parametrize(("data", "settings"), [("tones", TINY), ("pictures", TINY_IMAGES)])

@@ -1,5 +1,6 @@
 """What can be checked of the GPU path on a CPU."""
 
+import random
 import subprocess
 import sys
 
@@ -18,19 +19,21 @@ from helpers import (
     mean_loss,
 )
 from torch import nn
-from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 
 import cpc
+import encoders
 from cpc import device as device_module
 from cpc.training.learner import Learner
+from cpc.training.optimiser import Guard
 from cpc.training.precision import choose_precision
 from cpc.training.presets import PRESETS
+from cpc.training.replayable import why_not_replayable
 from cpc.training.setup import set_up
 from encoders import InputError
 from encoders.latent import WaveformEncoder
 from encoders.model import build_model
 
-CPU, META = torch.device("cpu"), torch.device("meta")
+CPU = torch.device("cpu")
 
 
 def filled_in(preset, **settings):
@@ -46,33 +49,6 @@ def filled_in(preset, **settings):
     return cpc.make_config(
         preset, **{"image_size": size, "first_step": 2 + (size == 32), "batch_size": 2} | settings
     )
-
-
-def fake_backward(config, plant=None):
-    with META if config.model.kind == "image" else CPU:  # Log-mel filters need real numbers.
-        model = build_model(config.model)
-    learner = Learner(model, config, META)
-    if plant:
-        learner.head.project.register_forward_hook(lambda _, __, output: plant(output))
-    staged = learner.prepare(blank_batch(config), 0)
-    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-        learner._apply(lambda tensor: mode.from_tensor(tensor))
-        learner.backward({name: mode.from_tensor(tensor).to(META) for name, tensor in staged.tensors.items()})
-    return learner
-
-
-@pytest.mark.parametrize("preset", EVERY_PRESET)
-def test_every_preset_stays_on_its_device_and_never_reads_a_value(preset):
-    effects = {"image": ALL_IMAGE_EFFECTS, "audio": FULL_AUGMENTATION}.get(PRESETS[preset].model.kind, {})
-    learner = fake_backward(filled_in(preset, bank_size=0 if "lexinvariant" in preset else 64, **effects))
-    assert all(weight.grad is not None for weight in learner.parameters())
-
-
-def test_that_check_fails_on_a_planted_cpu_tensor_or_item():
-    with pytest.raises(RuntimeError, match=r"(?i)device"):
-        fake_backward(filled_in("speech-small"), lambda keys: keys + torch.ones(keys.shape[-1]))
-    with pytest.raises(DataDependentOutputException):
-        fake_backward(filled_in("speech-small"), lambda keys: keys * keys.sum().item())
 
 
 @pytest.mark.parametrize("preset", EVERY_PRESET)
@@ -201,6 +177,55 @@ def test_auto_takes_each_ranks_own_card_or_else_mps(monkeypatch):
     monkeypatch.setenv("LOCAL_RANK", "2")
     with pytest.raises(InputError, match="--nproc-per-node 2"):
         device_module.choose_device("auto")
+
+
+def test_a_card_that_torch_was_not_built_for_is_passed_over_or_named(monkeypatch, caplog):
+    for name, value in {"is_available": True, "device_count": 1, "current_device": 0}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 0))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_100a", "sm_75", "compute_120"])
+    assert device_module.choose_device("auto") == CPU and "7.5 or more, and cuda:0 has 7.0" in caplog.text
+    with pytest.raises(InputError, match="older CUDA"):
+        device_module.choose_device("cuda")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["gfx90a"])
+    assert device_module.choose_device("auto") == torch.device("cuda:0")
+
+
+def test_off_cuda_a_nan_is_skipped_even_by_an_optimiser_that_ignores_found_inf():
+    """As fused AdamW does on MPS in some versions of torch."""
+    weight, guard = nn.Parameter(torch.ones(2)), Guard(1.0, scales_loss=False)
+    optimiser = torch.optim.SGD([{"params": [weight], "rate_share": 1}])
+    optimiser.register_step_pre_hook(lambda own, *_: setattr(own, "found_inf", None))
+    for gradient, expected in (([torch.nan, 1], [1, 1]), ([3.0, 4.0], [0.4, 0.2])):
+        weight.grad = torch.tensor(gradient)
+        guard.step([optimiser], 1.0)
+        assert weight.tolist() == pytest.approx(expected) and guard.skipped == 1
+
+
+@pytest.mark.parametrize(
+    ("habit", "reason"),
+    [
+        (lambda own: None, ""),
+        (lambda own: random.random(), "Python's random state"),
+        (lambda own: np.random.rand(), "NumPy's random state"),
+        (lambda own: torch.rand(()), "torch's random state"),
+        (lambda own: own.rng.random(), "'rng' in Own"),
+        (lambda own: setattr(own, "calls", own.calls + 1), "'calls' in Own"),
+    ],
+)
+def test_an_encoder_with_state_on_the_host_is_not_replayed(habit, reason):
+    class Own(nn.Linear):
+        geometry, rng = encoders.Geometry(1, 1), None
+
+        def forward(self, x):
+            habit(self)
+            return super().forward(x)
+
+    own = Own(1, 4)
+    own.calls, own.rng = 0, np.random.default_rng(0)
+    found = why_not_replayable(build_model(cpc.make_config("speech-small", encoder="custom").model, own), CPU)
+    assert reason in found if reason else found is None
 
 
 def test_running_out_of_memory_gives_advice(cli, tones, tmp_path, monkeypatch):
