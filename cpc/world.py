@@ -1,10 +1,12 @@
 """The processes of a `torchrun` job, or a lone process. Rank 0 is the leader: only it writes files."""
 
+import logging
 import os
+import socket
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -14,7 +16,10 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 
+from cpc.console import FROM_ANY_RANK
 from encoders.errors import InputError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -126,6 +131,8 @@ def joined(device: torch.device) -> Iterator[World]:
         raise InputError("Several processes cannot share Apple's GPU. Use one, or give --device cpu.")
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    if problem := _unreachable():
+        log.warning("%s", problem, extra=FROM_ANY_RANK)
     if starts:
         store, rank, size = next(dist.rendezvous("env://"))
         store = dist.PrefixStore(_name_of_attempt(store, rank, size), store)
@@ -137,6 +144,20 @@ def joined(device: torch.device) -> Iterator[World]:
     # After a failure this is skipped on purpose: it could wait for ranks that will never come.
     world.highest(0)
     dist.destroy_process_group(None if starts else world.control)
+
+
+def _unreachable() -> str | None:
+    """gloo offers its peers the address of this host's name, which many systems map to the loopback."""
+    if "GLOO_SOCKET_IFNAME" in os.environ or "MASTER_ADDR" not in os.environ:
+        return None
+    with suppress(OSError):
+        own, leaders = map(socket.gethostbyname, (socket.gethostname(), os.environ["MASTER_ADDR"]))
+        if own.startswith("127.") and not leaders.startswith("127."):
+            return (
+                f"The name {socket.gethostname()} resolves to {own}, which other machines cannot reach. If "
+                "the job fails to connect, set GLOO_SOCKET_IFNAME on each to its interface, such as eth0."
+            )
+    return None
 
 
 def _name_of_attempt(store: Any, rank: int, size: int) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# Rows of partial sums for the gradients of the bias and the norm. A few programs for each multiprocessor.
-PROGRAMS = 512
+# Rows of partial sums for the gradients of the bias and the norm. Four for each multiprocessor of an H100.
+PROGRAMS = 528
 
 
 class ReLU(nn.Module):
@@ -78,10 +78,10 @@ def _forward(
     moments: Tensor,
     eps: float,
 ) -> None:
-    from encoders.kernels.activation import forward, layout
+    from encoders.kernels.activation import activate, layout
 
-    items, shape = layout(x, gain is not None)
-    forward[(items,)](
+    items, shape = layout(x, gain is not None, is_gradient=False)
+    activate[(items,)](
         x, bias, skip, gain, shift, total if total.numel() else None, active, moments, eps, **shape
     )
 
@@ -98,7 +98,9 @@ def _backward(
     of_x: Tensor,
     sums: Tensor,
 ) -> None:
-    from encoders.kernels.activation import backward, layout
+    from encoders.kernels.activation import activate_gradient, layout
 
-    items, shape = layout(x, gain is not None)
-    backward[(len(sums),)](x, bias, gain, shift, moments, of_total, of_active, of_x, sums, items, **shape)
+    items, shape = layout(x, gain is not None, is_gradient=True)
+    activate_gradient[(len(sums),)](
+        x, bias, gain, shift, moments, of_total, of_active, of_x, sums, items, **shape
+    )

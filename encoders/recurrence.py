@@ -1,6 +1,6 @@
 """A GRU's or LSTM's whole loop as one kernel. At these widths, cuDNN launches two for every time step."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +25,10 @@ def can_fuse_loop(rnn: nn.RNNBase, x: Tensor) -> bool:
         rnn.hidden_size // UNITS * -(-len(x) // ROWS),
         4 * rnn.hidden_size * (UNITS + ROWS) * factor_bytes,
     )
-    return programs <= card.multi_processor_count and shared_bytes <= card.shared_memory_per_block_optin
+    return (
+        programs <= card.multi_processor_count
+        and shared_bytes <= cast(Any, card).shared_memory_per_block_optin
+    )
 
 
 def run_fused(rnn: nn.RNNBase, x: Tensor) -> Tensor:
@@ -59,18 +62,18 @@ class _Loop(torch.autograd.Function):
 
 @torch.library.custom_op("cpc::recurrence", mutates_args=("states", "kept"))
 def _forward(inputs: Tensor, weight: Tensor, bias: Tensor, states: Tensor, kept: Tensor) -> None:
-    from encoders.kernels.recurrence import forward
+    from encoders.kernels.recurrence import recur
 
-    _launch(forward, weight, states, inputs, bias, kept)
+    _launch(recur, weight, states, inputs, bias, kept)
 
 
 @torch.library.custom_op("cpc::recurrence_backward", mutates_args=("of_inputs", "of_recalled"))
 def _backward(
     gradient: Tensor, weight: Tensor, states: Tensor, kept: Tensor, of_inputs: Tensor, of_recalled: Tensor
 ) -> None:
-    from encoders.kernels.recurrence import backward
+    from encoders.kernels.recurrence import recur_gradient
 
-    _launch(backward, weight, states, gradient, kept, of_inputs, of_recalled)
+    _launch(recur_gradient, weight, states, gradient, kept, of_inputs, of_recalled)
 
 
 def _launch(kernel: Any, weight: Tensor, states: Tensor, *tensors: Tensor) -> None:

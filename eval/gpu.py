@@ -61,14 +61,25 @@ class Options:
 
 def tests(options: Options) -> Jobs:
     def run() -> dict[str, Any]:
-        flags = ["-q", "--tb=short", "--numprocesses", str(min(8, worker_count()))]
+        flags = [
+            "-q",
+            "--tb=short",
+            "--durations=5",
+            "--dist=worksteal",
+            "--numprocesses",
+            str(min(8, worker_count())),
+        ]
         chosen = [
             "tests/training/test_gpu.py",
             "tests/training/test_kernels.py",
             *["-m", "gpu"] * options.quick,
         ]
         done = subprocess.run(
-            [sys.executable, "-m", "pytest", *flags, *chosen], cwd=ROOT, capture_output=True, text=True
+            [sys.executable, "-m", "pytest", *flags, *chosen],
+            cwd=ROOT,
+            capture_output=True,
+            text=True,
+            env=os.environ | {"OMP_NUM_THREADS": "2"},
         )
         (options.out / "tests.log").write_text(done.stdout + done.stderr)
         summary = done.stdout.strip().rpartition("\n")[2]

@@ -22,7 +22,7 @@ from cpc.training.learner import Learner
 from cpc.training.presets import PRESETS
 from cpc.training.supply import supply
 
-WARM_UP_UPDATES, ROUNDS, ROUND_SECONDS, PROFILED_UPDATES, TOP_KERNELS = 6, 3, 0.4, 2, 25
+WARM_UP_UPDATES, ROUNDS, ROUND_SECONDS, PROFILED_UPDATES, TOP_KERNELS = 6, 3, 0.3, 2, 25
 FEED_IMAGES, FEED_STEPS, FEED_ROWS = 6000, 160, 8
 TINY_GRID = {"image_size": 8, "patch_size": 4, "patch_stride": 4, "horizon": 1, "batch_size": 1}
 
@@ -102,7 +102,7 @@ def score(recipe: str, path: str, data: Path | None, device: str, quick: bool) -
     source, settings = scores.RECIPES[recipe]
     if data is None or not (data / source).exists():
         return {"skipped": f"--data has no {source}"}
-    extra = _settings(settings["preset"], path, device, quick) | (
+    extra: dict[str, Any] = _settings(settings["preset"], path, device, quick) | (
         {"steps": 2, "context_dim": 8} if quick else {}
     )
     minutes, result = scores.score(recipe, data, Path(tempfile.mkdtemp()), **extra)

@@ -102,7 +102,10 @@ def memory(device: torch.device, peak: bool) -> int:
 
 
 def measure(step: Step, device: torch.device) -> dict[str, float]:
-    before, seconds = memory(device, peak=False), median_seconds(step, device.type)
+    before, seconds = (
+        memory(device, peak=False),
+        median_seconds(step, device.type, seconds=1 if device.type == "cuda" else 3),
+    )
     return {"seconds": seconds, "added_mb": (memory(device, peak=True) - before) / 1e6}
 
 

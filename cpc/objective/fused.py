@@ -69,10 +69,10 @@ def _softmax(
     bank_weight: float,
     symbols: int,
 ) -> None:
-    from cpc.objective.kernel import ROWS, softmax
+    from cpc.objective.kernel import ROWS, contrast_rows
 
     blocks, rows, dim = task[0].shape
-    softmax[(blocks * -(-rows // ROWS),)](
+    contrast_rows[(blocks * -(-rows // ROWS),)](
         *(*task, *batch, *(bank or (None, None, None))),
         *(results, pushes, bank_pushes, batch_shares, query_gradient, candidate_gradient),
         *(rows, pushes.shape[-1], bank_pushes.shape[-1], bank_weight, symbols, dim, ROWS),

@@ -101,7 +101,7 @@ def _log_add_exp(first: tl.tensor, second: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def softmax(
+def contrast_rows(
     queries: tl.tensor,
     candidates: tl.tensor,
     candidate_ids: tl.tensor,

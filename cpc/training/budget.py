@@ -5,10 +5,12 @@ import logging
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import torch
 
 from cpc.device import synchronise
+from cpc.training.checkpoints import Position, save_checkpoint
 from cpc.training.learner import Learner
 from cpc.training.setup import Setup
 from cpc.training.supply import supply
@@ -20,8 +22,8 @@ log = logging.getLogger(__name__)
 LEAST_UPDATES = 3
 
 
-def steps_within(minutes: float, setup: Setup, device: torch.device, world: World) -> int:
-    """Time a throwaway copy, validation included, and fill what is left of the budget."""
+def steps_within(minutes: float, setup: Setup, run: Path, device: torch.device, world: World) -> int:
+    """Time a throwaway copy, validation and checkpoints included, and fill what is left of the budget."""
     began, budget = time.perf_counter(), 60 * minutes
     learner = Learner(copy.deepcopy(setup.model), setup.config, device, world)
 
@@ -38,8 +40,13 @@ def steps_within(minutes: float, setup: Setup, device: torch.device, world: Worl
         if setup.val is not None:
             validate(learner, setup.val)
         validation = time.perf_counter() - start
-        left = 0.97 * budget - (time.perf_counter() - began) - 2 * validation
-        return max(1, int(left / (update + validation / setup.config.run.validate_every)))
+        # On a GPU, a small model is saved every second. A run that starts removes files with such names.
+        save_checkpoint(trial := run / ".trial.partial", learner, Position(), {})
+        trial.unlink()
+        saving = 1.5 * (time.perf_counter() - start - validation)  # The model is also saved on its own.
+        left = 0.97 * budget - (time.perf_counter() - began) - 2 * validation - saving
+        upkeep = validation / setup.config.run.validate_every + saving / setup.config.run.checkpoint_every
+        return max(1, int(left / (update + upkeep)))
 
     with closing(learner), closing(supply(setup, learner, range(sys.maxsize))) as updates:
         seconds_per_update(

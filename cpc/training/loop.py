@@ -86,7 +86,9 @@ def _start(
     if checkpoint is not None:
         setup = as_resumed(setup, checkpoint)
     elif setup.config.schedule.minutes is not None:
-        setup = setup.with_steps(steps_within(setup.config.schedule.minutes, setup, device, world))
+        setup = setup.with_steps(
+            steps_within(setup.config.schedule.minutes, setup, folder.path, device, world)
+        )
 
     learner = held.enter_context(closing(Learner(setup.model, setup.config, device, world)))
     seen = setup.spans()

@@ -48,11 +48,13 @@ class _Note(NamedTuple):
 
 def supply(setup: Setup, learner: Learner, steps: range) -> Generator[Supplied, None, None]:
     """Learn from each before asking for the next: the first shows how much memory is left for the corpus."""
-    yield _Supplier(setup, learner, "host").here(steps[0])
+    supplier = _Supplier(setup, learner)
+    yield supplier.here(steps[0])
     if not (steps := steps[1:]):
         return
     with ExitStack() as held:
-        supplier = _Supplier(setup, learner, _choose_cutter(setup, learner))
+        if learner.device.type == "cuda" and _move_corpus_if_it_fits(setup, learner):
+            supplier.cutter = "device"
         load = supplier.here
         if count := choose_workers(setup.config.run.workers, learner.device, supplier.cutter):
             workers = held.enter_context(Workers(supplier.in_worker, steps, count))
@@ -70,26 +72,20 @@ def choose_workers(asked: int | None, device: torch.device, cutter: Cutter) -> i
     return max(1, worker_count() - 1) if can_fork and device.type == "cuda" and cutter != "device" else 0
 
 
-def _choose_cutter(setup: Setup, learner: Learner) -> Cutter:
-    """The corpus moves to the device if it fits there on every rank."""
-    if (device := learner.device).type != "cuda":
-        return "host"
-    pieces = setup.train.pieces()
-    room = RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
-    if not learner.world.highest(not pieces or sum(each.nbytes for each in pieces) > room)[0]:
-        learner.resident = Resident(pieces, device)
-        return "device"
-    decoder = setup.config.run.jpeg_decoder
-    return (
-        "jpeg"
-        if decoder == "cuda" or (decoder == "auto" and worker_count() < LEAST_CPUS_FOR_JPEG)
-        else "host"
-    )
+def _move_corpus_if_it_fits(setup: Setup, learner: Learner) -> bool:
+    """On every rank, or on none."""
+    pieces, room = setup.train.pieces(), RESIDENT_SHARE * torch.cuda.mem_get_info(learner.device)[0]
+    if learner.world.highest(not pieces or sum(each.nbytes for each in pieces) > room)[0]:
+        return False
+    learner.resident = Resident(pieces, learner.device)
+    return True
 
 
 class _Supplier:
-    def __init__(self, setup: Setup, learner: Learner, cutter: Cutter) -> None:
-        self._setup, self._learner, self.cutter = setup, learner, cutter
+    def __init__(self, setup: Setup, learner: Learner) -> None:
+        self._setup, self._learner, decoder = setup, learner, setup.config.run.jpeg_decoder
+        on_device = decoder == "cuda" or (decoder == "auto" and worker_count() < LEAST_CPUS_FOR_JPEG)
+        self.cutter: Cutter = "jpeg" if on_device and learner.device.type == "cuda" else "host"
         self._told, self._has_warned = set(setup.train.problems), False
 
     def here(self, step: int) -> Supplied:

@@ -9,14 +9,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-TILE_NUMBERS, WARPS = 4096, 8
+# Timed on an H200. A norm's gradient holds many sums in registers, and does better with half a tile.
+TILE_NUMBERS, NUMBERS_PER_WARP = 4096, 512
 
 
-def layout(x: Tensor, has_norm: bool) -> tuple[int, dict[str, Any]]:
+def layout(x: Tensor, has_norm: bool, is_gradient: bool) -> tuple[int, dict[str, Any]]:
     """The number of items, and the kernels' last arguments. With no norm, any tile will do as an item."""
     channels = x.shape[-1]
     width, rows = triton.next_power_of_2(channels), x.numel() // channels
-    height = max(1, TILE_NUMBERS // width)
+    height = max(1, TILE_NUMBERS // (2 if has_norm and is_gradient else 1) // width)
     item_rows = rows // len(x) if has_norm else height
     return triton.cdiv(rows, item_rows), {
         "rows": rows,
@@ -24,7 +25,7 @@ def layout(x: Tensor, has_norm: bool) -> tuple[int, dict[str, Any]]:
         "ITEM_ROWS": item_rows,
         "HEIGHT": min(height, triton.next_power_of_2(item_rows)),
         "WIDTH": width,
-        "num_warps": WARPS,
+        "num_warps": min(16, height * width // NUMBERS_PER_WARP),
     }
 
 
@@ -71,7 +72,7 @@ def _sum(
 
 
 @triton.jit
-def forward(
+def activate(
     x: tl.tensor,
     bias: tl.tensor,
     skip: tl.tensor,
@@ -117,7 +118,7 @@ def forward(
 
 
 @triton.jit
-def backward(
+def activate_gradient(
     x: tl.tensor,
     bias: tl.tensor,
     gain: tl.tensor,

@@ -32,7 +32,7 @@ def _by_gate(x: tl.tensor, ROWS: tl.constexpr, UNITS: tl.constexpr) -> tuple[tl.
 
 
 @triton.jit
-def forward(
+def recur(
     weight: tl.tensor,
     states: tl.tensor,
     inputs: tl.tensor,
@@ -94,7 +94,7 @@ def forward(
 
 
 @triton.jit
-def backward(
+def recur_gradient(
     weight: tl.tensor,
     states: tl.tensor,
     gradient: tl.tensor,

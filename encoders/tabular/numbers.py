@@ -16,9 +16,10 @@ SURVEYED_ROWS = 2000
 MOSTLY = 0.9
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+# Not raw strings: some versions of pandas hand a pattern to Arrow, which knows no escapes for characters.
 _ONLY_IF_DECIMAL = {
-    "comma": r"[-+]?(?:\d*,\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:[. '\u00a0\u202f]\d{3})+,\d+)",
-    "point": r"[-+]?(?:\d*\.\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:[, '\u00a0\u202f]\d{3})+\.\d+)",
+    "comma": "[-+]?(?:\\d*,\\d+(?:[eE][-+]?\\d+)?|\\d{1,3}(?:[. '\u00a0\u202f]\\d{3})+,\\d+)",
+    "point": "[-+]?(?:\\d*\\.\\d+(?:[eE][-+]?\\d+)?|\\d{1,3}(?:[, '\u00a0\u202f]\\d{3})+\\.\\d+)",
 }
 
 

@@ -131,8 +131,14 @@ def test_windows_follow_energy_within_their_groups(tmp_path, power):
     assert (batch.x.std(1) > 0.05).mean() > 0.999 and (batch.groups[::2] == batch.groups[1::2]).all()
 
 
-def test_the_frame_probe_from_disk_and_with_a_cap_agrees_with_the_one_in_memory(tiny_run, synthetic):
-    options = {"source": DataConfig((synthetic / "manifest.tsv",)), "segments": synthetic / "phones.tsv"}
+def test_the_frame_probe_from_disk_and_with_a_cap_agrees_with_the_one_in_memory(
+    tiny_run, synthetic, tmp_path
+):
+    # Validating on one unseen voice would make the exact solver's penalty a lottery, so all splits share all.
+    spans = {"train": (0, 2), "val": (2, 3), "test": (3, 4)}
+    rows = [f"{path},{name},{a},{b}" for path in synthetic.glob("*/*.flac") for name, (a, b) in spans.items()]
+    (manifest := tmp_path / "manifest.csv").write_text("\n".join(["path,split,start,end", *sorted(rows)]))
+    options = {"source": DataConfig((manifest,)), "segments": synthetic / "phones.tsv"}
     exact, disk, capped, again = (
         probe(tiny_run, ProbeConfig(**options, **extra))
         for extra in ({}, {"solver": "sgd"}, {"max_frames": 600}, {"max_frames": 600})

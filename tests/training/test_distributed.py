@@ -25,7 +25,7 @@ from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.probe import probe
 from cpc.training.shares import divide
-from cpc.world import ALONE, World
+from cpc.world import ALONE, World, _unreachable
 from encoders import InputError
 
 WORKER = ROOT / "tests" / "training" / "distributed_worker.py"
@@ -138,6 +138,17 @@ def test_ranks_share_a_users_start_and_skip_only_the_weights_that_none_used(tone
     first, second = (safetensors.torch.load_file(tmp_path / f"own-{rank}") for rank in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
     assert (first["encoder.module.never"] == 1).all() and (first["encoder.module.on_rank_1"] != 1).all()
+
+
+def test_a_host_name_on_the_loopback_is_named_where_the_leader_is_elsewhere(monkeypatch):
+    monkeypatch.setattr("socket.gethostbyname", lambda name: "192.0.2.1" if name == "far" else "127.0.1.1")
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    monkeypatch.setenv("MASTER_ADDR", "near")
+    assert _unreachable() is None
+    monkeypatch.setenv("MASTER_ADDR", "far")
+    assert "GLOO_SOCKET_IFNAME" in _unreachable()
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "eth0")
+    assert _unreachable() is None
 
 
 def test_a_batch_too_small_to_share_is_refused():

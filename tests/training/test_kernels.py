@@ -81,14 +81,27 @@ def test_a_nan_passes_the_relu(norm):
     ].isnan()
 
 
-@pytest.mark.parametrize("precision", [PRECISIONS[0], PRECISIONS[2]])
 @pytest.mark.parametrize(("size", "bottleneck", "normed"), [(8, None, True), (48, 4, True), (24, 4, False)])
-def test_a_resnet(size, bottleneck, normed, precision, monkeypatch):
+def test_a_resnet(size, bottleneck, normed, monkeypatch):
     monkeypatch.setitem(RESNETS, "tiny", (Stage(1, 64, bottleneck), Stage(2, 16, bottleneck)))
     network = randomised(ResNet("tiny", 3, size, normed)).to(memory_format=torch.channels_last)
-    # In bf16, rounding opens and shuts some ReLUs, each of which changes a whole path of the gradient.
-    tolerance = 0.3 if precision == "bf16" else None
-    assert_alike(lambda net, x: [net(x)], network, [torch.randn(3, 3, size, size)], precision, tolerance)
+    assert_alike(lambda net, x: [net(x)], network, [torch.randn(3, 3, size, size)], "fp32")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("normed", [False, True])
+def test_in_bf16_a_fused_resnet_is_as_near_the_truth_as_torchs_own(normed):
+    """Rounding opens and shuts some ReLUs, so neither is very near."""
+    network = randomised(ResNet("resnet14", 3, 32, normed)).to(DEVICE, memory_format=torch.channels_last)
+    x, aim, gradients = torch.randn(16, 3, 32, 32, device=DEVICE), torch.randn(16, 256, device=DEVICE), []
+    for precision, fused in (("fp32", None), ("bf16", None), ("bf16", "bf16")):
+        with fused_kernels(fused), allowing_tf32(DEVICE, False), autocast(precision, DEVICE):
+            loss = (network(x) * aim).sum()
+        gradients.append(
+            torch.cat([each.flatten() for each in torch.autograd.grad(loss, [*network.parameters()])])
+        )
+    truth, own, ours = gradients
+    assert (ours - truth).norm() < 1.25 * (own - truth).norm() < 0.3 * truth.norm()
 
 
 @pytest.mark.gpu
