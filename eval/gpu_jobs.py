@@ -94,7 +94,7 @@ def time_preparation(device_name: str) -> dict[str, Any]:
             start = time.perf_counter()
             learner.prepare(setup.batch(step, learner.parts, cutter), step)
             times.append(time.perf_counter() - start)
-        result[f"ms_with_corpus_on_{cutter}"] = 1000 * statistics.median(times)
+        result[f"ms_with_corpus_on_{cutter}"] = 1000 * statistics.mean(times[100:])
     return result
 
 

@@ -12,19 +12,25 @@ from cpc.training.shares import SHARED_DRAWS
 from cpc.training.staging import Inputs, under
 from encoders.latent import MelEncoder
 
+# NumPy's time goes into its calls, not their numbers, so one draw serves both views of several updates.
+UPDATES_PER_DRAW = 16
+
 
 class AudioFeed(SequenceFeed):
+    _drawn: tuple[object, Draws] = (None, {})
+
     def inputs(self, batch: Batch, step: int) -> dict[str, np.ndarray]:
         plan, (size, *shape) = super().inputs(batch, step), batch.x.shape
         if not self.config.augment.enabled:
             return plan
-        # One draw for both views takes half the time of two.
-        rng = generator(self.config.model.seed, Purpose.CONTEXT_VIEW, step)
-        for name, both in self._draw(rng, 2 * size, *shape).items():
-            context, target = (both, both) if name in SHARED_DRAWS else (both[:size], both[size:])
-            plan[f"context/{name}"] = context
-            if name != "kept":  # A silenced target would leave nothing to predict.
-                plan[f"target/{name}"] = target
+        block, within = divmod(step, UPDATES_PER_DRAW)
+        if (key := (block, batch.x.shape)) != self._drawn[0]:
+            rng = generator(self.config.model.seed, Purpose.CONTEXT_VIEW, block)
+            self._drawn = key, self._draw(rng, 2 * UPDATES_PER_DRAW * size, *shape)
+        for view, first in (("context", 2 * within * size), ("target", (2 * within + 1) * size)):
+            for name, values in self._drawn[1].items():
+                plan[f"{view}/{name}"] = values if name in SHARED_DRAWS else values[first : first + size]
+        plan.pop("target/kept", None)  # A silenced target would leave nothing to predict.
         return plan | {"lengths": batch.lengths}
 
     def views(self, plan: Inputs) -> tuple[Tensor, Tensor]:

@@ -135,7 +135,7 @@ def test_the_frame_probe_from_disk_and_with_a_cap_agrees_with_the_one_in_memory(
     tiny_run, synthetic, tmp_path
 ):
     # Validating on one unseen voice would make the exact solver's penalty a lottery, so all splits share all.
-    spans = {"train": (0, 2), "val": (2, 3), "test": (3, 4)}
+    spans = {"train": (0, 2), "val": (2, 2.8), "test": (2.8, "")}
     rows = [f"{path},{name},{a},{b}" for path in synthetic.glob("*/*.flac") for name, (a, b) in spans.items()]
     (manifest := tmp_path / "manifest.csv").write_text("\n".join(["path,split,start,end", *sorted(rows)]))
     options = {"source": DataConfig((manifest,)), "segments": synthetic / "phones.tsv"}

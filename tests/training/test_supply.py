@@ -286,6 +286,21 @@ def test_shapes_for_graphs_change_no_loss_and_change_on_all_ranks_together(tones
     assert 1 < len(set(layouts[0])) == len(set(layouts[1])) == len(set(zip(*layouts, strict=True))) <= 4
 
 
+def test_draws_that_updates_share_give_each_view_its_own_in_any_order(tones):
+    setup = set_up(cpc.make_config(data=tones, **KINDS["tones"]))
+    forwards, backwards = (Learner(setup.model, setup.config, CPU) for _ in range(2))
+    plans = [forwards.plan(setup.batch(step), step) for step in range(40)]
+    np.testing.assert_equal(
+        [backwards.plan(setup.batch(step), step) for step in range(40)[::-3]], plans[::-3]
+    )
+    gains = [plan[f"0/{view}/response"][:, 0] for plan in plans for view in ("context", "target")]
+    assert (
+        len(np.unique(gains)) == 40 * 2 * 4
+        and "0/context/kept" in plans[0]
+        and "0/target/kept" not in plans[0]
+    )
+
+
 def test_every_rank_names_all_tokens_alike(questions):
     setup = set_up(cpc.make_config(data=questions, **TINY_TOKENS))
     np.testing.assert_array_equal(setup.batch(0, divide(setup.config, World(1, 2))).x, setup.batch(0).x)
