@@ -91,7 +91,7 @@ def convolve_wide(
 
 def _activated(convolve: Callable[[Tensor | None], Tensor], bias: Tensor, norm: nn.Module) -> Tensor:
     """`convolve` takes the bias. A frame's norm is too short a sum for our kernel to gain."""
-    if is_fused() and isinstance(norm, nn.Identity):
+    if is_fused(bias) and isinstance(norm, nn.Identity):
         return add_norm_relu(convolve(None), bias, None, norm)[1]
     return relu(norm(convolve(bias)))
 

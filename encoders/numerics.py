@@ -1,5 +1,6 @@
 """How a computation is being run: its precision, its kernels, and whether anything traces it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -24,8 +25,9 @@ def is_half_on_cuda(x: torch.Tensor) -> bool:
     return x.is_cuda and x.element_size() == 2 and torch.is_autocast_enabled("cuda")
 
 
-def is_fused() -> bool:
-    return _fused_in is not None
+def is_fused(x: torch.Tensor) -> bool:
+    """Another thread may be running a model on the CPU meanwhile."""
+    return _fused_in is not None and (x.is_cuda or os.environ.get("TRITON_INTERPRET") == "1")
 
 
 def rounds_factors() -> bool:

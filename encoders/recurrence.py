@@ -15,7 +15,7 @@ WIDTHS = (16, 32, 64, 128, 256, 512)
 
 def can_fuse_loop(rnn: nn.RNNBase, x: Tensor) -> bool:
     """The programs wait for each other at every step, so each needs a multiprocessor of its own."""
-    if not (is_fused() and x.is_cuda and rnn.hidden_size in WIDTHS and rounds_factors()):
+    if not (is_fused(x) and x.is_cuda and rnn.hidden_size in WIDTHS and rounds_factors()):
         return False
     card, factor_bytes = (
         torch.cuda.get_device_properties(x.device),

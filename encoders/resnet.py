@@ -121,7 +121,7 @@ class ResNet(nn.Sequential):
         self.append(_patch_norm(self.dim, norm))
 
     def forward(self, x: Tensor) -> Tensor:
-        if not is_fused():
+        if not is_fused(x):
             return super().forward(x).relu().mean((2, 3))
         stem, *layers, norm = cast(Any, self)
         terms = stem.terms(x.permute(0, 2, 3, 1))

@@ -78,6 +78,10 @@ def dataset_items(dataset: Any, surveyed: bool = False) -> Iterator[tuple[Item, 
         yield Item(Path("dataset"), array="item", row=index), dataset_content(dataset, index)
 
 
+class NeedsFullRead(Exception):
+    """A survey shows that a Dataset's items cannot be taken as they come."""
+
+
 class DatasetSamples:
     """Reads a map-style Dataset. `convert` turns an item and its name into (time, channels).
 

@@ -1,13 +1,17 @@
 """Windows from a large torch Dataset, whose items' lengths are not known until they are read."""
 
+import logging
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from cpc.data.cache_files import require_mostly_good
 from cpc.data.corpus import Corpus, DatasetSamples
 from cpc.data.windows import Batch, Cutter, WindowSampler
 from encoders.errors import InputError
+from encoders.resampling import as_floats
+
+log = logging.getLogger(__name__)
 
 # Room for an item's frames among the ids.
 MOST_FRAMES = 1 << 32
@@ -19,9 +23,19 @@ class ItemSampler(WindowSampler):
     reads_own_rows = False
 
     def __init__(self, corpus: Corpus, window: int, hop: int, least: int) -> None:
-        """An item of fewer than `least` samples gives way to the next."""
+        """An item of fewer than `least` samples, or a bad one, gives way to the next."""
         super().__init__(corpus, window, hop)
-        self._least = least
+        self._least, self._problems = least, dict[int, str]()
+
+    @property
+    def problems(self) -> dict[int, str]:
+        return self._problems
+
+    def add_problems(self, problems: dict[int, str]) -> None:
+        for source in problems.keys() - self._problems.keys():
+            log.warning("Skipped an item. %s", problems[source])
+        self._problems |= problems
+        require_mostly_good(list(self._problems.values()), len(self._corpus.samples.lengths), "item")
 
     def _anywhere(self, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.random(len(chosen))
@@ -33,7 +47,7 @@ class ItemSampler(WindowSampler):
         for index, share in zip(chosen, offsets, strict=True):
             index, samples = self._long_enough(index)
             offset = int(share * (max(len(samples) - self._window, 0) + 1))
-            windows.append(samples[offset : offset + self._window].copy())
+            windows.append(as_floats(samples[offset : offset + self._window]))
             found.append((index, len(windows[-1]), (offset + self._hop // 2) // self._hop))
         chosen, lengths, frames = np.array(found).T
         x = np.zeros((len(chosen), self._width(lengths), self._corpus.samples.channels), np.float32)
@@ -42,10 +56,15 @@ class ItemSampler(WindowSampler):
         sources = self._sources[chosen]
         return Batch(x, lengths, sources, self._groups[chosen], sources * MOST_FRAMES + frames)
 
-    def _long_enough(self, first: int) -> tuple[int, Any]:
+    def _long_enough(self, first: int) -> tuple[int, np.ndarray]:
         assert isinstance(self._corpus.samples, DatasetSamples)
         for index in range(first, first + len(self._sources)):
             index %= len(self._sources)
-            if len(samples := self._corpus.samples.item(int(self._sources[index]))) >= self._least:
-                return index, samples
+            try:
+                samples = self._corpus.samples.item(source := int(self._sources[index]))
+            except InputError as error:
+                self.add_problems({source: str(error)})
+            else:
+                if len(samples) >= self._least:
+                    return index, samples
         raise InputError(f"No item of the Dataset has the {self._least:,} samples that one prediction needs.")

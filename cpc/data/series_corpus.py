@@ -12,7 +12,7 @@ from cpc.data.array_sequences import array_sequences
 from cpc.data.arrays import Array
 from cpc.data.cache_files import spread
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Corpus, DatasetSamples, dataset_corpus, dataset_items, held_corpus
+from cpc.data.corpus import Corpus, DatasetSamples, NeedsFullRead, dataset_corpus, dataset_items, held_corpus
 from cpc.data.held import Held, labelled
 from cpc.data.items import Item
 from cpc.data.manifest import list_items
@@ -61,11 +61,13 @@ def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None, survey
     signals = signals or positional_names(arrays[0][1].values.shape[-1])
     step = step or usual_step([signal for _, signal in arrays])
     if surveyed:
+        if any(np.isnan(as_floats(signal.values)).all(-1).any() for _, signal in arrays):
+            raise NeedsFullRead  # To split the items at their gaps.
 
         def convert(content: Any, name: str) -> np.ndarray:
             values = time_last_but_one(np.asarray(content), layout, channels, name)
             _require_channels(values, len(signals), name)
-            return as_floats(values)
+            return values
 
         samples = DatasetSamples(dataset, len(signals), convert, surveyed)
         return Series(dataset_corpus(samples, 1 / (step or 1)), signals, step)

@@ -23,9 +23,11 @@ def contrast(queries: Tensor, candidates: Tensor, task: Task) -> Scores:
     needs_gradient = torch.is_grad_enabled() and (queries.requires_grad or candidates.requires_grad)
     # fp16 is too narrow for a gradient that has not met the loss scale yet.
     is_bf16 = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.bfloat16
-    queries = queries.to(torch.bfloat16 if is_fused() and is_bf16 else dtype)
+    queries = queries.to(torch.bfloat16 if is_fused(queries) and is_bf16 else dtype)
     # Only the fused scorer can tell a tie after the tensor cores have rounded it.
-    exact = allowing_tf32(queries.device, False) if queries.is_cuda and not is_fused() else nullcontext()
+    exact = (
+        allowing_tf32(queries.device, False) if queries.is_cuda and not is_fused(queries) else nullcontext()
+    )
     with full_precision(queries.device), exact:
         loss, results = _Contrast.apply(queries, candidates.to(dtype), task, needs_gradient)
     return Scores(loss, *results.view(*shape, -1).unbind(2))
@@ -36,7 +38,9 @@ class _Contrast(torch.autograd.Function):
     def forward(
         ctx: Any, queries: Tensor, candidates: Tensor, task: Task, needs_gradient: bool
     ) -> tuple[Tensor, Tensor]:
-        scorer = (FusedScorer if is_fused() else ChunkScorer)(queries, candidates, task, needs_gradient)
+        scorer = (FusedScorer if is_fused(queries) else ChunkScorer)(
+            queries, candidates, task, needs_gradient
+        )
         scorer.score()
         ctx.save_for_backward(scorer.query_gradient, scorer.candidate_gradient)
         ctx.mark_non_differentiable(scorer.results)

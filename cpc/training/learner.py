@@ -99,7 +99,8 @@ class Learner(nn.Module):
         """Give the device's memory back."""
         if self.runner is not None:
             self.runner.release()
-        self.resident = None
+            self.resident = None
+            torch.cuda.empty_cache()
 
     def apply_plan(self, plan: Inputs) -> Tensor:
         """The whole update. On CUDA, this is what is captured."""

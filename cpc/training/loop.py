@@ -69,7 +69,11 @@ def train(config: TrainConfig, *, dataset: Any = None, encoder: nn.Module | None
         else:
             stopped_by = 0
             if last:
-                log.info("This run has made all its %d updates. To go on, give a higher --steps.", last)
+                log.info(
+                    "This run has made all its %d updates. To go on, give a higher %s.",
+                    last,
+                    _length_flag(config),
+                )
             world.on_leader(lambda: folder.save(learner, position, setup.settings()))
     if stopped_by:
         exit_as(stopped_by)
@@ -94,7 +98,10 @@ def _start(
     seen = setup.spans()
     position = Position() if checkpoint is None else load_checkpoint(checkpoint, learner)
     if position.step > setup.config.schedule.steps:
-        raise InputError(f"{folder.path} is already at update {position.step}. Raise --steps to continue it.")
+        raise InputError(
+            f"{folder.path} is already at update {position.step}. "
+            f"Raise {_length_flag(setup.config)} to continue it."
+        )
     if init is not None:
         start_from(init, learner)
         seen += pretrained_on(init) or []
@@ -153,6 +160,10 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, 
                 log.info("Stopped, and saved update %d.", done)
                 return stopped_by
     return 0
+
+
+def _length_flag(config: TrainConfig) -> str:
+    return "--steps" if config.schedule.epochs is None else "--epochs"
 
 
 def _require_agreement(setup: Setup, world: World) -> None:

@@ -1,8 +1,12 @@
 """Every random draw is a function of the seed, its purpose and the update, so resuming needs no state."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
+import torch
 
 
 class Purpose(IntEnum):
@@ -21,3 +25,17 @@ class Purpose(IntEnum):
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:
     """`row` is the first row of the global batch that the draw is for."""
     return np.random.default_rng(np.array([seed, purpose, step, row], np.uint32))
+
+
+@contextmanager
+def seeded_globals(rng: np.random.Generator) -> Iterator[None]:
+    """Seed Python's, NumPy's and torch's own generators, and then put them back."""
+    python_state, numpy_state, seed = random.getstate(), np.random.get_state(), int(rng.integers(2**32))
+    with torch.random.fork_rng(devices=[]):
+        for reseed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            reseed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

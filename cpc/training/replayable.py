@@ -35,38 +35,63 @@ class _Watcher(TorchDispatchMode):
 
 
 def why_not_replayable(model: Model, device: torch.device) -> str | None:
-    """Tries one forward pass in training mode."""
+    """Tries two forward passes in training mode, since the first may fill a cache."""
     with on_bench(model, device) as bench, torch.random.fork_rng([]):
-        x, before = bench.noise(2, 4).to(device), _host_state(model.train())
+        x, encode = (
+            bench.noise(2, 4).to(device),
+            model.latents if isinstance(model, ImageModel) else model.encoder,
+        )
+        model.train()
         with _Watcher() as watcher:
-            model.latents(x) if isinstance(model, ImageModel) else model.encoder(x)
+            encode(x)
+        before = _host_state(model)
+        encode(x)
         changed = next(
-            (name for name, value in _host_state(model).items() if before.get(name) != value), None
+            (name for name, state in _host_state(model).items() if before.get(name) != state), None
         )
     return watcher.reason or (
         changed and f"each call of your encoder changes {changed}, which is on the host."
     )
 
 
-def _host_state(model: nn.Module) -> dict[str, str]:
+def _host_state(model: nn.Module) -> dict[str, object]:
     generators = {
         "Python's random state": random.getstate(),
         "NumPy's random state": np.random.get_state(),
-        "torch's random state": torch.get_rng_state().numpy().tobytes(),
+        "torch's random state": torch.default_generator,
     }
     attributes = {
-        f"its attribute {name!r} in {type(module).__name__} {place}": _state_of(value)
+        f"its attribute {name!r} in {type(module).__name__} {place}": value
         for place, module in model.named_modules()
-        for name, value in vars(module).items()
+        for name, value in (
+            vars(module) | {"_buffers": None} | dict(module.named_buffers(recurse=False))
+        ).items()
     }
-    return {name: repr(state) for name, state in (generators | attributes).items()}
+    return {name: _state_of(value) for name, value in (generators | attributes).items()}
 
 
-def _state_of(value: object) -> object:
-    if isinstance(value, np.random.Generator):
-        return value.bit_generator.state
-    if isinstance(value, random.Random):
-        return value.getstate()
-    if isinstance(value, np.random.RandomState):
-        return value.get_state()
-    return value if isinstance(value, int | float | str | np.number) else None
+def _state_of(value: Any, depth: int = 3) -> object:
+    """A copy that can be compared. A graph holds a tensor's address, so another tensor is a change too."""
+    if isinstance(value, Tensor):
+        return _Same(value), value._version if value.is_cpu else None
+    if isinstance(value, torch.Generator):
+        value = value.get_state().numpy()
+    elif isinstance(value, np.random.Generator):
+        value = value.bit_generator.state
+    elif isinstance(value, np.random.RandomState | random.Random):
+        value = value.getstate() if isinstance(value, random.Random) else value.get_state()
+    if isinstance(value, dict | list | tuple) and depth:
+        return [_state_of(each, depth - 1) for each in (value.values() if isinstance(value, dict) else value)]
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    return repr(value) if isinstance(value, int | float | str | np.number) else None
+
+
+class _Same:
+    """Equal only for the very same tensor."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.tensor is self.tensor

@@ -8,4 +8,4 @@ def learning_rate(schedule: ScheduleConfig, step: int) -> float:
     warmup = schedule.warmup * schedule.steps
     rising = (step + 1) / max(warmup, 1)
     falling = (schedule.steps - step) / max(schedule.steps - warmup, 1) if schedule.decay == "linear" else 1
-    return schedule.learning_rate * min(1, rising, falling)
+    return schedule.learning_rate * max(0, min(1, rising, falling))

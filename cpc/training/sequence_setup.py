@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cpc.data.corpus import Corpus, Seen
+from cpc.data.corpus import Corpus, NeedsFullRead, Seen
 from cpc.data.dataset import ItemSampler
 from cpc.data.splits import draw_splits, hold_out_endings
 from cpc.data.windows import WindowSampler
@@ -29,6 +29,8 @@ def window_of_frames(config: TrainConfig, model: SequenceModel) -> int:
 def split(corpus: Corpus, config: TrainConfig, model: SequenceModel) -> tuple[Corpus, Corpus]:
     """The train and val splits, without what is too short to predict from."""
     least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
+    if corpus.is_surveyed and corpus.recordings[0].length < max(least, model.geometry.min_samples):
+        raise NeedsFullRead  # To find the few items that are long enough.
     recordings = draw_splits(corpus.at_least(model, model.geometry.min_samples, "one frame"), model)
     test = replace(corpus, recordings=[r for r in recordings if r.split == "test"])
     corpus = replace(corpus, recordings=[r for r in recordings if r.split != "test"])

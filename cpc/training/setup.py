@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from cpc.data.corpus import MOST_READ_ITEMS, Seen, Span, dataset_length
+from cpc.data.corpus import MOST_READ_ITEMS, NeedsFullRead, Seen, Span, dataset_length
 from cpc.data.dataset import ItemSampler
 from cpc.data.image_corpus import ImageSampler
 from cpc.data.windows import Batch, Cutter, WindowSampler
@@ -80,7 +80,10 @@ def set_up(config: TrainConfig, dataset: Any = None, encoder: nn.Module | None =
         setup = Setup(*set_up_tokens(config, dataset, encoder))
     else:
         set_up_sequences = set_up_audio if config.model.kind == "audio" else set_up_series
-        setup = Setup(*set_up_sequences(config, dataset, encoder, _only_surveys(config, dataset)))
+        try:
+            setup = Setup(*set_up_sequences(config, dataset, encoder, _only_surveys(config, dataset)))
+        except NeedsFullRead:
+            setup = Setup(*set_up_sequences(config, dataset, encoder, False))
     if (epochs := config.schedule.epochs) is None:
         return setup
     return setup.with_steps(math.ceil(epochs * setup.train.epoch / config.schedule.batch_size))

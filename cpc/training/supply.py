@@ -5,13 +5,12 @@ An update's arrays depend on the seed and its number alone, so it does not matte
 
 import logging
 import multiprocessing
-import random
 import sys
+import time
 from collections.abc import Generator
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from cpc.data.cache_files import worker_count
@@ -19,7 +18,7 @@ from cpc.data.device_jpeg import Jpeg, decode_squares
 from cpc.data.resident import Resident
 from cpc.data.windows import Cutter, prefetch
 from cpc.training.learner import Learner
-from cpc.training.randomness import Purpose, generator
+from cpc.training.randomness import Purpose, generator, seeded_globals
 from cpc.training.setup import Setup
 from cpc.training.staging import Arrays, Staged, beside_updates
 from cpc.training.workers import Workers
@@ -30,6 +29,8 @@ log = logging.getLogger(__name__)
 UPDATES_AHEAD = 4
 # Of the memory that the first update left free. Validation and the probe need some too.
 RESIDENT_SHARE = 0.5
+# How long a worker may take: at least so many seconds, and so many times the first batch's.
+PATIENCE_SECONDS, PATIENCE_FACTOR = 60, 100
 # With fewer CPUs than this, Pillow cannot keep up with a ResNet on a large card.
 LEAST_CPUS_FOR_JPEG = 8
 
@@ -49,17 +50,20 @@ class _Note(NamedTuple):
 def supply(setup: Setup, learner: Learner, steps: range) -> Generator[Supplied, None, None]:
     """Learn from each before asking for the next: the first shows how much memory is left for the corpus."""
     supplier = _Supplier(setup, learner)
-    yield supplier.here(steps[0])
+    yield supplier.first(steps[0])
     if not (steps := steps[1:]):
         return
     with ExitStack() as held:
         if learner.device.type == "cuda" and _move_corpus_if_it_fits(setup, learner):
             supplier.cutter = "device"
-        load = supplier.here
-        if count := choose_workers(setup.config.run.workers, learner.device, supplier.cutter):
-            workers = held.enter_context(Workers(supplier.in_worker, steps, count))
-            load = lambda step: supplier.from_worker(workers, step)  # noqa: E731
-        yield from held.enter_context(closing(prefetch(load, steps, UPDATES_AHEAD)))
+        count = choose_workers(setup.config.run.workers, learner.device, supplier.cutter)
+        workers = held.enter_context(Workers(supplier.in_worker, steps, count)) if count else None
+        supplier.workers = workers
+        supplied = held.enter_context(closing(prefetch(supplier.later, steps, UPDATES_AHEAD)))
+        if workers is not None:
+            held.callback(workers.kill)  # First, or the thread might wait for one for ever.
+        for _ in steps:
+            yield next(supplied)
 
 
 def choose_workers(asked: int | None, device: torch.device, cutter: Cutter) -> int:
@@ -86,31 +90,54 @@ class _Supplier:
         self._setup, self._learner, decoder = setup, learner, setup.config.run.jpeg_decoder
         on_device = decoder == "cuda" or (decoder == "auto" and worker_count() < LEAST_CPUS_FOR_JPEG)
         self.cutter: Cutter = "jpeg" if on_device and learner.device.type == "cuda" else "host"
+        self.workers: Workers[_Note] | None = None
         self._told, self._has_warned = set(setup.train.problems), False
 
-    def here(self, step: int) -> Supplied:
-        arrays, note = self._plan(step, self.cutter)
-        return self._finish(self._learner.stage(arrays), note, step)
+    def first(self, step: int) -> Supplied:
+        start = time.monotonic()
+        with self._seeded(step):
+            supplied = self._here(step)
+        self._patience = max(PATIENCE_SECONDS, PATIENCE_FACTOR * (time.monotonic() - start))
+        if self._has_warned:  # The card's decoder does not work at all.
+            self.cutter = "host"
+        return supplied
 
-    def in_worker(self, step: int) -> tuple[Arrays, _Note]:
-        # Forked generators start alike, so a Dataset that draws at random would repeat itself.
-        row = self._learner.parts[0].own.start if self._setup.train.reads_own_rows else 0
-        seed = int(generator(self._setup.config.model.seed, Purpose.DATASET, step, row).integers(2**32))
-        for reseed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-            reseed(seed)
-        arrays, note = self._plan(step, self.cutter)
-        new = {index: text for index, text in self._setup.train.problems.items() if index not in self._told}
-        self._told.update(new)
-        return arrays, note._replace(problems=new)
-
-    def from_worker(self, workers: Workers[_Note], step: int) -> Supplied:
-        if (answer := workers.take(step, self._learner.device)) is None:
-            supplied = self.here(step)
+    def later(self, step: int) -> Supplied:
+        if self.workers is None:
+            return self._here(step)
+        try:
+            answer = self.workers.take(step, self._learner.device, self._patience)
+        except TimeoutError:
+            self._warn(
+                f"A worker gave nothing for {self._patience:.0f} s, so this process now reads the data. "
+                "A Dataset that relies on a thread of its own needs --workers 0."
+            )
+            self.workers.kill()
+            self.workers = None
+            return self._here(step)
+        if answer is None:
+            supplied = self._here(step)
             self._warn("A worker failed to read what this process then could. Give --workers 0 if it recurs.")
             return supplied
         if answer[1].problems:
             self._setup.train.add_problems(answer[1].problems)
         return self._finish(*answer, step)
+
+    def in_worker(self, step: int) -> tuple[Arrays, _Note]:
+        with self._seeded(step):
+            arrays, note = self._plan(step, self.cutter)
+        new = {index: text for index, text in self._setup.train.problems.items() if index not in self._told}
+        self._told.update(new)
+        return arrays, note._replace(problems=new)
+
+    def _here(self, step: int) -> Supplied:
+        arrays, note = self._plan(step, self.cutter)
+        return self._finish(self._learner.stage(arrays), note, step)
+
+    def _seeded(self, step: int) -> AbstractContextManager[None]:
+        """For a Dataset that draws at random. Not for the thread, which shares the update's generators."""
+        row = self._learner.parts[0].own.start if self._setup.train.reads_own_rows else 0
+        return seeded_globals(generator(self._setup.config.model.seed, Purpose.DATASET, step, row))
 
     def _plan(self, step: int, cutter: Cutter) -> tuple[Arrays, _Note]:
         batch = self._setup.batch(step, self._learner.parts, cutter)

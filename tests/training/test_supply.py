@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -39,7 +40,7 @@ from cpc.training.planner import plan_update
 from cpc.training.setup import set_up
 from cpc.training.shares import divide
 from cpc.training.staging import Layout, as_tensors
-from cpc.training.supply import choose_workers
+from cpc.training.supply import choose_workers, supply
 from cpc.world import World
 from encoders import InputError
 
@@ -61,6 +62,13 @@ class Clips(torch.utils.data.Dataset):
         self.read.add(index)
         length = 2 if index % 7 == 3 else 4000 + 1000 * (index % 9)
         return np.tile((index + np.arange(length, dtype=np.float32)[:, None] / 2**14) / 2**12, self.channels)
+
+
+def supplied_windows(dataset, workers, steps):
+    setup = set_up(cpc.make_config(sample_rate=16_000, workers=workers, **TINY), dataset)
+    return torch.stack(
+        [each.staged.tensors["0/x"] for each in supply(setup, Learner(setup.model, setup.config, CPU), steps)]
+    )
 
 
 def assert_same_runs(first, second):
@@ -134,12 +142,16 @@ def test_a_bad_image_that_workers_meet_is_named_once_and_many_stop_the_run(
 
 
 @needs_fork
-@pytest.mark.parametrize("fault", ["raises in workers", "raises everywhere", "dies"])
-def test_a_workers_fault_reaches_the_user(fault, tmp_path, caplog):
+@pytest.mark.parametrize("fault", ["raises in workers", "hangs", "raises everywhere", "dies"])
+def test_a_workers_fault_reaches_the_user(fault, tmp_path, caplog, monkeypatch):
+    if fault == "hangs":
+        monkeypatch.setattr("cpc.training.supply.PATIENCE_SECONDS", 0)
     parent, failing = os.getpid(), tmp_path / "failing"
 
     class Faulty(Clips):
         def __getitem__(self, index):
+            if os.getpid() != parent and fault == "hangs":
+                signal.pause()
             if os.getpid() != parent and fault == "dies":
                 signal.raise_signal(signal.SIGKILL)
             if os.getpid() != parent or (fault == "raises everywhere" and failing.exists()):
@@ -148,7 +160,7 @@ def test_a_workers_fault_reaches_the_user(fault, tmp_path, caplog):
             return super().__getitem__(index)
 
     config = cpc.make_config(sample_rate=16_000, out=tmp_path / "run", workers=2, **TINY)
-    if fault == "raises in workers":
+    if fault in ("raises in workers", "hangs"):
         cpc.train(config, dataset=Faulty(20))
         assert caplog.text.count("--workers 0") == 1 and read_metrics(tmp_path / "run")[-1]["step"] == 6
         return
@@ -158,21 +170,29 @@ def test_a_workers_fault_reaches_the_user(fault, tmp_path, caplog):
 
 
 @needs_fork
-def test_workers_seed_a_random_dataset_by_the_update(tmp_path):
-    parent = os.getpid()
-
+def test_a_random_dataset_is_seeded_by_the_update_whatever_the_workers_and_the_start():
     class Random(Clips):
         def __getitem__(self, index):
-            drawn = np.random.rand() + torch.rand(()).item() if os.getpid() != parent else 0
-            with (tmp_path / "drawn").open("a") as file:
-                print(drawn, file=file)
-            return super().__getitem__(index) * (1 + drawn)
+            return np.full_like(
+                super().__getitem__(0), np.random.rand() + random.random() + torch.rand(()).item()
+            )
 
-    for workers in (1, 3):
-        config = cpc.make_config(sample_rate=16_000, out=tmp_path / str(workers), workers=workers, **TINY)
-        cpc.train(config, dataset=Random(20))
-    assert_same_runs(tmp_path / "1", tmp_path / "3")
-    assert len(set((tmp_path / "drawn").read_text().split())) == 1 + 5 * 4
+    whole, resumed = supplied_windows(Random(20), 1, range(6)), supplied_windows(Random(20), 3, range(2, 6))
+    assert torch.equal(whole[2:], resumed) and len(whole[:, :, 0].unique()) == 6 * 4
+
+
+@needs_fork
+def test_each_worker_has_its_own_place_in_a_file_that_the_dataset_keeps_open(tmp_path):
+    np.arange(20, dtype=np.float32).repeat(9000).tofile(tmp_path / "packed")
+
+    class Packed(Clips):
+        def __getitem__(self, index):
+            file.seek(4 * 9000 * index)
+            time.sleep(0.002)
+            return np.frombuffer(file.read(4 * 9000), np.float32)
+
+    with (tmp_path / "packed").open("rb") as file:
+        assert torch.equal(*(supplied_windows(Packed(20), workers, range(12)) for workers in (0, 3)))
 
 
 @needs_fork
@@ -230,6 +250,21 @@ def test_a_large_datasets_windows_are_its_training_items_own():
         np.testing.assert_array_equal(x[:length], dataset[source][offset : offset + length])
     np.testing.assert_array_equal(batch.first_ids % 2**32, (offsets + hop // 2) // hop)
     assert offsets.max() > 3000
+
+
+def test_a_bad_item_that_the_survey_missed_is_named_once_and_skipped(caplog):
+    items = [tone(440, 0.6)] * 300
+    setup = set_up(cpc.make_config(sample_rate=16_000, **TINY | {"batch_size": 300}), items)
+    items[bad := setup.batch(0).sources[0]] = np.full(9000, np.nan)
+    assert all(np.isfinite(setup.batch(0).x).all() for _ in range(2))
+    assert caplog.text.count(f"Dataset item {bad}") == 1
+
+
+def test_a_large_dataset_with_gaps_or_few_long_items_is_read_in_full():
+    padded = np.concatenate([np.random.default_rng(0).random((200, 2)), np.full((900, 2), np.nan)])
+    assert np.isfinite(set_up(cpc.make_config(kind="series", **TINY_SERIES), [padded] * 300).batch(0).x).all()
+    clips = [tone(440, 0.6 if index % 100 == 1 else 0.01) for index in range(1000)]
+    assert set(set_up(cpc.make_config(sample_rate=16_000, **TINY), clips).batch(0).sources % 100) == {1}
 
 
 def test_a_run_that_read_its_dataset_in_full_resumes_that_way(tmp_path, monkeypatch):

@@ -212,6 +212,10 @@ def test_off_cuda_a_nan_is_skipped_even_by_an_optimiser_that_ignores_found_inf()
         (lambda own: torch.rand(()), "torch's random state"),
         (lambda own: own.rng.random(), "'rng' in Own"),
         (lambda own: setattr(own, "calls", own.calls + 1), "'calls' in Own"),
+        (lambda own: own.counts.update(calls=own.counts["calls"] + 1), "'counts' in Own"),
+        (lambda own: own.counter.add_(1), "'counter' in Own"),
+        (lambda own: torch.rand((), generator=own.generator), "'generator' in Own"),
+        (lambda own: setattr(own, "average", 0.99 * own.average), "'average' in Own"),
     ],
 )
 def test_an_encoder_with_state_on_the_host_is_not_replayed(habit, reason):
@@ -224,6 +228,8 @@ def test_an_encoder_with_state_on_the_host_is_not_replayed(habit, reason):
 
     own = Own(1, 4)
     own.calls, own.rng = 0, np.random.default_rng(0)
+    own.counts, own.counter, own.generator = {"calls": 0}, torch.zeros(()), torch.Generator()
+    own.register_buffer("average", torch.zeros(()))
     found = why_not_replayable(build_model(cpc.make_config("speech-small", encoder="custom").model, own), CPU)
     assert reason in found if reason else found is None
 
