@@ -99,10 +99,9 @@ class WindowSampler:
     ) -> Batch:
         """Random windows, in runs of `per_group` that share a group. Only `rows` are read, if given."""
         runs = -(-size // per_group)
-        moments = self._moments(rng, 0, self._ends[-1], runs)
-        if per_group > 1:
-            groups = self._groups[self._order[self._place(moments)]].repeat(per_group)[:size]
-            moments = self._moments(rng, self._group_edges[groups], self._group_edges[groups + 1], size)
+        leaders = self._moments(rng, 0, self._ends[-1], runs)
+        groups = self._groups[self._order[self._place(leaders)]].repeat(per_group)[:size]
+        moments = self._moments(rng, self._group_edges[groups], self._group_edges[groups + 1], size)
         chosen = self._order[places := self._place(moments)]
         if self._weighted is None:
             return self._cut(chosen, self._anywhere(chosen, rng), rows, cutter)
@@ -142,7 +141,7 @@ class WindowSampler:
         return self._ends.searchsorted(moments, "right")
 
     def _anywhere(self, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return (rng.random(len(chosen)) * np.maximum(self._lengths[chosen] - self._window + 1, 1)).astype(int)
+        return rng.integers(np.maximum(self._lengths[chosen] - self._window, 0) + 1)
 
     def _width(self, lengths: np.ndarray) -> int:
         """Short clips need not fill the whole window, but few different shapes should occur."""
