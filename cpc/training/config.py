@@ -148,8 +148,8 @@ class RunConfig:
     """On CUDA, capture an update once and replay it, instead of launching each kernel from Python."""
     workers: int | None = None
     """Processes that read batches. On CUDA, None is one per spare CPU, unless the corpus fits the card."""
-    jpeg_decoder: Literal["auto", "cpu", "cuda"] = "auto"
-    """Who decodes uncached JPEG files in a run on CUDA. auto is the card, where there are few CPUs."""
+    jpeg_decoder: Literal["cpu", "cuda"] = "cuda"
+    """Who decodes uncached JPEG files in a run on CUDA: the workers, or the card."""
     log_every: int = 50
     """Updates between rows of metrics.jsonl."""
     validate_every: int = 500

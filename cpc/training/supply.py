@@ -31,8 +31,6 @@ UPDATES_AHEAD = 4
 RESIDENT_SHARE = 0.5
 # How long a worker may take: at least so many seconds, and so many times the first batch's.
 PATIENCE_SECONDS, PATIENCE_FACTOR = 60, 100
-# With fewer CPUs than this, Pillow cannot keep up with a ResNet on a large card.
-LEAST_CPUS_FOR_JPEG = 8
 
 
 class Supplied(NamedTuple):
@@ -87,9 +85,10 @@ def _move_corpus_if_it_fits(setup: Setup, learner: Learner) -> bool:
 
 class _Supplier:
     def __init__(self, setup: Setup, learner: Learner) -> None:
-        self._setup, self._learner, decoder = setup, learner, setup.config.run.jpeg_decoder
-        on_device = decoder == "cuda" or (decoder == "auto" and worker_count() < LEAST_CPUS_FOR_JPEG)
-        self.cutter: Cutter = "jpeg" if on_device and learner.device.type == "cuda" else "host"
+        self._setup, self._learner = setup, learner
+        self.cutter: Cutter = (
+            "jpeg" if setup.config.run.jpeg_decoder == learner.device.type == "cuda" else "host"
+        )
         self.workers: Workers[_Note] | None = None
         self._told, self._has_warned = set(setup.train.problems), False
 

@@ -234,6 +234,17 @@ def test_an_encoder_with_state_on_the_host_is_not_replayed(habit, reason):
     assert reason in found if reason else found is None
 
 
+@pytest.mark.parametrize("preset", ["image-small", "series-small"])
+def test_a_plain_encoder_of_images_or_series_is_replayed(preset):
+    own = nn.Linear(3, 4)
+    own.geometry = encoders.Geometry(1, 1)
+    settings = from_data(preset) | {"encoder": "custom"}
+    if preset == "image-small":
+        own = nn.Sequential(nn.Flatten(), nn.Linear(3 * 12 * 12, 4))
+        own.geometry = cpc.make_config(preset, **settings).model.image.grid
+    assert why_not_replayable(build_model(cpc.make_config(preset, **settings).model, own), CPU) is None
+
+
 def test_running_out_of_memory_gives_advice(cli, tones, tmp_path, monkeypatch):
     monkeypatch.setattr(Learner, "learn", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
     status, _, err = cli("train", "--data", tones, "--out", tmp_path, "--device", "cpu")
