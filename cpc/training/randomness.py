@@ -24,7 +24,7 @@ class Purpose(IntEnum):
 
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:
     """`row` is the first row of the global batch that the draw is for."""
-    return np.random.default_rng(np.array([seed, purpose, step, row], np.uint32))
+    return np.random.Generator(np.random.PCG64(np.array([seed, purpose, step, row], np.uint32)))
 
 
 @contextmanager
