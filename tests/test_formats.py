@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from helpers import ROOT, read_metrics
+from helpers import EXACT, ROOT, read_metrics
 
 import cpc
 import encoders
@@ -37,11 +37,13 @@ def test_a_version_1_model_gives_its_features(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_version_1_run_resumes(kind, tmp_path):
+def test_a_version_1_run_resumes_to_the_stored_weights(kind, tmp_path):
     run = shutil.copytree(VERSION_1 / kind, tmp_path / "run")
-    config = cpc.make_config(init=VERSION_1 / kind, out=run, resume=True, steps=6, device="cpu")
-    cpc.train(config, dataset=items(kind))
+    config = cpc.make_config(init=VERSION_1 / kind, out=run, resume=True, steps=6, **EXACT)
+    model = cpc.train(config, dataset=items(kind))
     assert [row["step"] for row in read_metrics(run)] == [4, 5, 6]
+    expected = safetensors.torch.load_file(VERSION_1.with_name("resumed") / f"{kind}.safetensors")
+    torch.testing.assert_close(dict(model.state_dict()), expected, atol=2e-5, rtol=0)
 
 
 @pytest.mark.parametrize(
