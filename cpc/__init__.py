@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cpc.training.presets import make_config
+from cpc.config.presets import make_config
 
 if TYPE_CHECKING:
     from cpc.adaptation.adapting import adapt
     from cpc.adaptation.curve import fewshot
     from cpc.adaptation.predicting import predict
-    from cpc.auditing import audit
+    from cpc.evaluation.audit.auditing import audit
     from cpc.features.surprise import surprise
     from cpc.incontext.estimators import load_head
     from cpc.objective.infonce import InfoNCE
@@ -22,7 +22,7 @@ _LAZY = {
     "adapt": "cpc.adaptation.adapting",
     "fewshot": "cpc.adaptation.curve",
     "predict": "cpc.adaptation.predicting",
-    "audit": "cpc.auditing",
+    "audit": "cpc.evaluation.audit.auditing",
     "surprise": "cpc.features.surprise",
     "load_head": "cpc.incontext.estimators",
     "InfoNCE": "cpc.objective.infonce",

@@ -21,8 +21,8 @@ from PIL import Image
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 # The scripts take these names from here, so that the line above has always run first.
-from cpc.data.tables import read_table, read_text  # noqa: F401
 from encoders.errors import InputError
+from encoders.io.text import read_text
 from encoders.messages import counted, some
 
 AUDIO, JPEG = (".flac", ".wav"), (".jpeg", ".jpg")

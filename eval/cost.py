@@ -6,7 +6,7 @@ from pathlib import Path
 import tyro
 from fake_card import count_update
 
-from cpc.training.presets import PRESETS
+from cpc.config.presets import PRESETS
 
 IMAGENET_IMAGES = 1_281_167
 # Windows or images of the whole run. The papers give no length for images, so 200 passes are assumed.

@@ -20,8 +20,8 @@ from cpc.data.config import DataConfig
 from cpc.features.embedding import embed_all
 from cpc.sharing.cpc_audio import import_checkpoint
 from cpc.sharing.onnx_file import export_onnx
-from encoders.audio_model import AudioModel
-from encoders.model import build_model
+from encoders.models.audio import AudioModel
+from encoders.models.build import build_model
 
 RATE, UTTERANCES, ROUNDS = 16_000, 20, 3
 

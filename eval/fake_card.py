@@ -20,11 +20,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
+from cpc.config.presets import PRESETS
+from cpc.config.training import TrainConfig
 from cpc.data.resident import Resident
-from cpc.training.config import TrainConfig
 from cpc.training.learner import Learner
 from cpc.training.precision import fast_kernels
-from cpc.training.presets import PRESETS
 from cpc.training.replayable import reads_on_host
 from cpc.training.staging import as_tensors
 

@@ -15,9 +15,9 @@ from cpc.adaptation.curve import score_episodes, summarise
 from cpc.adaptation.episodes import Episodes
 from cpc.adaptation.examples import find_examples
 from cpc.adaptation.method import Method, make_head
-from cpc.adaptation.outside import open_backbone
+from cpc.adaptation.pretrained import open_backbone
 from cpc.adaptation.targets import read_targets
-from cpc.settings import override
+from cpc.runtime.settings import override
 
 SETS: dict[str, tuple[str, dict[str, Any]]] = {
     "digits": ("fsdd/by-speaker.tsv", {"label": "digit", "group": "speaker"}),

@@ -28,8 +28,8 @@ import tyro
 from benchmarking import ROOT
 from speed import Contender
 
+from cpc.config.presets import PRESETS
 from cpc.data.cache_files import worker_count
-from cpc.training.presets import PRESETS
 
 Part = Literal["tests", "updates", "peer", "scores", "feed", "compile"]
 Jobs = Iterator[tuple[str, Callable[[], Any]]]

@@ -17,9 +17,9 @@ from noise_data import noise_setup
 from torch.profiler import DeviceType, ProfilerActivity, profile
 
 import cpc
-from cpc.device import choose_device, synchronise
+from cpc.config.presets import PRESETS
+from cpc.runtime.device import choose_device, synchronise
 from cpc.training.learner import Learner
-from cpc.training.presets import PRESETS
 from cpc.training.supply import supply
 
 WARM_UP_UPDATES, ROUNDS, ROUND_SECONDS, PROFILED_UPDATES, TOP_KERNELS = 6, 3, 0.3, 2, 25

@@ -17,7 +17,7 @@ from cpc.incontext.estimators import load_network
 from cpc.incontext.explaining import LinearTasks, compare
 from cpc.incontext.hints import regression_hints
 from cpc.incontext.priors import Prior
-from cpc.settings import override
+from cpc.runtime.settings import override
 
 UNSEEN_SEED, TASKS = 12_345, 200
 SET = {"steps": 800, "max_rows": 32}

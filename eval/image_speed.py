@@ -12,13 +12,13 @@ from benchmarking import median_seconds, product_rate
 from cost import count_update
 
 import cpc
-from cpc.data.image_augment import augment_patches, augmented_patches
-from cpc.data.image_augment_draws import draw_for_images
-from cpc.device import keep_freed_memory
+from cpc.modalities.image.augment import augment_patches, augmented_patches
+from cpc.modalities.image.draws import draw_for_images
+from cpc.runtime.device import keep_freed_memory
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
 from cpc.training.staging import as_tensors
-from encoders.resnet import Conv
+from encoders.networks.resnet import Conv
 from encoders.spec import ImageSpec
 
 SPEC, BATCH, PATCHES = ImageSpec(image_size=32, patch_size=8, patch_stride=4), 16, 49

@@ -9,8 +9,8 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from cpc.settings import override
-from cpc.training.config import TrainConfig
+from cpc.config.training import TrainConfig
+from cpc.runtime.settings import override
 from cpc.training.setup import Setup, set_up
 
 ITEMS, RATE = 16, 16_000

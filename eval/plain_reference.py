@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cpc.objective.infonce import InfoNCE
-from encoders.latent import WaveformEncoder
+from encoders.networks.waveform import WaveformEncoder
 
 
 class PlainResult(NamedTuple):

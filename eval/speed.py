@@ -13,8 +13,8 @@ import tyro
 from benchmarking import ROOT, product_rate
 from speed_worker import DIM, FRAMES, HORIZON, NEGATIVES, WINDOW
 
-from cpc.device import KEPT_BYTES
-from encoders.latent import WAVEFORM_LAYERS
+from cpc.runtime.device import KEPT_BYTES
+from encoders.networks.waveform import WAVEFORM_LAYERS
 
 # What the trainer sets for itself at start-up.
 TUNED_ALLOCATOR = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(KEPT_BYTES))

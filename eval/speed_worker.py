@@ -26,7 +26,7 @@ def windows(batch: int) -> torch.Tensor:
 def make_learner(batch: int, device: torch.device, precision: str, preset: str) -> Any:
     from cpc import make_config
     from cpc.training.learner import Learner
-    from encoders.model import build_model
+    from encoders.models.build import build_model
 
     config = make_config(preset, batch_size=batch, precision=precision)
     return Learner(build_model(config.model), config, device)
@@ -34,10 +34,10 @@ def make_learner(batch: int, device: torch.device, precision: str, preset: str) 
 
 def ours(batch: int, device: torch.device, precision: str, preset: str) -> Step:
     """The trainer's own update, sampling of negatives and metrics included."""
-    from cpc.data.windows import Batch
+    from cpc.data.windows import HostBatch
 
     learner, rows = make_learner(batch, device, precision, preset), np.arange(batch)
-    data = Batch(windows(batch).numpy(), np.full(batch, WINDOW), rows, rows, rows * FRAMES)
+    data = HostBatch(windows(batch).numpy(), np.full(batch, WINDOW), rows, rows, rows * FRAMES)
     return lambda: learner.update(data, 0)
 
 

@@ -15,11 +15,11 @@ from fake_card import count_update
 
 import cpc
 from cpc.cli.train import parse
-from cpc.device import allowing_tf32, choose_device
-from cpc.settings import override
-from cpc.training.config import TrainConfig
+from cpc.config.presets import PRESETS
+from cpc.config.training import TrainConfig
+from cpc.runtime.device import allowing_tf32, choose_device
+from cpc.runtime.settings import override
 from cpc.training.precision import HALF_TYPES, choose_precision
-from cpc.training.presets import PRESETS
 from encoders import InputError
 
 OWN_PRESETS = tuple(name for name, preset in PRESETS.items() if preset.model.kind in ("audio", "image"))

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import cpc
 import encoders
-from encoders.series_model import SeriesModel
+from encoders.models.series import SeriesModel
 
 FIRST_TRANSITION = 6
 

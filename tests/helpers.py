@@ -12,12 +12,12 @@ from PIL import ExifTags, Image
 
 import cpc
 import encoders
-from cpc.data.windows import Batch
+from cpc.config.presets import PRESETS
+from cpc.data.windows import HostBatch
 from cpc.training.checkpoints import read_tensors
 from cpc.training.learner import Learner
-from cpc.training.presets import PRESETS
 from cpc.training.run_folder import checkpoints_in
-from encoders.model import build_model
+from encoders.models.build import build_model
 
 
 def as_flags(settings):
@@ -158,15 +158,15 @@ def blank_batch(config):
     rng, rows, model = np.random.default_rng(0), np.arange(config.schedule.batch_size), config.model
     if model.kind == "image":
         x = rng.integers(256, size=(len(rows), *[model.image.short_side] * 2, 3), dtype=np.uint8)
-        return Batch(x, np.ones_like(rows), rows, rows, 4096 * rows)
+        return HostBatch(x, np.ones_like(rows), rows, rows, 4096 * rows)
     if model.kind == "tokens":
         shape = (len(rows), 12, model.text.sentence_words if model.network.encoder == "sentence" else 1)
-        return Batch(rng.integers(4, size=shape), 12 - rows, rows, rows, 4096 * rows)
+        return HostBatch(rng.integers(4, size=shape), 12 - rows, rows, rows, 4096 * rows)
     if model.kind == "series":
         x = rng.standard_normal((len(rows), 80, len(model.series.signals)), np.float32)
-        return Batch(x, 80 - rows, rows, rows, 4096 * rows)
+        return HostBatch(x, 80 - rows, rows, rows, 4096 * rows)
     length = round(config.schedule.window_seconds * model.audio.sample_rate)
-    return Batch(rng.normal(0, 0.1, (len(rows), length, 1)), length - 100 * rows, rows, rows, 4096 * rows)
+    return HostBatch(rng.normal(0, 0.1, (len(rows), length, 1)), length - 100 * rows, rows, rows, 4096 * rows)
 
 
 @contextmanager

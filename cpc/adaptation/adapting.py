@@ -11,14 +11,14 @@ import numpy as np
 from cpc.adaptation.config import AdaptConfig
 from cpc.adaptation.examples import find_examples
 from cpc.adaptation.method import Method, interval_trust, make_head
-from cpc.adaptation.outside import open_backbone
 from cpc.adaptation.predictor import Predictor, require_room_for_predictor
+from cpc.adaptation.pretrained import open_backbone
 from cpc.adaptation.scores import average_precisions, by_row, marks
 from cpc.adaptation.targets import Targets, read_targets
-from cpc.device import choose_device, keep_freed_memory, memory_advice
 from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy
 from cpc.heads.calibration import FOLDS, folds
-from cpc.settings import override
+from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.messages import counted, some
 

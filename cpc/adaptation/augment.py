@@ -6,13 +6,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cpc.data.config import SeriesAugmentConfig
-from cpc.data.series_augment import axis_groups, draw_variation, find_axes, vary
+from cpc.modalities.series.augment import axis_groups, draw_variation, find_axes, vary
 from cpc.training.staging import as_tensors
-from encoders.image_model import ImageModel
-from encoders.model import Model
-from encoders.series_model import SeriesModel
-from encoders.token_encoders import UNKNOWN
-from encoders.token_model import TokenModel
+from encoders.models.build import Model
+from encoders.models.image import ImageModel
+from encoders.models.series import SeriesModel
+from encoders.models.tokens import TokenModel
+from encoders.networks.token_encoders import UNKNOWN
 
 ZOOM, LIGHT, GAIN_DB, NOISE, CROP, DROPPED_TOKENS = 0.3, 0.2, 6, 0.1, 0.15, 0.1
 SERIES = SeriesAugmentConfig(scale=0.1, signal_jitter=0.05, turn=15)

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 
 from cpc.data.corpus import Recording
 from cpc.features.defaults import default_layer, default_pool
-from cpc.features.extractor import Extractor, require_finite
 from cpc.features.source import Source, extract
+from cpc.modalities.source import Extractor, require_finite
 from encoders.errors import InputError
-from encoders.image_model import ImageModel, Pool, pool_grid
 from encoders.kinds import Layer
-from encoders.latent import zero_padding
-from encoders.model import Model, untrained_twin
-from encoders.output import pooled
-from encoders.storage import WEIGHTS_FILE, fingerprint, write_config, write_tensors
+from encoders.models.build import Model, untrained_twin
+from encoders.models.image import ImageModel, Pool, pool_grid
+from encoders.models.output import pooled
+from encoders.models.storage import WEIGHTS_FILE, fingerprint, write_config, write_tensors
+from encoders.networks.waveform import zero_padding
 
 
 class Backbone(nn.Module):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from cpc.data.config import DataConfig
-from cpc.settings import Device
+from cpc.runtime.settings import Device
 from encoders.errors import InputError, flag, require_choices, require_range
 from encoders.kinds import Layer
 

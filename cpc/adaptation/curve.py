@@ -11,13 +11,13 @@ from cpc.adaptation.config import HEADS, FewShotConfig, TuningConfig
 from cpc.adaptation.episodes import Episode, Episodes, TooFew
 from cpc.adaptation.examples import find_examples
 from cpc.adaptation.method import Method, make_head
-from cpc.adaptation.outside import open_backbone
+from cpc.adaptation.pretrained import open_backbone
 from cpc.adaptation.scores import by_row, marks, two_way_interval
 from cpc.adaptation.targets import read_targets
-from cpc.console import track
-from cpc.device import choose_device, keep_freed_memory, memory_advice
 from cpc.evaluation.intervals import accuracy_interval
-from cpc.settings import override
+from cpc.runtime.console import track
+from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.runtime.settings import override
 from encoders.errors import InputError
 
 log = logging.getLogger(__name__)

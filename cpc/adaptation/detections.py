@@ -10,11 +10,11 @@ import numpy as np
 
 from cpc.adaptation.predicting import STEPS_A_WINDOW, Predictions
 from cpc.features.naming import distinct_names
-from cpc.features.sequences import SequenceSource
-from cpc.outputs import as_cell, claim, write_csv
-from encoders.audio import open_audio
+from cpc.modalities.sequence_source import SequenceSource
+from cpc.runtime.outputs import as_cell, claim, write_csv
 from encoders.errors import InputError
-from encoders.files import write_atomically
+from encoders.io.audio import open_audio
+from encoders.io.files import write_atomically
 
 TABLE_FILE = "predictions.csv"
 RAVEN_COLUMNS = (

@@ -17,11 +17,11 @@ from cpc.data.splits import with_test_named
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.labels import label_column
 from cpc.evaluation.rows import alignments_of, labels_change
-from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source, open_source
+from cpc.modalities.sequence_source import SequenceSource
 from encoders.errors import InputError
 from encoders.messages import counted, some
-from encoders.model import Model
+from encoders.models.build import Model
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,8 @@ import torch
 
 from cpc.adaptation.backbone import Backbone, vectors
 from cpc.adaptation.examples import cut, window_of
-from cpc.adaptation.outside import open_backbone
+from cpc.adaptation.pretrained import open_backbone
 from cpc.data.splits import with_test_named
-from cpc.device import choose_device, keep_freed_memory, memory_advice
 from cpc.features.source import open_source
 from cpc.heads.normaliser import Normaliser
 from cpc.incontext.config import HeadConfig, HeadSpec
@@ -18,10 +17,11 @@ from cpc.incontext.memory import as_seen, remember
 from cpc.incontext.networks import HeadNetwork, build_network
 from cpc.incontext.priors import Prior
 from cpc.incontext.training import fit
-from cpc.outputs import claim
-from encoders.description import CONFIG_FILE, read_config
+from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.runtime.outputs import claim
 from encoders.errors import InputError
-from encoders.storage import WEIGHTS_FILE
+from encoders.models.description import CONFIG_FILE, read_config
+from encoders.models.storage import WEIGHTS_FILE
 
 TASK_OF = {"gaussian": "classes", "linear": "regression", "gp": "regression"}
 

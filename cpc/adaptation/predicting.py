@@ -16,10 +16,10 @@ from cpc.adaptation.predictor import Predictor
 from cpc.adaptation.scores import average_precisions
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
-from cpc.device import choose_device, keep_freed_memory, memory_advice
-from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source, open_source
-from cpc.settings import override
+from cpc.modalities.sequence_source import SequenceSource
+from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.runtime.settings import override
 from encoders.errors import InputError
 
 STEPS_A_WINDOW, WINDOWS_AT_ONCE = 4, 4096

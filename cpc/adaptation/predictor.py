@@ -13,12 +13,12 @@ import torch
 from cpc.adaptation.backbone import Backbone
 from cpc.adaptation.config import HEADS
 from cpc.adaptation.method import Fitted, make_head
-from cpc.adaptation.outside import open_backbone
+from cpc.adaptation.pretrained import open_backbone
 from cpc.heads.normaliser import Normaliser
-from cpc.outputs import claim, read_stamp, stamp
+from cpc.runtime.outputs import claim, read_stamp, stamp
 from encoders.errors import InputError
-from encoders.files import write_json
-from encoders.storage import write_tensors
+from encoders.io.files import write_json
+from encoders.models.storage import write_tensors
 
 DESCRIPTION_FILE, FITTED_FILE, MODEL_FOLDER, HEAD_FOLDER = (
     "predictor.json",

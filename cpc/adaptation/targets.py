@@ -8,8 +8,8 @@ import numpy as np
 
 from cpc.evaluation.task import MAX_CLASSES
 from encoders.errors import InputError
+from encoders.io.tables.sheet import MISSING
 from encoders.messages import counted, some
-from encoders.tabular.sheet import MISSING
 
 log = logging.getLogger(__name__)
 

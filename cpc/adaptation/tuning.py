@@ -12,10 +12,10 @@ from cpc.adaptation.augment import augmented
 from cpc.adaptation.backbone import Backbone
 from cpc.adaptation.config import TuningConfig
 from cpc.adaptation.examples import Examples, cut, unreadable
-from cpc.console import track
+from cpc.runtime.console import track
 from encoders.errors import InputError
-from encoders.image_model import ImageModel
-from encoders.latent import WaveformEncoder
+from encoders.models.image import ImageModel
+from encoders.networks.waveform import WaveformEncoder
 
 BATCH_ITEMS, MOST_WAYS, TEMPERATURE, WARMUP = 40, 10, 0.1, 0.1
 # Longer items are tuned on a random stretch.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cpc.cli.flags import RunFolder, parse_flags
 from cpc.cli.results import JsonFile, require_file_name, write_result
-from cpc.settings import Device
+from cpc.runtime.settings import Device
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Flags:
 def run(flags: list[str]) -> int:
     chosen = parse_flags(Flags, flags, "audit")
     require_file_name(chosen.json, "--json")
-    from cpc.auditing import audit  # After --help, because it imports torch.
+    from cpc.evaluation.audit.auditing import audit  # After --help, because it imports torch.
 
     result = audit(chosen.run, device=chosen.device)
     write_result(str(result), result.as_json(), chosen.json)

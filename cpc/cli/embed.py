@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from cpc.cli.flags import Overwrite, RunFolder, parse_flags
-from cpc.console import SPEAKS
 from cpc.data.config import DataConfig
-from cpc.settings import Device
+from cpc.runtime.console import SPEAKS
+from cpc.runtime.settings import Device
 from encoders.errors import InputError
 from encoders.kinds import Layer, Pooling
 from encoders.messages import counted

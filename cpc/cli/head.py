@@ -9,7 +9,7 @@ import tyro
 from cpc.cli.flags import Overwrite, parse_flags
 from cpc.cli.results import require_file_name, require_picture_name, write_picture, write_result
 from cpc.incontext.config import HeadConfig
-from cpc.settings import Device
+from cpc.runtime.settings import Device
 from encoders.errors import InputError, require_range
 
 USAGE = """usage: cpc head train|explain [--help]
@@ -75,11 +75,11 @@ def run(flags: list[str]) -> None:
 def _explain(chosen: ExplainFlags) -> None:
     require_file_name(chosen.json, "--json")
     require_picture_name(chosen.plot)
-    from cpc.device import choose_device
     from cpc.incontext.estimators import load_network
     from cpc.incontext.explaining import explain
     from cpc.incontext.networks import Regressor
     from cpc.incontext.plots import draw_explanation
+    from cpc.runtime.device import choose_device
 
     if not isinstance(network := load_network(chosen.head.expanduser()), Regressor):
         raise InputError(

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 from types import ModuleType
 
-from cpc.console import ConsoleHandler, console
+from cpc.runtime.console import ConsoleHandler, console
 from encoders.errors import InputError
 
 COMMANDS = {

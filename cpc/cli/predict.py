@@ -10,7 +10,7 @@ import tyro
 from cpc.cli.adapt import describe_precisions
 from cpc.cli.flags import Overwrite, parse_flags
 from cpc.data.config import DataConfig
-from cpc.settings import Device
+from cpc.runtime.settings import Device
 from encoders.errors import require_range
 from encoders.messages import counted
 
@@ -45,7 +45,7 @@ def run(flags: list[str]) -> None:
     chosen = parse_flags(Flags, flags, "predict")
     from cpc.adaptation.detections import TABLE_FILE, write_predictions  # After --help: it imports torch.
     from cpc.adaptation.predicting import apply
-    from cpc.outputs import as_csv, claim
+    from cpc.runtime.outputs import as_csv, claim
 
     if out := chosen.out and chosen.out.expanduser():
         claim(out, [TABLE_FILE], chosen.overwrite)

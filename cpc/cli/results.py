@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import tyro
 
-from cpc.console import SPEAKS
+from cpc.runtime.console import SPEAKS
 from encoders.errors import InputError
-from encoders.files import write_json
+from encoders.io.files import write_json
 
 JsonFile = Annotated[Path | None, tyro.conf.arg(help="Also write the results to this file.")]
 

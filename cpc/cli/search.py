@@ -7,7 +7,7 @@ from typing import Any, Literal
 from cpc.cli.flags import Overwrite, RunFolder, parse_flags
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.data.config import DataConfig
-from cpc.settings import Device
+from cpc.runtime.settings import Device
 from encoders.errors import InputError, require_range
 from encoders.kinds import Layer
 from encoders.messages import counted
@@ -60,10 +60,10 @@ def run(flags: list[str]) -> None:
     chosen = parse_flags(Flags, flags, "search")
     require_file_name(chosen.json, "--json")
     # After --help, because these import torch.
-    from cpc.device import choose_device, keep_freed_memory
     from cpc.features.indexing import write_index
     from cpc.features.search import Index
-    from encoders.storage import load
+    from cpc.runtime.device import choose_device, keep_freed_memory
+    from encoders.models.storage import load
 
     folder, device = chosen.index.expanduser(), choose_device(chosen.device)
     model = load(chosen.run).to(device)

@@ -8,11 +8,11 @@ from typing import Any
 
 import cpc
 from cpc.cli.flags import parse_flags
-from cpc.console import SPEAKS
-from cpc.training.config import LENGTHS, TrainConfig, require_one_length
-from cpc.training.presets import PRESETS, make_config
+from cpc.config.presets import PRESETS, make_config
+from cpc.config.training import LENGTHS, TrainConfig, require_one_length
+from cpc.runtime.console import SPEAKS
 from encoders.errors import InputError
-from encoders.text import column_name, read_text
+from encoders.io.text import column_name, read_text
 
 ABOUT = f"""Pretrain an encoder with Contrastive Predictive Coding.
 --preset NAME sets every default below: {", ".join(PRESETS)}.

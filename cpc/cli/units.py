@@ -7,7 +7,7 @@ from typing import Any
 from cpc.cli.flags import Overwrite, RunFolder, parse_flags
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
-from cpc.settings import Device
+from cpc.runtime.settings import Device
 from encoders.errors import InputError, require_range
 from encoders.kinds import Layer
 from encoders.messages import counted

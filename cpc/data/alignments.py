@@ -16,8 +16,8 @@ from cpc.data.marks import marks_format, read_marks
 from cpc.data.tables import parse_seconds, read_table
 from cpc.data.utterances import UtteranceIndex, shared_folders
 from encoders.errors import InputError
+from encoders.io.text import column_name, read_text
 from encoders.messages import some
-from encoders.text import column_name, read_text
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ import pandas as pd
 
 from cpc.data.arrays import LABEL_NAMES, Array, described_arrays
 from cpc.data.items import Item
-from encoders.arrays import as_text
 from encoders.errors import InputError
+from encoders.io.arrays import as_text
+from encoders.io.tables.roles import is_id_name, is_label_name, is_time_name
 from encoders.messages import some
-from encoders.tabular.roles import is_id_name, is_label_name, is_time_name
 
 log = logging.getLogger(__name__)
 

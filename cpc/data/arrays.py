@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from cpc.data.items import Item
-from encoders.arrays import as_text, read_arrays
 from encoders.errors import InputError
+from encoders.io.arrays import as_text, read_arrays
+from encoders.io.text import column_name
 from encoders.kinds import SPLIT_NAMES, Split, split_in
 from encoders.messages import some
-from encoders.text import column_name
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ import platformdirs
 from filelock import FileLock
 
 from encoders.errors import InputError
-from encoders.files import write_json
+from encoders.io.files import write_json
 from encoders.messages import counted, some
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from encoders.errors import require_choices, require_range
-from encoders.tabular.reading import Reading
+from encoders.io.tables.reading import Reading
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cpc.data.cache import AudioCache
 from cpc.data.cache_files import require_mostly_good, spread
 from cpc.data.config import DataConfig
 from cpc.data.held import Held, HeldSamples, warn_of_skipped
 from cpc.data.items import Item
 from cpc.data.manifest import require_column
-from cpc.data.seeking import SeekingReader
-from encoders.audio import BLOCK_SAMPLES, MUCH_ENERGY, as_samples
+from cpc.modalities.audio.cache import AudioCache
+from cpc.modalities.audio.seeking import SeekingReader
 from encoders.errors import InputError
+from encoders.io.audio import BLOCK_SAMPLES, MUCH_ENERGY, as_samples
 from encoders.kinds import Split
 from encoders.messages import counted, some
-from encoders.sequence_model import SequenceModel
+from encoders.models.sequence import SequenceModel
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from cpc.data.cache_files import require_mostly_good
 from cpc.data.corpus import Corpus, DatasetSamples
-from cpc.data.windows import Batch, Cutter, WindowSampler
+from cpc.data.windows import Cutter, HostBatch, WindowSampler
 from encoders.errors import InputError
-from encoders.resampling import as_floats
+from encoders.io.resampling import as_floats
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class ItemSampler(WindowSampler):
 
     def _cut(
         self, chosen: np.ndarray, offsets: np.ndarray, rows: Sequence[int] | None, cutter: Cutter
-    ) -> Batch:
+    ) -> HostBatch:
         windows, found = [], []
         for index, share in zip(chosen, offsets, strict=True):
             index, samples = self._long_enough(index)
@@ -54,7 +54,7 @@ class ItemSampler(WindowSampler):
         for row, window in zip(x, windows, strict=True):
             row[: len(window)] = window
         sources = self._sources[chosen]
-        return Batch(x, lengths, sources, self._groups[chosen], sources * MOST_FRAMES + frames)
+        return HostBatch(x, lengths, sources, self._groups[chosen], sources * MOST_FRAMES + frames)
 
     def _long_enough(self, first: int) -> tuple[int, np.ndarray]:
         assert isinstance(self._corpus.samples, DatasetSamples)

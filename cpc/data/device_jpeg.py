@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from PIL import ExifTags, Image
 from torch import Tensor
 
-from encoders.image import short_side_box
+from encoders.io.image import short_side_box
 
 # A batch is on the device at its full size for a moment, and Pillow can skip most of a larger file.
 MOST_PIXELS = 1 << 21

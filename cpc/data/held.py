@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from cpc.console import track
 from cpc.data.cache_files import require_mostly_good
 from cpc.data.items import Item
 from cpc.data.resident import Flat
+from cpc.runtime.console import track
 from encoders.errors import InputError
 from encoders.kinds import SPLIT_NAMES
 from encoders.messages import counted

@@ -15,6 +15,7 @@ from cpc.data.items import Item
 from cpc.data.tables import Table, is_manifest, read_table
 from cpc.data.utterances import UtteranceIndex
 from encoders.errors import InputError
+from encoders.io.text import column_name, read_text
 from encoders.kinds import (
     ARRAY_SUFFIXES,
     AUDIO_SUFFIXES,
@@ -28,7 +29,6 @@ from encoders.kinds import (
     split_in,
 )
 from encoders.messages import counted, some
-from encoders.text import column_name, read_text
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 from cpc.data.tables import HEADER_SEARCH_LINES, Table, parse_seconds, read_table
 from encoders.errors import InputError
+from encoders.io.text import column_name, read_text, unquote
 from encoders.messages import counted, some
-from encoders.text import column_name, read_text, unquote
 
 log = logging.getLogger(__name__)
 

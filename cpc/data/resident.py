@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from encoders.latent import zero_padding
+from encoders.networks.waveform import zero_padding
 
 UPLOAD_NUMBERS = 1 << 25
 
@@ -34,7 +34,7 @@ class Resident:
                 done += len(part)
 
     def cut(self, places: Mapping[str, Tensor]) -> Tensor:
-        """What the sampler would have put in `Batch.x`, from its `Batch.places`."""
+        """What the sampler would have put in `HostBatch.x`, from its `HostBatch.places`."""
         shape, starts = places["shape"].shape[:-1], places["starts"]
         run = shape[starts.ndim :].numel()
         if "lengths" not in places:

@@ -10,7 +10,7 @@ import numpy as np
 from cpc.data.corpus import Corpus, Recording
 from encoders.errors import InputError
 from encoders.kinds import Split
-from encoders.sequence_model import SequenceModel
+from encoders.models.sequence import SequenceModel
 
 # Not --seed: runs with different seeds must be tested on the same recordings.
 SPLIT_SEED = 0

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from encoders.errors import InputError
+from encoders.io.text import column_name, read_text, unquote
 from encoders.kinds import JSON_SUFFIXES, TABLE_SUFFIXES
 from encoders.messages import some
-from encoders.text import column_name, read_text, unquote
 
 HEADER_SEARCH_LINES = 30
 

@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from cpc.data.cache import AudioCache
 from cpc.data.cache_files import worker_count
 from cpc.data.corpus import Corpus
 from cpc.data.device_jpeg import Jpeg
 from cpc.data.held import HeldSamples
 from cpc.data.resident import Flat
-from cpc.data.seeking import SeekingReader
+from cpc.modalities.audio.cache import AudioCache
+from cpc.modalities.audio.seeking import SeekingReader
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ Cutter = Literal["host", "device", "jpeg"]
 """Who fills in a batch: the host, the device from its copy of the corpus, or the host but for JPEG files."""
 
 
-class Batch(NamedTuple):
+class HostBatch(NamedTuple):
     x: np.ndarray
     """(batch, time, channels), zero past each length; or uint8 images (batch, side, side, 3), of length 1."""
     lengths: np.ndarray
@@ -38,7 +38,7 @@ class Batch(NamedTuple):
 
 
 def left_to_device(shape: tuple[int, ...], **places: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """`Batch.x` and `Batch.places`. The shape travels as that of an array with no numbers."""
+    """`HostBatch.x` and `HostBatch.places`. The shape travels as that of an array with no numbers."""
     return np.ndarray(shape, np.uint8, b"\0", 0, [0] * len(shape)), places | {
         "shape": np.empty((*shape, 0), np.uint8)
     }
@@ -96,7 +96,7 @@ class WindowSampler:
         per_group: int = 1,
         rows: Sequence[int] | None = None,
         cutter: Cutter = "host",
-    ) -> Batch:
+    ) -> HostBatch:
         """Random windows, in runs of `per_group` that share a group. Only `rows` are read, if given."""
         runs = -(-size // per_group)
         leaders = self._moments(rng, 0, self._ends[-1], runs)
@@ -110,7 +110,7 @@ class WindowSampler:
             chosen, np.minimum(offsets, self._lengths[chosen] - self._window).clip(0), rows, cutter
         )
 
-    def spread(self, rng: np.random.Generator, size: int) -> Batch:
+    def spread(self, rng: np.random.Generator, size: int) -> HostBatch:
         """Windows from as many different recordings as there are, in random order."""
         chosen = np.resize(rng.permutation(len(self._lengths)), size)
         return self._cut(chosen, self._anywhere(chosen, rng), None, "host")
@@ -150,7 +150,7 @@ class WindowSampler:
 
     def _cut(
         self, chosen: np.ndarray, offsets: np.ndarray, rows: Sequence[int] | None, cutter: Cutter
-    ) -> Batch:
+    ) -> HostBatch:
         lengths, sources = np.minimum(self._lengths[chosen], self._window), self._sources[chosen]
         starts, places = self._starts[chosen] + offsets, None
         shape = (len(chosen), self._width(lengths), self._corpus.samples.channels)
@@ -165,7 +165,7 @@ class WindowSampler:
                 x, sources, starts, lengths, range(len(x)) if rows is None or x.dtype.kind != "f" else rows
             )
         first_ids = self._source_ids[sources] + (starts + self._hop // 2) // self._hop
-        return Batch(x, lengths, sources, self._groups[chosen], first_ids, places)
+        return HostBatch(x, lengths, sources, self._groups[chosen], first_ids, places)
 
     def _fill(
         self, x: np.ndarray, sources: np.ndarray, starts: np.ndarray, lengths: np.ndarray, rows: Sequence[int]

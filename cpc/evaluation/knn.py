@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.console import track
 from cpc.evaluation.sgd import standardisation
 from cpc.features.store import FeatureStore
+from cpc.runtime.console import track
 
 COUNTS, TEMPERATURE = (1, 5, 20, 50, 200), 0.07
 

@@ -11,10 +11,10 @@ from cpc.data.alignments import Alignment
 from cpc.data.corpus import Recording
 from cpc.data.items import Item
 from cpc.data.manifest import require_column
-from cpc.features.sequences import SequenceSource
+from cpc.modalities.sequence_source import SequenceSource
 from encoders.errors import InputError
 from encoders.messages import counted, some
-from encoders.sequence_model import SequenceModel
+from encoders.models.sequence import SequenceModel
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.logistic import FIRST_PENALTY, LogisticProblem
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.sampling import QUICK, Budget
-from encoders.model import Model
+from encoders.models.build import Model
 
 
 class ValidationProbe:

@@ -10,7 +10,6 @@ import torch
 
 from cpc.data.cache_files import cache_folder
 from cpc.data.seen import pretrained_on
-from cpc.device import choose_device, keep_freed_memory, memory_advice
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy, difference_interval
 from cpc.evaluation.knn import Neighbours, choose_neighbours
@@ -20,10 +19,11 @@ from cpc.evaluation.sampling import Budget
 from cpc.evaluation.sgd import default_steps, fit_by_sgd
 from cpc.evaluation.task import ProbeTask
 from cpc.features.store import FeatureStore
-from cpc.world import joined
-from encoders.description import read_config
+from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.runtime.world import joined
 from encoders.messages import counted, some
-from encoders.storage import fingerprint, load
+from encoders.models.description import read_config
+from encoders.models.storage import fingerprint, load
 
 log = logging.getLogger(__name__)
 

@@ -23,16 +23,16 @@ from cpc.evaluation.labels import (
 from cpc.evaluation.sampling import Budget, thin
 from cpc.evaluation.task import ProbeTask, by_split
 from cpc.features.defaults import default_layer, default_pool
-from cpc.features.extractor import Extractor
-from cpc.features.images import ImageSource
-from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source, extract, open_source
 from cpc.features.store import FeatureStore, require_room
-from cpc.world import ALONE, World
+from cpc.modalities.image.source import ImageSource
+from cpc.modalities.sequence_source import SequenceSource
+from cpc.modalities.source import Extractor
+from cpc.runtime.world import ALONE, World
 from encoders.errors import InputError
-from encoders.model import Model
-from encoders.output import from_moments, with_squares
-from encoders.text import column_name
+from encoders.io.text import column_name
+from encoders.models.build import Model
+from encoders.models.output import from_moments, with_squares
 
 SCORED = ("model", "untrained", "input")
 

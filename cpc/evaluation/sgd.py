@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.console import track
 from cpc.evaluation.logistic import Classifier
 from cpc.features.store import FeatureStore
+from cpc.runtime.console import track
 
 BATCH_SIZE, MOMENTUM = 2048, 0.9
 # The paper's rates, and for how many of its 85,000 steps each lasts. That is 136 passes over ImageNet.

@@ -15,21 +15,21 @@ from scipy import sparse, stats
 from sklearn.metrics import mutual_info_score
 from torch import Tensor
 
-from cpc.device import choose_device, keep_freed_memory
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.labels import Labelled, NoLabels, sample_frames
 from cpc.evaluation.rows import find_labels, labelled_features
 from cpc.evaluation.sampling import Budget, thin
 from cpc.features.defaults import default_layer
-from cpc.features.extractor import Extractor, require_finite
 from cpc.features.frames import Unreadable, frames_of
 from cpc.features.naming import utterance_ids
 from cpc.features.source import Source, open_source
-from cpc.outputs import claim, read_stamp, require_same_features, stamp
+from cpc.modalities.source import Extractor, require_finite
+from cpc.runtime.device import choose_device, keep_freed_memory
+from cpc.runtime.outputs import claim, read_stamp, require_same_features, stamp
 from encoders.errors import InputError
-from encoders.files import write_atomically, write_json
+from encoders.io.files import write_atomically, write_json
 from encoders.kinds import Layer
-from encoders.storage import fingerprint, load, write_tensors
+from encoders.models.storage import fingerprint, load, write_tensors
 
 log = logging.getLogger(__name__)
 

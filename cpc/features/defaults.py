@@ -1,7 +1,7 @@
 """Which features every command reads, unless it is told otherwise."""
 
 from encoders.kinds import Layer
-from encoders.model import Model
+from encoders.models.build import Model
 
 MAX_DEFAULT_FEATURES = 2048
 

@@ -14,21 +14,22 @@ from torch import Tensor
 from cpc.data.cache_files import cache_name, require_mostly_good
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
-from cpc.device import choose_device, keep_freed_memory, memory_advice
 from cpc.features.defaults import default_layer
 from cpc.features.frames import Unreadable, frames_of
 from cpc.features.naming import distinct_names
-from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source, open_source
-from cpc.features.surprise import Start, Surprise
-from cpc.outputs import claim, read_stamp, stamp, write_csv
-from cpc.world import joined
+from cpc.features.surprise import Surprise
+from cpc.modalities.sequence_source import SequenceSource
+from cpc.modalities.tokens.chain import Start
+from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.runtime.outputs import claim, read_stamp, stamp, write_csv
+from cpc.runtime.world import joined
 from encoders.errors import InputError
-from encoders.files import replacing, write_json
+from encoders.io.files import replacing, write_json
 from encoders.kinds import Layer
 from encoders.messages import counted
-from encoders.output import pooled
-from encoders.storage import fingerprint, load
+from encoders.models.output import pooled
+from encoders.models.storage import fingerprint, load
 
 log = logging.getLogger(__name__)
 

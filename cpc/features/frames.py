@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpc.console import track
 from cpc.data.corpus import Recording
 from cpc.data.windows import prefetch
-from cpc.features.extractor import require_finite
-from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source
-from cpc.world import ALONE, World
+from cpc.modalities.sequence_source import SequenceSource
+from cpc.modalities.source import require_finite
+from cpc.runtime.console import track
+from cpc.runtime.world import ALONE, World
 from encoders.errors import InputError
 from encoders.kinds import Layer
 

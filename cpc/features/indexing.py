@@ -14,17 +14,17 @@ from cpc.data.cache_files import cache_folder
 from cpc.data.config import DataConfig
 from cpc.features.defaults import default_layer
 from cpc.features.frames import Unreadable, frames_of
-from cpc.features.sequences import SequenceSource
 from cpc.features.source import open_source
 from cpc.features.store import FeatureStore
 from cpc.features.vector_index import build_index
-from cpc.outputs import claim, stamp
+from cpc.modalities.sequence_source import SequenceSource
+from cpc.runtime.outputs import claim, stamp
 from encoders.errors import InputError
-from encoders.files import replacing, write_atomically, write_json
+from encoders.io.files import replacing, write_atomically, write_json
 from encoders.kinds import Layer
-from encoders.model import Model
-from encoders.output import mean_of
-from encoders.storage import fingerprint, write_tensors
+from encoders.models.build import Model
+from encoders.models.output import mean_of
+from encoders.models.storage import fingerprint, write_tensors
 
 log = logging.getLogger(__name__)
 

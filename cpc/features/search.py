@@ -10,15 +10,15 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from cpc.features.extractor import require_finite
 from cpc.features.indexing import DESCRIPTION_FILE, ITEMS_FILE, PLACES_FILE, VECTORS_FILE
 from cpc.features.vector_index import unit
-from cpc.outputs import read_stamp, require_same_features
+from cpc.modalities.source import require_finite
+from cpc.runtime.outputs import read_stamp, require_same_features
 from encoders.errors import InputError
 from encoders.kinds import Layer
-from encoders.model import Model
-from encoders.sequence_model import SequenceModel
-from encoders.storage import fingerprint
+from encoders.models.build import Model
+from encoders.models.sequence import SequenceModel
+from encoders.models.storage import fingerprint
 
 # Neighbouring windows and frames are alike, so this many are fetched for each result that is kept.
 SURPLUS = 8

@@ -7,22 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpc.console import track
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
 from cpc.data.windows import prefetch
-from cpc.features.audio import AudioSource
-from cpc.features.extractor import Extractor
-from cpc.features.images import ImageSource
-from cpc.features.sequences import SequenceSource
-from cpc.features.series import SeriesSource
-from cpc.features.tokens import TokenSource
-from cpc.world import ALONE, World
-from encoders.audio_model import AudioModel
-from encoders.image_model import ImageModel
-from encoders.model import Model
-from encoders.series_model import SeriesModel
-from encoders.token_model import TokenModel
+from cpc.modalities.audio.source import AudioSource
+from cpc.modalities.image.source import ImageSource
+from cpc.modalities.sequence_source import SequenceSource
+from cpc.modalities.series.source import SeriesSource
+from cpc.modalities.source import Extractor
+from cpc.modalities.tokens.source import TokenSource
+from cpc.runtime.console import track
+from cpc.runtime.world import ALONE, World
+from encoders.models.audio import AudioModel
+from encoders.models.build import Model
+from encoders.models.image import ImageModel
+from encoders.models.series import SeriesModel
+from encoders.models.tokens import TokenModel
 
 T = TypeVar("T")
 Source = SequenceSource | ImageSource

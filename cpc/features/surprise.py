@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.features.token_chain import NUMBERS_AT_ONCE, Start, TokenChain
+from cpc.modalities.tokens.chain import NUMBERS_AT_ONCE, Start, TokenChain
 from cpc.objective.scorers import load_scorers
 from encoders.errors import InputError
-from encoders.model import Model
-from encoders.sequence_model import SequenceModel
-from encoders.storage import load
-from encoders.token_model import TokenModel
+from encoders.models.build import Model
+from encoders.models.sequence import SequenceModel
+from encoders.models.storage import load
+from encoders.models.tokens import TokenModel
 
 
 def surprise(

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.console import track
 from cpc.features.store import FeatureStore
+from cpc.runtime.console import track
 
 MOST_EXACT = 50_000
 # faiss asks for at least 39 training points for each list.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from cpc.data.config import DataConfig
-from cpc.settings import Device
+from cpc.runtime.settings import Device
 from encoders.errors import InputError, require_choices, require_range
 from encoders.kinds import Layer
 

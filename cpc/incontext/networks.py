@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from cpc.incontext.bars import Bars
 from cpc.incontext.config import ATTENTION_HEADS, HeadSpec
 from cpc.incontext.hints import CALIBRATED_RIDGE, PER_KERNEL, PER_ROW, class_hints, regression_hints
-from cpc.settings import flatten
-from encoders.context import TransformerContext
-from encoders.description import CONFIG_FILE, FORMAT_VERSION
-from encoders.files import write_json
-from encoders.storage import WEIGHTS_FILE, write_tensors
-from encoders.transformer import Block
+from cpc.runtime.settings import flatten
+from encoders.io.files import write_json
+from encoders.models.description import CONFIG_FILE, FORMAT_VERSION
+from encoders.models.storage import WEIGHTS_FILE, write_tensors
+from encoders.networks.causal_transformer import TransformerContext
+from encoders.networks.transformer import Block
 
 BINS = 64
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from cpc.console import track
 from cpc.incontext.bars import equal_mass_edges
 from cpc.incontext.networks import BINS, HeadNetwork, Regressor
 from cpc.incontext.priors import Tasks
-from cpc.muon import Muon
+from cpc.runtime.console import track
+from cpc.training.muon import Muon
 from encoders.errors import InputError
-from encoders.transformer import Block
+from encoders.networks.transformer import Block
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cpc.objective.negatives import Policy, choose_negatives
 from encoders.errors import InputError
-from encoders.grid_context import orient
+from encoders.networks.grid_context import orient
 
 
 def grid_targets(shape: tuple[int, int], steps: range, directions: int, device: torch.device) -> list[Tensor]:

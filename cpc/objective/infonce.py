@@ -14,7 +14,7 @@ from cpc.objective.negatives import Policy, choose_negatives
 from cpc.objective.scoring import contrast
 from cpc.objective.task import Bank, Task
 from encoders.errors import InputError
-from encoders.latent import zero_padding
+from encoders.networks.waveform import zero_padding
 
 
 class Tally(NamedTuple):

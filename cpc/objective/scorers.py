@@ -9,8 +9,8 @@ import torch
 
 from cpc.objective.infonce import InfoNCE
 from encoders.errors import InputError
-from encoders.model import Model
-from encoders.storage import fingerprint, write_tensors
+from encoders.models.build import Model
+from encoders.models.storage import fingerprint, write_tensors
 
 SCORERS_FILE = "scorers.safetensors"
 

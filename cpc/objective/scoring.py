@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpc.device import allowing_tf32
 from cpc.objective.chunks import ChunkScorer
 from cpc.objective.fused import FusedScorer
 from cpc.objective.task import Scores, Task
-from encoders.numerics import full_precision, is_fused
+from cpc.runtime.device import allowing_tf32
+from encoders.networks.numerics import full_precision, is_fused
 
 
 def contrast(queries: Tensor, candidates: Tensor, task: Task) -> Scores:

@@ -11,8 +11,8 @@ from cpc.data.corpus import Recording
 from cpc.evaluation.labels import Labelled, sample_frames
 from cpc.evaluation.rows import labelled_features
 from cpc.evaluation.sampling import Budget, thin
-from cpc.features.sequences import SequenceSource
 from cpc.features.source import Source
+from cpc.modalities.sequence_source import SequenceSource
 from encoders.kinds import Layer
 
 BUDGET = Budget(items=800, frames=45_000, rows=800)

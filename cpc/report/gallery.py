@@ -13,11 +13,11 @@ import torch
 
 from cpc.data.corpus import Recording
 from cpc.evaluation.labels import Labelled
-from cpc.features.extractor import NON_FINITE
-from cpc.features.sequences import SequenceSource
-from cpc.features.series import SeriesSource
 from cpc.features.source import Source
-from cpc.features.tokens import TokenSource
+from cpc.modalities.sequence_source import SequenceSource
+from cpc.modalities.series.source import SeriesSource
+from cpc.modalities.source import NON_FINITE
+from cpc.modalities.tokens.source import TokenSource
 from cpc.report import media
 from cpc.report.excerpts import Excerpt, choose_excerpts, embed_excerpts, flatten_to_map, nearest
 from encoders.errors import InputError

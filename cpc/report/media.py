@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy.cluster.hierarchy import leaves_list, linkage
 
-from encoders.audio import Converter
+from encoders.io.audio import Converter
 
 # Sound at other rates is played slower or faster, which brings bats and earthquakes into hearing.
 AUDIBLE_RATES, MP3_RATE = (8_000, 48_000), 32_000

@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from cpc.device import choose_device, keep_freed_memory
+from cpc.config.training import RunConfig
 from cpc.evaluation.config import ProbeConfig
 from cpc.report import charts
 from cpc.report.confusion import fit_to_page
@@ -18,11 +18,11 @@ from cpc.report.protocol import resolve, saved_scores_apply
 from cpc.report.runs import Run
 from cpc.report.study import Study, begin_study, examine
 from cpc.report.verdict import Verdict, judge
-from cpc.settings import flatten
-from cpc.training.config import RunConfig
+from cpc.runtime.device import choose_device, keep_freed_memory
+from cpc.runtime.settings import flatten
 from encoders.errors import InputError
-from encoders.files import write_atomically
-from encoders.storage import fingerprint
+from encoders.io.files import write_atomically
+from encoders.models.storage import fingerprint
 
 MOST_RUNS = len(charts.COLOURS)
 MAIN_SETTINGS = ("kind", "encoder", "context", "negatives", "first_step", "horizon", "steps", "batch_size")

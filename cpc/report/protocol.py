@@ -4,7 +4,7 @@ from typing import Any
 
 from cpc.evaluation.config import ProbeConfig
 from cpc.report.runs import Run
-from cpc.settings import flatten, override
+from cpc.runtime.settings import flatten, override
 
 LABELLING = ("label", "segments", "layer", "pool")
 SPLITTING = ("data", "group", "train_split", "test_split")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cpc.training.run_folder import METRICS_FILE, checkpoints_in
-from encoders.description import read_config, read_spec
+from encoders.models.description import read_config, read_spec
 from encoders.spec import ModelSpec
 
 PROBE_FILE = "probe.json"

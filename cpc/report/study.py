@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from cpc.evaluation.audit.bench import Check, on_bench
 from cpc.evaluation.audit.structure import structural_checks
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.labels import NoLabels
@@ -13,13 +12,14 @@ from cpc.evaluation.probe import probe
 from cpc.evaluation.rows import choose_pool, find_labels, labels_change
 from cpc.evaluation.sampling import QUICK
 from cpc.features.defaults import default_layer
-from cpc.features.extractor import NON_FINITE
 from cpc.features.source import open_source
+from cpc.modalities.bench import Check, on_bench
+from cpc.modalities.source import NON_FINITE
 from cpc.report.gallery import Gallery, make_gallery
 from cpc.report.runs import Run
 from encoders.errors import InputError
-from encoders.model import Model
-from encoders.storage import load
+from encoders.models.build import Model
+from encoders.models.storage import load
 
 
 @dataclass

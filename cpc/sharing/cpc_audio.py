@@ -12,11 +12,11 @@ from torch import Tensor
 
 from cpc.sharing.folder import write_model
 from encoders.errors import InputError
-from encoders.latent import WAVEFORM_LAYERS
+from encoders.io.text import read_text
 from encoders.messages import some
-from encoders.model import Model, build_model
+from encoders.models.build import Model, build_model
+from encoders.networks.waveform import WAVEFORM_LAYERS
 from encoders.spec import AudioSpec, ModelSpec, NetworkSpec
-from encoders.text import read_text
 
 ARGUMENTS_FILE = "checkpoint_args.json"
 # The first of each is CPC_audio's default.

@@ -4,20 +4,20 @@ import re
 from pathlib import Path
 from typing import Any
 
+from cpc.config.training import RunConfig
 from cpc.data.config import DataConfig
 from cpc.objective.scorers import SCORERS_FILE, load_scorers, save_scorers
-from cpc.outputs import claim
 from cpc.report.runs import Run
-from cpc.settings import flatten
-from cpc.training.config import RunConfig
-from encoders.audio_model import AudioModel
-from encoders.description import CONFIG_FILE, read_config
+from cpc.runtime.outputs import claim
+from cpc.runtime.settings import flatten
 from encoders.errors import InputError
-from encoders.files import write_atomically
-from encoders.model import Model
-from encoders.sequence_model import SequenceModel
-from encoders.series_model import SeriesModel
-from encoders.storage import WEIGHTS_FILE, fingerprint, load, write_config, write_tensors
+from encoders.io.files import write_atomically
+from encoders.models.audio import AudioModel
+from encoders.models.build import Model
+from encoders.models.description import CONFIG_FILE, read_config
+from encoders.models.sequence import SequenceModel
+from encoders.models.series import SeriesModel
+from encoders.models.storage import WEIGHTS_FILE, fingerprint, load, write_config, write_tensors
 
 CARD_FILE = "README.md"
 

@@ -9,16 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.evaluation.audit.bench import Bench, worst
-from cpc.features.extractor import require_finite
-from cpc.outputs import claim
+from cpc.modalities.bench import Bench, worst
+from cpc.modalities.source import require_finite
+from cpc.runtime.outputs import claim
 from cpc.sharing.portable import PortableImage, PortableSequence
 from encoders.errors import InputError
 from encoders.extras import require_extra
-from encoders.files import write_atomically
-from encoders.model import Model
-from encoders.sequence_model import SequenceModel
-from encoders.storage import fingerprint, load
+from encoders.io.files import write_atomically
+from encoders.models.build import Model
+from encoders.models.sequence import SequenceModel
+from encoders.models.storage import fingerprint, load
 
 OPSET = 18
 # Of the features' largest value. Beyond it, the export is wrong, not rounded.

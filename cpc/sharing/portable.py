@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from encoders.bidirectional import BidirectionalContext
-from encoders.context import TransformerContext
-from encoders.image_model import ImageModel
-from encoders.latent import WAVEFORM_LAYERS, MelEncoder, WaveformEncoder, zero_padding
-from encoders.logmel import POWER_FLOOR, LogMel
-from encoders.sequence_model import SequenceModel
-from encoders.series_encoder import SeriesEncoder
+from encoders.models.image import ImageModel
+from encoders.models.sequence import SequenceModel
+from encoders.networks.bidirectional import BidirectionalContext
+from encoders.networks.causal_transformer import TransformerContext
+from encoders.networks.logmel import POWER_FLOOR, LogMel
+from encoders.networks.series_encoder import SeriesEncoder
+from encoders.networks.waveform import WAVEFORM_LAYERS, MelEncoder, WaveformEncoder, zero_padding
 
 # Where ONNX keeps each of torch's gates.
 GATE_ORDER = {"GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2]}

@@ -3,14 +3,14 @@
 import numpy as np
 from torch import Tensor, nn
 
-from cpc.data.augment import augment_mel, augment_waveform
-from cpc.data.augment_draws import Draws, draw_for_mel, draw_for_waveform
-from cpc.data.windows import Batch
-from cpc.training.randomness import Purpose, generator
+from cpc.data.windows import HostBatch
+from cpc.modalities.audio.augment import augment_mel, augment_waveform
+from cpc.modalities.audio.draws import Draws, draw_for_mel, draw_for_waveform
+from cpc.runtime.randomness import Purpose, generator
 from cpc.training.sequence_feed import SequenceFeed
 from cpc.training.shares import SHARED_DRAWS
 from cpc.training.staging import Inputs, under
-from encoders.latent import MelEncoder
+from encoders.networks.waveform import MelEncoder
 
 # NumPy's time goes into its calls, not their numbers, so one draw serves both views of several updates.
 UPDATES_PER_DRAW = 16
@@ -19,7 +19,7 @@ UPDATES_PER_DRAW = 16
 class AudioFeed(SequenceFeed):
     _drawn: tuple[object, Draws] = (None, {})
 
-    def inputs(self, batch: Batch, step: int) -> dict[str, np.ndarray]:
+    def inputs(self, batch: HostBatch, step: int) -> dict[str, np.ndarray]:
         plan, (size, *shape) = super().inputs(batch, step), batch.x.shape
         if not self.config.augment.enabled:
             return plan

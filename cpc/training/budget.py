@@ -9,13 +9,13 @@ from pathlib import Path
 
 import torch
 
-from cpc.device import synchronise
+from cpc.runtime.device import synchronise
+from cpc.runtime.world import World
 from cpc.training.checkpoints import Position, save_checkpoint
 from cpc.training.learner import Learner
 from cpc.training.setup import Setup
 from cpc.training.supply import supply
 from cpc.training.validation import validate
-from cpc.world import World
 
 log = logging.getLogger(__name__)
 

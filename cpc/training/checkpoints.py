@@ -11,9 +11,9 @@ import safetensors
 import torch
 
 from cpc.training.learner import Learner
-from encoders.description import FORMAT_VERSION
 from encoders.errors import InputError
-from encoders.storage import write_tensors
+from encoders.models.description import FORMAT_VERSION
+from encoders.models.storage import write_tensors
 
 _OPTIMISER = "optimiser"
 

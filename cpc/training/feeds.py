@@ -1,15 +1,15 @@
 """The feed for each kind of model."""
 
+from cpc.config.training import TrainConfig
 from cpc.training.audio_feed import AudioFeed
-from cpc.training.config import TrainConfig
 from cpc.training.image_feed import ImageFeed
 from cpc.training.sequence_feed import SequenceFeed
 from cpc.training.series_feed import SeriesFeed
 from cpc.training.token_feed import LexinvariantFeed, TokenFeed
-from encoders.image_model import ImageModel
-from encoders.model import Model
-from encoders.series_model import SeriesModel
-from encoders.token_model import TokenModel
+from encoders.models.build import Model
+from encoders.models.image import ImageModel
+from encoders.models.series import SeriesModel
+from encoders.models.tokens import TokenModel
 
 Feed = SequenceFeed | ImageFeed
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor, nn
 
-from cpc.data.image_augment import augmented_patches
-from cpc.data.image_augment_draws import draw_for_images
-from cpc.data.windows import Batch
+from cpc.config.training import TrainConfig
+from cpc.data.windows import HostBatch
+from cpc.modalities.image.augment import augmented_patches
+from cpc.modalities.image.draws import draw_for_images
 from cpc.objective.grid import choose_grid_negatives
-from cpc.training.config import TrainConfig
-from cpc.training.randomness import Purpose, generator
+from cpc.runtime.randomness import Purpose, generator
 from cpc.training.staging import Inputs
-from encoders.image import centre_square
-from encoders.image_model import ImageModel
-from encoders.output import Output
+from encoders.io.image import centre_square
+from encoders.models.image import ImageModel
+from encoders.models.output import Output
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class ImageFeed:
     config: TrainConfig
     model: ImageModel
 
-    def inputs(self, batch: Batch, step: int) -> dict[str, np.ndarray]:
+    def inputs(self, batch: HostBatch, step: int) -> dict[str, np.ndarray]:
         """The global batch and its augmentation, as arrays."""
         spec, size, rows = self.config.model, len(batch.x), self.model.geometry.frames(self.model.image_size)
         draws = draw_for_images(
@@ -58,7 +58,7 @@ class ImageFeed:
     def unaugmented(self, x: Tensor, lengths: Tensor) -> Output:
         return self.model(centre_square(x, self.model.image_size).permute(0, 3, 1, 2) / 255)
 
-    def ids(self, batch: Batch) -> np.ndarray:
+    def ids(self, batch: HostBatch) -> np.ndarray:
         return batch.first_ids[:, None] + np.arange(self.model.geometry.frames(self.model.image_size) ** 2)
 
     def throughput(self, images_per_second: float) -> dict[str, float]:

@@ -9,24 +9,24 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from cpc.config.training import TrainConfig
 from cpc.data.resident import Resident
-from cpc.data.windows import Batch
-from cpc.flat import apart, end_to_end
+from cpc.data.windows import HostBatch
 from cpc.objective.bank import MemoryBank
 from cpc.objective.infonce import InfoNCE, Pool, Tally
-from cpc.training.config import TrainConfig
+from cpc.runtime.flat import apart, end_to_end
+from cpc.runtime.randomness import Purpose, generator
+from cpc.runtime.world import ALONE, World
 from cpc.training.feeds import make_feed
 from cpc.training.optimiser import Guard, make_optimisers
 from cpc.training.planner import plan_update
 from cpc.training.precision import autocast, can_fuse, choose_precision, fast_kernels
-from cpc.training.randomness import Purpose, generator
 from cpc.training.replayable import why_not_replayable
 from cpc.training.runner import CudaRunner
 from cpc.training.shares import divide
 from cpc.training.staging import Arrays, Inputs, Layout, Staged, stage, under
-from cpc.world import ALONE, World
-from encoders.model import Model
-from encoders.token_model import TokenModel
+from encoders.models.build import Model
+from encoders.models.tokens import TokenModel
 
 
 class Targets(NamedTuple):
@@ -74,7 +74,7 @@ class Learner(nn.Module):
         if self.runner is not None and self.runner.replays and self._is_custom:
             self.runner.give_up_if(why_not_replayable(model, device))
 
-    def plan(self, batch: Batch, step: int) -> Arrays:
+    def plan(self, batch: HostBatch, step: int) -> Arrays:
         """This touches no device, so a worker process may call it."""
         return plan_update(self.feed, self.parts, batch, step, keeps_shapes=self.device.type == "cuda")
 
@@ -82,7 +82,7 @@ class Learner(nn.Module):
         """Safe to call from another thread, while an earlier update runs."""
         return stage(layout := Layout.of(plan), partial(layout.pack, plan), self.device)
 
-    def prepare(self, batch: Batch, step: int) -> Staged:
+    def prepare(self, batch: HostBatch, step: int) -> Staged:
         return self.stage(self.plan(batch, step))
 
     def learn(self, staged: Staged) -> Tally:
@@ -92,7 +92,7 @@ class Learner(nn.Module):
                 *(self.runner(self.apply_plan, staged) if self.runner else self.apply_plan(staged.tensors))
             )
 
-    def update(self, batch: Batch, step: int) -> Tally:
+    def update(self, batch: HostBatch, step: int) -> Tally:
         return self.learn(self.prepare(batch, step))
 
     def close(self) -> None:

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from cpc.config.training import TrainConfig
 from cpc.data.seen import pretrained_on
-from cpc.device import choose_device, keep_freed_memory, memory_advice
 from cpc.evaluation.audit.structure import require_no_leaks
-from cpc.settings import flatten
+from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.runtime.settings import flatten
+from cpc.runtime.world import World, joined
 from cpc.training.budget import steps_within
 from cpc.training.checkpoints import Position, checksum, load_checkpoint
-from cpc.training.config import TrainConfig
 from cpc.training.learner import Learner
 from cpc.training.meter import Meter, divergence
 from cpc.training.progress import TrainingProgress
@@ -26,9 +27,8 @@ from cpc.training.setup import Setup, set_up
 from cpc.training.signals import StopRequest, exit_as
 from cpc.training.supply import supply
 from cpc.training.warm_start import require_same_model, start_from
-from cpc.world import World, joined
 from encoders.errors import InputError, flag
-from encoders.model import Model
+from encoders.models.build import Model
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from cpc.muon import Muon
-from cpc.training.config import TrainConfig
+from cpc.config.training import TrainConfig
+from cpc.training.muon import Muon
 
 MAX_SKIPPED_IN_A_ROW = 5
 # Their weights map vectors to vectors, unlike a table of embeddings or of biases.

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from cpc.data.windows import Batch
-from cpc.objective.masks import Masks, draw_masks
+from cpc.data.windows import HostBatch
+from cpc.objective.masked import Masks, draw_masks
 from cpc.objective.negatives import UNUSED, most_negatives
+from cpc.runtime.randomness import Purpose, generator
 from cpc.training.feeds import Feed
-from cpc.training.randomness import Purpose, generator
 from cpc.training.schedule import learning_rate
 from cpc.training.shares import Part, take, take_all
 
@@ -15,7 +15,7 @@ NEGATIVES_MULTIPLE = 8
 
 
 def plan_update(
-    feed: Feed, parts: list[Part], batch: Batch, step: int, keeps_shapes: bool
+    feed: Feed, parts: list[Part], batch: HostBatch, step: int, keeps_shapes: bool
 ) -> dict[str, np.ndarray]:
     """The entries of part `n` are called `n/...`. `frames` and `ids` cover the global batch.
 

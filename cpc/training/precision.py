@@ -7,10 +7,10 @@ from functools import cache
 
 import torch
 
-from cpc.device import allowing_tf32
-from cpc.training.config import TrainConfig
-from encoders.activation import add_norm_relu
-from encoders.numerics import fused_kernels
+from cpc.config.training import TrainConfig
+from cpc.runtime.device import allowing_tf32
+from encoders.networks.activation import add_norm_relu
+from encoders.networks.numerics import fused_kernels
 
 log = logging.getLogger(__name__)
 

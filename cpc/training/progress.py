@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from cpc.console import console
+from cpc.runtime.console import console
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cpc.evaluation.audit.bench import on_bench
-from encoders.image_model import ImageModel
-from encoders.model import Model
+from cpc.modalities.bench import on_bench
+from encoders.models.build import Model
+from encoders.models.image import ImageModel
 
 
 def reads_on_host(operation: Any, arguments: Any, result: Any) -> bool:

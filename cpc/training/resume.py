@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from cpc.config.training import TrainConfig
 from cpc.data.seen import pretrained_on
-from cpc.settings import flatten
+from cpc.runtime.settings import flatten
 from cpc.training.checkpoints import read_header
-from cpc.training.config import TrainConfig
 from cpc.training.setup import Setup
 from encoders.errors import InputError, flag
 from encoders.messages import counted, some

@@ -11,19 +11,19 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from cpc.config.training import RunConfig
 from cpc.data.corpus import Span
 from cpc.data.seen import SEEN_FILE
 from cpc.objective.scorers import SCORERS_FILE, save_scorers
 from cpc.training import tensorboard
 from cpc.training.checkpoints import DamagedCheckpoint, Position, read_tensors, save_checkpoint
-from cpc.training.config import RunConfig
 from cpc.training.learner import Learner
-from encoders.description import CONFIG_FILE, NewerFormat, read_spec
 from encoders.errors import InputError
-from encoders.files import write_atomically
+from encoders.io.files import write_atomically
 from encoders.messages import some
+from encoders.models.description import CONFIG_FILE, NewerFormat, read_spec
+from encoders.models.storage import WEIGHTS_FILE, write_config, write_tensors
 from encoders.spec import ModelSpec
-from encoders.storage import WEIGHTS_FILE, write_config, write_tensors
 
 log = logging.getLogger(__name__)
 

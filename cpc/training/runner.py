@@ -14,8 +14,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cpc.runtime.world import World
 from cpc.training.staging import DEVICE_LOCK, Inputs, Layout, Staged
-from cpc.world import World
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """The learning rate over a run."""
 
-from cpc.training.config import ScheduleConfig
+from cpc.config.training import ScheduleConfig
 
 
 def learning_rate(schedule: ScheduleConfig, step: int) -> float:

@@ -3,12 +3,12 @@
 import numpy as np
 from torch import Tensor, nn
 
-from cpc.data.windows import Batch
+from cpc.config.training import TrainConfig
+from cpc.data.windows import HostBatch
 from cpc.objective.negatives import choose_negatives
-from cpc.training.config import TrainConfig
 from cpc.training.staging import Inputs
-from encoders.output import Output
-from encoders.sequence_model import SequenceModel
+from encoders.models.output import Output
+from encoders.models.sequence import SequenceModel
 
 
 class SequenceFeed:
@@ -17,13 +17,13 @@ class SequenceFeed:
     def __init__(self, config: TrainConfig, model: SequenceModel) -> None:
         self.config, self.model = config, model
 
-    def inputs(self, batch: Batch, step: int) -> dict[str, np.ndarray]:
+    def inputs(self, batch: HostBatch, step: int) -> dict[str, np.ndarray]:
         """The global batch and its augmentation, as arrays."""
         geometry = self.model.encoder.geometry
         plan = {"x": batch.x, "frames": geometry.frames(batch.lengths), "ids": self.ids(batch)}
         return plan | ({"lengths": batch.lengths} if batch.lengths.min() < batch.x.shape[1] else {})
 
-    def ids(self, batch: Batch) -> np.ndarray:
+    def ids(self, batch: HostBatch) -> np.ndarray:
         return batch.first_ids[:, None] + np.arange(self.model.encoder.geometry.frames(batch.x.shape[1]))
 
     def negatives(

@@ -3,13 +3,13 @@
 import numpy as np
 from torch import Tensor
 
-from cpc.data.series_augment import axis_groups, draw_time_warp, draw_variation, vary, warp_time
-from cpc.data.windows import Batch
-from cpc.training.config import TrainConfig
-from cpc.training.randomness import Purpose, generator
+from cpc.config.training import TrainConfig
+from cpc.data.windows import HostBatch
+from cpc.modalities.series.augment import axis_groups, draw_time_warp, draw_variation, vary, warp_time
+from cpc.runtime.randomness import Purpose, generator
 from cpc.training.sequence_feed import SequenceFeed
 from cpc.training.staging import Inputs, under
-from encoders.series_model import SeriesModel
+from encoders.models.series import SeriesModel
 
 
 class SeriesFeed(SequenceFeed):
@@ -17,7 +17,7 @@ class SeriesFeed(SequenceFeed):
         super().__init__(config, model)
         self._groups = axis_groups(model.signals, config.series_augment.axes)
 
-    def inputs(self, batch: Batch, step: int) -> dict[str, np.ndarray]:
+    def inputs(self, batch: HostBatch, step: int) -> dict[str, np.ndarray]:
         augment, seed, plan = self.config.series_augment, self.config.model.seed, {}
         if augment.time_warp:
             # Both views share it, or a target would not be the moment that its context predicts.

@@ -9,21 +9,21 @@ from typing import Any
 
 from torch import nn
 
+from cpc.config.training import TrainConfig
 from cpc.data.corpus import MOST_READ_ITEMS, NeedsFullRead, Seen, Span, dataset_length
 from cpc.data.dataset import ItemSampler
-from cpc.data.image_corpus import ImageSampler
-from cpc.data.windows import Batch, Cutter, WindowSampler
-from cpc.settings import flatten, override
-from cpc.training.audio_setup import set_up_audio
-from cpc.training.config import TrainConfig
-from cpc.training.image_setup import set_up_images
-from cpc.training.randomness import Purpose, generator
-from cpc.training.series_setup import set_up_series
+from cpc.data.windows import Cutter, HostBatch, WindowSampler
+from cpc.modalities.audio.setup import set_up_audio
+from cpc.modalities.image.corpus import ImageSampler
+from cpc.modalities.image.setup import set_up_images
+from cpc.modalities.series.setup import set_up_series
+from cpc.modalities.tokens.setup import set_up_tokens
+from cpc.runtime.randomness import Purpose, generator
+from cpc.runtime.settings import flatten, override
 from cpc.training.shares import Part, own_rows
-from cpc.training.token_setup import set_up_tokens
-from encoders.description import CONFIG_FILE, read_config
 from encoders.errors import InputError
-from encoders.model import Model
+from encoders.models.build import Model
+from encoders.models.description import CONFIG_FILE, read_config
 
 Sampler = WindowSampler | ImageSampler
 
@@ -43,7 +43,7 @@ class Setup:
     def spans(self) -> list[Span]:
         return [span for _, spans in self.seen for span in spans]
 
-    def batch(self, step: int, parts: list[Part] | None = None, cutter: Cutter = "host") -> Batch:
+    def batch(self, step: int, parts: list[Part] | None = None, cutter: Cutter = "host") -> HostBatch:
         """The global batch. Given a rank's `parts`, the rows of the other ranks are left blank."""
         objective = self.config.objective
         per_group = objective.windows_per_group if objective.negatives.startswith("group") else 1

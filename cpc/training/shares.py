@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cpc.training.config import TrainConfig
-from cpc.world import World
+from cpc.config.training import TrainConfig
+from cpc.runtime.world import World
 from encoders.errors import InputError
 
 # Draws that the whole batch shares. All others have the same number of rows for each item.

@@ -17,8 +17,8 @@ from cpc.data.cache_files import worker_count
 from cpc.data.device_jpeg import Jpeg, decode_squares
 from cpc.data.resident import Resident
 from cpc.data.windows import Cutter, prefetch
+from cpc.runtime.randomness import Purpose, generator, seeded_globals
 from cpc.training.learner import Learner
-from cpc.training.randomness import Purpose, generator, seeded_globals
 from cpc.training.setup import Setup
 from cpc.training.staging import Arrays, Staged, beside_updates
 from cpc.training.workers import Workers

@@ -4,18 +4,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cpc.data.windows import Batch
-from cpc.training.randomness import Purpose, generator
+from cpc.data.windows import HostBatch
+from cpc.runtime.randomness import Purpose, generator
 from cpc.training.sequence_feed import SequenceFeed
 from cpc.training.staging import Inputs
-from encoders.token_encoders import SlotEncoder
-from encoders.token_model import TokenModel, by_first_appearance
+from encoders.models.tokens import TokenModel, by_first_appearance
+from encoders.networks.token_encoders import SlotEncoder
 
 
 class TokenFeed(SequenceFeed):
     model: TokenModel
 
-    def ids(self, batch: Batch) -> np.ndarray:
+    def ids(self, batch: HostBatch) -> np.ndarray:
         """They end in the token, so that the loss can tell a hit; see `Task.symbols`."""
         ids = super().ids(batch)
         return ids if self.model.by_sentence else ids * self.model.size + batch.x[..., 0]
@@ -30,7 +30,7 @@ class LexinvariantFeed(TokenFeed):
     With names drawn afresh, every entry is equally likely beforehand, so the loss is the exact likelihood.
     """
 
-    def inputs(self, batch: Batch, step: int) -> dict[str, np.ndarray]:
+    def inputs(self, batch: HostBatch, step: int) -> dict[str, np.ndarray]:
         rng = generator(self.config.model.seed, Purpose.CONTEXT_VIEW, step)
         rows, size = len(batch.x), self.model.size
         x = np.where(np.arange(batch.x.shape[1]) < batch.lengths[:, None], batch.x[..., 0], batch.x[:, :1, 0])

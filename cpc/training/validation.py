@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpc.data.windows import Batch
+from cpc.data.windows import HostBatch
 from cpc.objective.bound import Bound, information_bound
 from cpc.objective.infonce import InfoNCE, Tally
+from cpc.objective.lexinvariant import score_windows
+from cpc.runtime.randomness import Purpose, generator
 from cpc.training.health import alignment, effective_rank, uniformity
 from cpc.training.learner import Learner
-from cpc.training.lexinvariant_validation import score_windows
 from cpc.training.planner import masks_for
-from cpc.training.randomness import Purpose, generator
 from cpc.training.setup import Sampler
-from encoders.output import Output
-from encoders.token_model import TokenModel
+from encoders.models.output import Output
+from encoders.models.tokens import TokenModel
 
 VALIDATION_WINDOWS = 128
 ALIGNMENT_WINDOWS, UNIFORMITY_POINTS = 32, 1024
@@ -54,7 +54,7 @@ def validate(learner: Learner, sampler: Sampler) -> dict[str, Any]:
 
 
 def _score(
-    learner: Learner, batch: Batch, rng: np.random.Generator
+    learner: Learner, batch: HostBatch, rng: np.random.Generator
 ) -> tuple[Output, Tally, Bound, Tensor | None]:
     config, model, size = learner.config, learner.model, learner.config.schedule.batch_size
     ids = torch.from_numpy(learner.feed.ids(batch)).to(learner.device)

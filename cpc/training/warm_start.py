@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from cpc.objective.scorers import arguments_of, load_scorers
-from cpc.settings import flatten
+from cpc.runtime.settings import flatten
 from cpc.training.learner import Learner
-from encoders.description import read_spec
 from encoders.errors import InputError, flag
 from encoders.messages import some
+from encoders.models.description import read_spec
+from encoders.models.storage import load_weights
+from encoders.networks.token_encoders import TokenEncoder
 from encoders.spec import ModelSpec
-from encoders.storage import load_weights
-from encoders.token_encoders import TokenEncoder
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from cpc.adaptation.targets import read_targets
 from cpc.adaptation.tuning import trained_weights
 from cpc.data.alignments import read_alignments
 from cpc.data.config import DataConfig
-from cpc.features.images import ImageSource
+from cpc.modalities.image.source import ImageSource
 from encoders import InputError
 
 KINDS = [

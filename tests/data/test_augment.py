@@ -3,11 +3,11 @@ import pytest
 import torch
 from helpers import tone
 
-from cpc.data.augment import augment_mel, augment_waveform
-from cpc.data.augment_draws import draw_for_mel, draw_for_waveform
 from cpc.data.config import AugmentConfig
+from cpc.modalities.audio.augment import augment_mel, augment_waveform
+from cpc.modalities.audio.draws import draw_for_mel, draw_for_waveform
 from cpc.training.staging import as_tensors
-from encoders.logmel import LogMel
+from encoders.networks.logmel import LogMel
 from encoders.spec import AudioSpec
 
 FRONT_END = LogMel(AudioSpec(16_000, mel_bands=80))

@@ -5,13 +5,13 @@ import pytest
 import soundfile
 from helpers import tone, write_audio
 
-import cpc.data.cache
-from cpc.data.audio_survey import native_rate
-from cpc.data.cache import AudioCache
+import cpc.modalities.audio.cache
 from cpc.data.config import DataConfig
 from cpc.data.corpus import audio_corpus
 from cpc.data.items import Item
 from cpc.data.windows import WindowSampler
+from cpc.modalities.audio.cache import AudioCache
+from cpc.modalities.audio.survey import native_rate
 from encoders import InputError
 
 
@@ -35,8 +35,10 @@ def test_16_bit_audio_is_exact_and_float_audio_keeps_its_precision(tmp_path):
 
 
 def test_files_are_decoded_once_outside_the_data_until_they_change(tmp_path, monkeypatch):
-    paths, opened, original = clips(tmp_path / "data", 2), [], cpc.data.cache.open_audio
-    monkeypatch.setattr(cpc.data.cache, "open_audio", lambda path: opened.append(path) or original(path))
+    paths, opened, original = clips(tmp_path / "data", 2), [], cpc.modalities.audio.cache.open_audio
+    monkeypatch.setattr(
+        cpc.modalities.audio.cache, "open_audio", lambda path: opened.append(path) or original(path)
+    )
     for _ in range(2):
         AudioCache(paths, 16_000, 1, tmp_path / "cache")
     assert sorted(opened) == paths == sorted((tmp_path / "data").iterdir())

@@ -6,16 +6,16 @@ import pytest
 import soundfile
 from helpers import TINY_FLAGS, tone, write_audio
 
-from cpc.data.audio_survey import decoded_samples, file_digest
-from cpc.data.cache import AudioCache
 from cpc.data.config import DataConfig
 from cpc.data.corpus import audio_corpus
-from cpc.data.energy import block_energies
 from cpc.data.items import Item
-from cpc.data.seeking import SeekingReader
 from cpc.data.windows import WindowSampler
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.probe import probe
+from cpc.modalities.audio.cache import AudioCache
+from cpc.modalities.audio.energy import block_energies
+from cpc.modalities.audio.seeking import SeekingReader
+from cpc.modalities.audio.survey import decoded_samples, file_digest
 
 NOISE = np.random.default_rng(0).uniform(-0.4, 0.4, (150_001, 2))
 

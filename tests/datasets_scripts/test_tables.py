@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import cpc
-from cpc.data.series_corpus import read_series
-from cpc.data.token_corpus import read_all_documents
+from cpc.modalities.series.corpus import read_series
+from cpc.modalities.tokens.corpus import read_all_documents
 
 
 @pytest.fixture

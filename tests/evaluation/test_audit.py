@@ -11,9 +11,9 @@ from torch import nn
 
 import cpc
 import encoders
-from encoders.context import TransformerContext
-from encoders.grid_context import PixelCNN
-from encoders.model import build_model
+from encoders.models.build import build_model
+from encoders.networks.causal_transformer import TransformerContext
+from encoders.networks.grid_context import PixelCNN
 
 
 class Strided(nn.Module):

@@ -6,10 +6,10 @@ from helpers import ALL_IMAGE_EFFECTS
 from scipy.stats import rankdata
 
 from cpc.data.config import ImageAugmentConfig
-from cpc.data.image_augment import augment_patches, augmented_patches
-from cpc.data.image_augment_draws import draw_for_images
+from cpc.modalities.image.augment import augment_patches, augmented_patches
+from cpc.modalities.image.draws import draw_for_images
 from cpc.training.staging import as_tensors
-from encoders.patches import cut_patches, luma
+from encoders.networks.patches import cut_patches, luma
 from encoders.spec import ImageSpec
 
 SPEC = ImageSpec(image_size=32)

@@ -5,10 +5,10 @@ import pytest
 from helpers import tone, write_audio, write_image
 
 import cpc
-from cpc.data import image_corpus as corpus_module
 from cpc.data.config import DataConfig
-from cpc.data.image_corpus import ImageSampler, image_corpus, open_images, suitable_size
-from cpc.data.image_readers import ImageCache, ImageDecoder
+from cpc.modalities.image.corpus import ImageSampler, image_corpus, open_images, suitable_size
+from cpc.modalities.image.corpus import image_corpus as corpus_module
+from cpc.modalities.image.readers import ImageCache, ImageDecoder
 from encoders import InputError
 
 X = np.random.default_rng(0).integers(256, size=(12, 8, 8, 3), dtype=np.uint8)

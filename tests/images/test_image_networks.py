@@ -8,10 +8,10 @@ from cpc.training.learner import Learner
 from cpc.training.setup import set_up
 from cpc.training.staging import as_tensors
 from encoders import InputError
-from encoders.grid_context import PixelCNN, orient
-from encoders.model import build_model
-from encoders.patches import SmallNet
-from encoders.resnet import Conv
+from encoders.models.build import build_model
+from encoders.networks.grid_context import PixelCNN, orient
+from encoders.networks.patches import SmallNet
+from encoders.networks.resnet import Conv
 from encoders.spec import NetworkSpec
 
 GRIDS = [(16, 4, 2), (17, 5, 2), (15, 3, 3), (14, 2, 4)]

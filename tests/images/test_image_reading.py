@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from encoders import InputError
-from encoders.image import centre_square, fit_short_side, read_image
+from encoders.io.image import centre_square, fit_short_side, read_image
 
 RGB = np.random.default_rng(0).integers(256, size=(20, 28, 3), dtype=np.uint8)
 GREY = RGB[..., :1].repeat(3, 2)

@@ -20,11 +20,11 @@ from helpers import (
 
 import cpc
 import encoders
-from cpc.data import image_corpus
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.probe import probe
 from cpc.evaluation.rows import ProbeRows
+from cpc.modalities.image.corpus import image_corpus
 from cpc.objective.bound import information_bound
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up

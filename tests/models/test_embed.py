@@ -12,8 +12,8 @@ from helpers import small_model, tone, write_audio
 
 import encoders
 from encoders import InputError
-from encoders.audio import Converter
-from encoders.logmel import LogMel
+from encoders.io.audio import Converter
+from encoders.networks.logmel import LogMel
 from encoders.spec import AudioSpec
 
 

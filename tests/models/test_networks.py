@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from plain_reference import plain_waveform_latents
 
 import cpc
-import encoders.audio_model
-import encoders.context
-import encoders.latent
+import encoders.models.audio
+import encoders.networks.causal_transformer
+import encoders.networks.waveform
 from encoders import Geometry, InputError
-from encoders.gru import run_gru
-from encoders.model import build_model
+from encoders.models.build import build_model
+from encoders.networks.gru import run_gru
 
 every_network = pytest.mark.parametrize(("encoder", "context"), NETWORKS)
 
@@ -61,9 +61,11 @@ def test_chunked_inference_equals_the_whole(encoder, context, monkeypatch):
         torch.tensor([15_000, 8111]),
     )
     whole = model(x, lengths)
-    monkeypatch.setattr(encoders.context, "ATTENTION_SPAN", 3)
+    monkeypatch.setattr(encoders.networks.causal_transformer, "ATTENTION_SPAN", 3)
     for layer in ("latent", "context"):
-        chunked = encoders.latent.zero_padding(model.features(x, lengths, layer, 1300), whole.lengths)
+        chunked = encoders.networks.waveform.zero_padding(
+            model.features(x, lengths, layer, 1300), whole.lengths
+        )
         torch.testing.assert_close(chunked, getattr(whole, layer), atol=1e-4, rtol=0)
 
 
@@ -71,9 +73,9 @@ def test_chunked_inference_equals_the_whole(encoder, context, monkeypatch):
 @pytest.mark.parametrize("form", ["convolution", "halves", "tiles"])
 @pytest.mark.parametrize("channels", [2, 5])
 def test_waveform_encoder_equals_ordinary_convolutions(norm, form, channels, monkeypatch):
-    monkeypatch.setattr(encoders.latent, "CPU_SLICE_NUMBERS", 25_000)
-    monkeypatch.setattr(encoders.convolution, "CPU_CONVOLVES_QUICKLY", form == "convolution")
-    monkeypatch.setattr(encoders.convolution, "LEAST_TILED_OUTPUTS", 0 if form == "tiles" else 1e9)
+    monkeypatch.setattr(encoders.networks.waveform, "CPU_SLICE_NUMBERS", 25_000)
+    monkeypatch.setattr(encoders.networks.convolution, "CPU_CONVOLVES_QUICKLY", form == "convolution")
+    monkeypatch.setattr(encoders.networks.convolution, "LEAST_TILED_OUTPUTS", 0 if form == "tiles" else 1e9)
     encoder = small_model("waveform", channels=channels, encoder_norm=norm).encoder.double()
     for weight in encoder.norms.parameters():
         torch.nn.init.normal_(weight)

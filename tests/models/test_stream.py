@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import encoders
-from encoders.model import build_model
+from encoders.models.build import build_model
 from encoders.spec import AudioSpec, ModelSpec, NetworkSpec
 
 SIGNAL = np.random.default_rng(0).normal(0, 0.1, 9001).astype(np.float32)

@@ -4,11 +4,11 @@ import torch
 
 import cpc
 from cpc.data.config import SeriesAugmentConfig
-from cpc.data.series_augment import draw_time_warp, draw_variation, find_axes, vary, warp_time
-from cpc.data.series_corpus import read_series
+from cpc.modalities.series.augment import draw_time_warp, draw_variation, find_axes, vary, warp_time
+from cpc.modalities.series.corpus import read_series
 from cpc.training.staging import as_tensors
 from encoders import InputError
-from encoders.tabular.files import holds_arrays
+from encoders.io.tables.files import holds_arrays
 
 X = np.random.default_rng(0).normal(size=(12, 50, 3)).astype(np.float32)
 

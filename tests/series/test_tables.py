@@ -6,9 +6,9 @@ import pytest
 from helpers import sensor_table
 
 import cpc
-from cpc.data.series_corpus import read_series
+from cpc.modalities.series.corpus import read_series
 from encoders import InputError
-from encoders.tabular import files
+from encoders.io.tables import files
 
 CLEAN = sensor_table(120)
 CLEAN.loc[5, "acc_y"] = np.nan

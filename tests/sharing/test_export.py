@@ -17,7 +17,7 @@ import cpc
 import encoders
 import encoders.extras
 from cpc.sharing.folder import write_model
-from encoders.hub import is_hub_id
+from encoders.models.hub import is_hub_id
 
 
 def test_a_shared_folder_is_the_same_model_and_names_no_local_path(tiny_run, tones, tmp_path, cli):

@@ -9,7 +9,7 @@ from helpers import TINY_TOKENS, read_metrics
 import cpc
 import encoders
 from cpc.features.surprise import Surprise
-from cpc.features.token_chain import TokenChain
+from cpc.modalities.tokens.chain import TokenChain
 from cpc.objective.scorers import load_scorers
 from encoders import InputError
 

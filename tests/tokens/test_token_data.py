@@ -5,11 +5,11 @@ from helpers import TINY_TOKENS, mean_loss
 
 import cpc
 import encoders
-from cpc.data.token_corpus import read_all_documents
+from cpc.modalities.tokens.corpus import read_all_documents
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
 from encoders import InputError
-from encoders.tokens import tokenise
+from encoders.io.tokens import tokenise
 
 
 def documents(path, **settings):

@@ -12,10 +12,11 @@ import torch
 import cpc
 import encoders
 from cpc.cli.main import main
-from cpc.features import audio, images
+from cpc.modalities.audio import source as audio
+from cpc.modalities.image import source as images
+from cpc.runtime.world import joined
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
-from cpc.world import joined
 
 CPU = torch.device("cpu")
 

@@ -6,7 +6,7 @@ from fake_card import count_update, graph_breaks
 from helpers import ALL_IMAGE_EFFECTS, EVERY_PRESET, FULL_AUGMENTATION, slow
 
 import cpc
-from cpc.training.presets import PRESETS
+from cpc.config.presets import PRESETS
 
 pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a CUDA build of torch")
 
@@ -82,7 +82,7 @@ def test_the_optimisers_check_fails_when_it_loops_over_the_weights():
 @pytest.mark.parametrize(("preset", "gigabytes"), [slow("image-medium", 64), ("speech-modified", 1.2)])
 def test_activations_stay_in_bf16_through_torchs_own_norms(preset, gigabytes, monkeypatch):
     assert count_update(PRESETS[preset], fuses=False).bytes < 1e9 * gigabytes
-    monkeypatch.setattr("encoders.norms.is_half_on_cuda", lambda _: False)
+    monkeypatch.setattr("encoders.networks.norms.is_half_on_cuda", lambda _: False)
     assert count_update(PRESETS[preset], fuses=False).bytes > 1e9 * gigabytes
 
 

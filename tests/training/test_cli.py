@@ -7,9 +7,9 @@ from helpers import EVERY_PRESET, ROOT, TINY_FLAGS
 
 import cpc
 from cpc.cli.train import parse
-from cpc.settings import flatten
-from cpc.training.config import TrainConfig
-from cpc.training.presets import PRESETS
+from cpc.config.presets import PRESETS
+from cpc.config.training import TrainConfig
+from cpc.runtime.settings import flatten
 from encoders import InputError
 
 

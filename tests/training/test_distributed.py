@@ -24,8 +24,8 @@ import cpc
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.probe import probe
+from cpc.runtime.world import ALONE, World, _unreachable
 from cpc.training.shares import divide
-from cpc.world import ALONE, World, _unreachable
 from encoders import InputError
 
 WORKER = ROOT / "tests" / "training" / "distributed_worker.py"

@@ -10,15 +10,15 @@ from torch import nn
 
 import cpc.objective.chunks
 from cpc import InfoNCE
-from cpc.device import allowing_tf32
 from cpc.objective.bank import MemoryBank
+from cpc.runtime.device import allowing_tf32
 from cpc.training.precision import autocast
-from encoders import activation
-from encoders.latent import WaveformEncoder
-from encoders.norms import PatchNorm
-from encoders.numerics import fused_kernels
-from encoders.recurrence import run_fused
-from encoders.resnet import RESNETS, ResNet, Stage
+from encoders.networks import activation
+from encoders.networks.norms import PatchNorm
+from encoders.networks.numerics import fused_kernels
+from encoders.networks.recurrence import run_fused
+from encoders.networks.resnet import RESNETS, ResNet, Stage
+from encoders.networks.waveform import WaveformEncoder
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")

@@ -20,7 +20,7 @@ from helpers import (
 
 import cpc
 import encoders
-from cpc.training.config import ScheduleConfig
+from cpc.config.training import ScheduleConfig
 from cpc.training.learner import Learner
 from cpc.training.schedule import learning_rate
 from cpc.training.setup import set_up

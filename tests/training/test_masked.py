@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 import cpc
 import encoders
-from cpc.objective.masks import draw_masks
-from encoders import InputError, bidirectional
-from encoders.model import build_model
+from cpc.objective.masked import draw_masks
+from encoders import InputError
+from encoders.models.build import build_model
+from encoders.networks import bidirectional
 
 SMALL = {"objective": "masked", "latent_dim": 16, "context_dim": 16, "encoder_width": 16}
 

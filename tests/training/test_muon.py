@@ -5,8 +5,8 @@ import torch
 from helpers import TINY, TINY_IMAGES
 
 import cpc
-from cpc.muon import Muon
 from cpc.training.learner import Learner
+from cpc.training.muon import Muon
 from cpc.training.setup import set_up
 
 

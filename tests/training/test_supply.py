@@ -35,13 +35,13 @@ from cpc.data.cache_files import worker_count
 from cpc.data.device_jpeg import decode_squares
 from cpc.data.resident import Resident
 from cpc.objective.negatives import choose_negatives, most_negatives
+from cpc.runtime.world import World
 from cpc.training.learner import Learner
 from cpc.training.planner import plan_update
 from cpc.training.setup import set_up
 from cpc.training.shares import divide
 from cpc.training.staging import Layout, as_tensors
 from cpc.training.supply import choose_workers, supply
-from cpc.world import World
 from encoders import InputError
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
@@ -126,7 +126,7 @@ def test_workers_and_a_resume_change_nothing(data, request, tmp_path, caplog):
 def test_a_bad_image_that_workers_meet_is_named_once_and_many_stop_the_run(
     pictures, tmp_path, caplog, monkeypatch
 ):
-    monkeypatch.setattr("cpc.data.image_corpus.SURVEYED_IMAGES", 1)
+    monkeypatch.setattr("cpc.modalities.image.corpus.SURVEYED_IMAGES", 1)
     data = shutil.copytree(pictures, tmp_path / "data")
     settings = TINY_IMAGES | {"data": data, "cache": "off", "workers": 2, "steps": 40, "overwrite": True}
     setup = set_up(config := cpc.make_config(out=tmp_path / "run", **settings))

@@ -22,16 +22,16 @@ from torch import nn
 
 import cpc
 import encoders
-from cpc import device as device_module
+from cpc.config.presets import PRESETS
+from cpc.runtime import device as device_module
 from cpc.training.learner import Learner
 from cpc.training.optimiser import Guard
 from cpc.training.precision import choose_precision
-from cpc.training.presets import PRESETS
 from cpc.training.replayable import why_not_replayable
 from cpc.training.setup import set_up
 from encoders import InputError
-from encoders.latent import WaveformEncoder
-from encoders.model import build_model
+from encoders.models.build import build_model
+from encoders.networks.waveform import WaveformEncoder
 
 CPU = torch.device("cpu")
 
@@ -155,7 +155,7 @@ def test_the_precision_follows_the_cpu(monkeypatch, has_bf16, expected):
 @pytest.mark.parametrize("switch", ["allow_tf32 = True", "fp32_precision = 'tf32'"])
 def test_the_loss_turns_tf32_off_and_back_on_whichever_switch_the_caller_uses(switch):
     code = f"""
-import torch; from cpc.device import allowing_tf32
+import torch; from cpc.runtime.device import allowing_tf32
 matmul = torch.backends.cuda.matmul; matmul.{switch}
 with allowing_tf32(torch.device("cuda"), False):
     assert matmul.fp32_precision != "tf32"

@@ -10,10 +10,10 @@ import pandas as pd
 from scipy import stats
 from torch import Tensor
 
-from cpc.console import track
 from cpc.evaluation.abx.dtw import warped_distances
 from cpc.evaluation.abx.tokens import Token
 from cpc.evaluation.intervals import TAIL
+from cpc.runtime.console import track
 
 TRIPLES_AT_ONCE = 2_000_000
 

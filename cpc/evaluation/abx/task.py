@@ -14,18 +14,18 @@ from torch import Tensor
 
 from cpc.data.corpus import Recording
 from cpc.data.manifest import require_column
-from cpc.device import choose_device, keep_freed_memory
 from cpc.evaluation.abx.cells import average, cell_errors, cells
 from cpc.evaluation.abx.tokens import Token, read_item_file, triphones
 from cpc.evaluation.config import AbxConfig
 from cpc.evaluation.labels import time_tolerance
 from cpc.evaluation.rows import SCORED, alignments_of
-from cpc.features.audio import AudioSource
-from cpc.features.extractor import require_finite
 from cpc.features.source import extract, open_source
+from cpc.modalities.audio.source import AudioSource
+from cpc.modalities.source import require_finite
+from cpc.runtime.device import choose_device, keep_freed_memory
 from encoders.errors import InputError
 from encoders.messages import counted
-from encoders.storage import fingerprint, load
+from encoders.models.storage import fingerprint, load
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from cpc.data.alignments import Alignment
 from cpc.data.tables import parse_seconds
 from cpc.data.utterances import UtteranceIndex
 from encoders.errors import InputError
+from encoders.io.text import read_text
 from encoders.messages import counted, some
-from encoders.text import read_text
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from cpc.evaluation.audit.bench import Bench, Check, change, judge, worst
-from encoders.sequence_model import SequenceModel
+from cpc.modalities.bench import Bench, Check, change, judge, worst
+from encoders.models.sequence import SequenceModel
 
 # A context without a finite field has forgotten its start once the error is this share of its size.
 FORGOTTEN = 0.05

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from scipy import stats
 from torch import Tensor
 
-from cpc.evaluation.audit.bench import Bench, Check, judge
+from cpc.modalities.bench import Bench, Check, judge
 from cpc.objective.bound import information_bound
 from cpc.objective.infonce import InfoNCE
 from encoders.geometry import Geometry

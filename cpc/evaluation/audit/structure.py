@@ -6,10 +6,10 @@ from bisect import bisect_left
 import torch
 from torch import Tensor
 
-from cpc.evaluation.audit.bench import ROUNDING, Bench, Check, change, judge, on_bench, worst
+from cpc.modalities.bench import ROUNDING, Bench, Check, change, judge, on_bench, worst
 from encoders.errors import InputError
-from encoders.grid_context import orient, restore
-from encoders.model import Model
+from encoders.models.build import Model
+from encoders.networks.grid_context import orient, restore
 
 log = logging.getLogger(__name__)
 

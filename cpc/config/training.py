@@ -1,0 +1,247 @@
+"""The settings of a training run. Every leaf field is one flag, so leaf names are unique."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from cpc.data.config import AugmentConfig, DataConfig, ImageAugmentConfig, SeriesAugmentConfig
+from cpc.objective.negatives import Policy
+from cpc.runtime.settings import Device, flatten
+from encoders.errors import InputError, flag, require_choices, require_range
+from encoders.kinds import Layer, Pooling
+from encoders.spec import ModelSpec
+
+MAX_WINDOW_FRAMES = 4096
+LENGTHS = ("steps", "minutes", "epochs")
+
+
+def require_one_length(given: Iterable[str]) -> None:
+    if len(flags := [flag(name) for name in given]) > 1:
+        raise InputError(f"{flags[0]} and {flags[1]} both set the length of the run. Give one of them.")
+
+
+@dataclass(frozen=True)
+class ObjectiveConfig:
+    """What is predicted, and against which negatives."""
+
+    horizon: int = 12
+    """Number of steps predicted: frames, or rows of patches."""
+    first_step: int | None = None
+    """The nearest step predicted. None is 1, but for images and series the first past the overlap."""
+    mask_share: float = 0.5
+    """With --objective masked, about this share of the latents is hidden."""
+    mask_span: int = 1
+    """Targets in each hidden span, or along each side of a square. Those that overlap them are hidden too."""
+    negatives: Policy = "recording"
+    """Negatives from the own window or image, the target's row of patches, the own --group, the whole
+    batch, or half own and half others. others and group-others leave the own window or image out.
+    For speech, near ones give phones and far ones speakers."""
+    num_negatives: int | None = None
+    """Size of the sample of negatives for each window or image. None takes them all."""
+    local_negatives: bool = False
+    """Under torchrun, draw negatives from each process's own share, instead of gathering them from all."""
+    windows_per_group: int = 4
+    """With --negatives group, how many windows or images of a batch are drawn from each group."""
+    bank_size: int = 0
+    """Past latents kept as further negatives."""
+    bank_weight: float = 0.5
+    """How much the whole bank counts in the softmax, relative to a window's other negatives."""
+    bank_momentum: float = 0.0
+    """Above 0, the bank is filled by a moving average of the encoder with this momentum, such as 0.99."""
+    hard_negatives: int = 0
+    """Above 0, each prediction meets only this many of the bank's entries: those that it scores highest."""
+    similarity: Literal["dot", "cosine"] = "dot"
+    """How a prediction is compared with a latent."""
+    temperature: float | None = None
+    """Divides the scores. None is the root of the scored width for dot, and 0.1 for cosine."""
+    target_dim: int | None = None
+    """Project the latents to this width before scoring them. None scores them as they are."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_range(self, "horizon first_step num_negatives windows_per_group", 1, 1 << 20)
+        require_range(self, "mask_share", 0.01, 0.95)
+        require_range(self, "mask_span", 1, 256)
+        require_range(self, "target_dim", 1, 16_384)
+        require_range(self, "bank_size hard_negatives", 0, 1 << 20)
+        require_range(self, "bank_momentum", 0, 1)
+        require_range(self, "temperature bank_weight", 0, above=True)
+        if self.bank_momentum and not self.bank_size:
+            raise InputError("--bank-momentum fills a memory bank, so it needs --bank-size, such as 4096.")
+        if self.hard_negatives and self.hard_negatives >= self.bank_size:
+            raise InputError("--hard-negatives are mined from a memory bank, so give a larger --bank-size.")
+
+    @property
+    def steps(self) -> range:
+        return range(self.first_step or 1, (self.first_step or 1) + self.horizon)
+
+
+@dataclass(frozen=True)
+class ScheduleConfig:
+    """How long and how fast to learn."""
+
+    steps: int = 1000
+    """Optimiser updates. 0 saves the untrained network."""
+    minutes: float | None = None
+    """A time budget instead of --steps: a few updates are timed, and the resulting count is recorded."""
+    epochs: float | None = None
+    """Instead of --steps: draw this many times as many windows or images as the training split holds."""
+    batch_size: int = 16
+    """Windows or images per update, over all processes."""
+    window_seconds: float = 1.28
+    """Length of a training window of audio. Shorter clips are padded and masked."""
+    window_frames: int = 64
+    """The same for series and tokens, in frames."""
+    energy_power: float = 0.0
+    """Draw windows in proportion to their energy to this power, to skip silence. 0.5 goes by amplitude."""
+    learning_rate: float = 2e-3
+    """AdamW's peak rate."""
+    muon_rate: float | None = None
+    """Train the weight matrices with Muon at this peak rate, such as 0.02. None leaves them to AdamW."""
+    transformer_rate: float = 6e-4
+    """Upper limit on AdamW's peak rate for a transformer context, which learns worse at a GRU's rate."""
+    warmup: float = 0.05
+    """Share of the updates over which the rate rises."""
+    decay: Literal["linear", "none"] = "linear"
+    """How the rate falls to zero after the warm-up."""
+    weight_decay: float = 0.01
+    """Decay of the weight matrices, per unit of their rate."""
+    clip_norm: float | None = 1.0
+    """Largest norm of the gradient. None leaves it unclipped."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_range(self, "steps weight_decay", 0)
+        require_range(self, "batch_size", 1, 65_536)
+        require_range(self, "learning_rate muon_rate transformer_rate clip_norm", 0, above=True)
+        require_range(self, "minutes epochs window_seconds", 0, 1_000_000, above=True)
+        require_range(self, "warmup", 0, 1)
+        require_range(self, "window_frames", 2, MAX_WINDOW_FRAMES)
+        require_range(self, "energy_power", 0, 2)
+        require_one_length(name for name in LENGTHS[1:] if getattr(self, name) is not None)
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """Where the run goes and how it is watched. These may change when it resumes."""
+
+    out: Path | None = None
+    """The run folder."""
+    resume: bool = False
+    """Continue from the newest checkpoint in --out, or start afresh if it has none."""
+    overwrite: bool = False
+    """Replace the run in --out."""
+    init: Path | None = None
+    """Start from this run's model. Without --preset, its other settings are the defaults too."""
+    device: Device = "auto"
+    precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
+    """Of the products; their sums are always fp32. On CUDA, auto is tf32 for the small encoders, and else
+    bf16, or fp16 with loss scaling where the card lacks it. On a CPU, it is bf16 where that is faster."""
+    compile: bool = False
+    """Wait for torch.compile first: on CUDA of the whole forward pass, and else of the encoder."""
+    accumulate: int = 1
+    """Compute each batch in this many parts, to save memory. Negatives then come from the own part."""
+    recompute: int = 0
+    """Activation checkpointing: keep the encoder's activations for only this many windows or images."""
+    cuda_graphs: bool = True
+    """On CUDA, capture an update once and replay it, instead of launching each kernel from Python."""
+    workers: int | None = None
+    """Processes that read batches. On CUDA, None is one per spare CPU, unless the corpus fits the card."""
+    jpeg_decoder: Literal["cpu", "cuda"] = "cuda"
+    """Who decodes uncached JPEG files in a run on CUDA: the workers, or the card."""
+    log_every: int = 50
+    """Updates between rows of metrics.jsonl."""
+    validate_every: int = 500
+    """Updates between validations."""
+    probe_every: int = 0
+    """Updates between quick linear probes on the validation split. 0 runs none."""
+    probe_label: str | None = None
+    """The --label of those probes. No gradient comes from it."""
+    probe_segments: Path | None = None
+    """The --segments of those probes."""
+    probe_layer: Layer | None = None
+    """The --layer of those probes."""
+    probe_pool: Pooling | None = None
+    """The --pool of those probes."""
+    tensorboard: bool = False
+    """Also log the metrics for TensorBoard, in the run's folder."""
+    allow_leaks: bool = False
+    """Train even if the audit's structural checks fail."""
+    checkpoint_every: int = 500
+    """Updates between checkpoints."""
+    checkpoint_minutes: float = 15.0
+    """The longest time between checkpoints."""
+    keep_checkpoints: int = 3
+    """How many of the newest checkpoints are kept."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_range(self, "log_every validate_every checkpoint_every accumulate", 1)
+        require_range(self, "keep_checkpoints", 2)
+        require_range(self, "recompute probe_every", 0)
+        require_range(self, "workers", 0, 256)
+        if not self.probe_every and (
+            self.probe_label or self.probe_segments or self.probe_layer or self.probe_pool
+        ):
+            raise InputError("The --probe flags need --probe-every, such as 500.")
+        require_range(self, "checkpoint_minutes", 0, above=True)
+        if self.resume and self.overwrite:
+            raise InputError("--resume keeps the run and --overwrite replaces it. Give one of them.")
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """Pretrain an encoder with Contrastive Predictive Coding."""
+
+    source: DataConfig = field(default_factory=DataConfig)
+    run: RunConfig = field(default_factory=RunConfig)
+    schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+    objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
+    model: ModelSpec = field(default_factory=ModelSpec)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    image_augment: ImageAugmentConfig = field(default_factory=ImageAugmentConfig)
+    series_augment: SeriesAugmentConfig = field(default_factory=SeriesAugmentConfig)
+
+    def __post_init__(self) -> None:
+        """A setting for another kind of input would be ignored, so it is refused."""
+        kind, model, objective = self.model.kind, self.model, self.objective
+        changed_by_kinds = {
+            "audio": _changed(model.audio, self.augment)
+            + _changed(self.schedule, model.network, only="window_seconds energy_power mel_stack mel_stride"),
+            "image": _changed(model.image, self.image_augment)
+            + _changed(model.network, only="directions pixelcnn_width"),
+            "series": _changed(model.series, self.series_augment) + _changed(self.source.reading, only="gap"),
+            "tokens": _changed(model.text),
+            "audio series": _changed(model.network, only="context_delay"),
+            "series tokens": _changed(self.source.reading) + _changed(self.schedule, only="window_frames"),
+            "audio series tokens": _changed(model.network, only="attention_window"),
+        }
+        for kinds, changed in changed_by_kinds.items():
+            if changed and kind not in kinds.split():
+                raise InputError(f"{flag(changed[0])} does not apply to {kind} input. Leave it out.")
+        if not model.network.is_masked and (changed := _changed(objective, only="mask_share mask_span")):
+            raise InputError(f"{flag(changed[0])} is for --objective masked. Add that, or leave it out.")
+        if model.network.is_masked and (objective.steps != range(1, 2) or model.text.lexinvariant):
+            raise InputError("--objective masked takes no --horizon, --first-step or --lexinvariant.")
+        if kind != "image" and objective.negatives in ("image", "row"):
+            raise InputError(f"--negatives {objective.negatives} is for images. Choose recording.")
+        if model.text.lexinvariant and (
+            objective.negatives != "recording"
+            or objective.num_negatives
+            or objective.bank_size
+            or model.network.encoder != "token"
+        ):
+            raise InputError(
+                "--lexinvariant scores each token against its own window's symbols, so it takes no other "
+                "--negatives, --num-negatives, --bank-size or --encoder. Use --preset tokens-lexinvariant."
+            )
+
+
+def _changed(*sections: object, only: str = "") -> list[str]:
+    return [
+        name
+        for section in sections
+        for name, default in flatten(type(section)()).items()
+        if getattr(section, name) != default and (not only or name in only.split())
+    ]

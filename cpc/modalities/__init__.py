@@ -1,0 +1,1 @@
+"""One folder for each kind of input, and what the folders share. table.py lists them."""

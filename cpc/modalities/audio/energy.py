@@ -1,0 +1,39 @@
+"""How loud each stretch of a corpus is."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from cpc.data.cache_files import cache_folder, cache_name
+from cpc.data.corpus import AudioFiles, Corpus
+from cpc.runtime.console import track
+from encoders.io.audio import BLOCK_SAMPLES
+from encoders.io.files import write_atomically
+
+
+def block_energies(corpus: Corpus, block: int, folder: Path | None) -> np.ndarray:
+    """The variance of each `block` samples of each recording. It takes a pass over all, so it is saved."""
+    if not isinstance(corpus.samples, AudioFiles):
+        return np.fromiter(_measure(corpus, block), float)
+    spans = [corpus.span(recording) for recording in corpus.recordings]
+    settings = ["energy", type(corpus.samples).__name__, corpus.rate, corpus.samples.channels, block, spans]
+    path = cache_folder(folder) / f"{cache_name(settings, corpus.samples.paths)}.npy"
+    with FileLock(path.with_suffix(".lock")):
+        with suppress(OSError, ValueError, EOFError):
+            return np.load(path)
+        np.save(content := io.BytesIO(), energies := np.fromiter(_measure(corpus, block), float))
+        write_atomically(path, content.getvalue())
+    return energies
+
+
+def _measure(corpus: Corpus, block: int) -> Iterator[float]:
+    span = block * max(1, BLOCK_SAMPLES // block)
+    for recording in track(corpus.recordings, "Measuring energy", len(corpus.recordings)):
+        for offset in range(0, recording.length, span):
+            samples = corpus.read(recording, offset, span)
+            for start in range(0, len(samples), block):
+                yield samples[start : start + block].var(0, dtype=np.float64).mean()

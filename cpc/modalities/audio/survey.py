@@ -1,0 +1,53 @@
+"""What can be learned about audio files without decoding them all."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from cpc.data.cache_files import require_mostly_good, spread
+from encoders.errors import InputError
+from encoders.io.audio import open_audio, stated_seconds
+
+SURVEYED_FILES = 500
+DIGEST_BLOCKS, DIGEST_BLOCK_BYTES = 64, 1 << 14
+
+
+def native_rate(paths: Sequence[Path]) -> int:
+    """The highest sample rate that at least a tenth of the files reach, judged on a spread of them."""
+    rates: Counter[int] = Counter()
+    problems = []
+    for path in (surveyed := spread(paths, SURVEYED_FILES)):
+        try:
+            with open_audio(path) as (rate, _):
+                rates[rate] += 1
+        except InputError as error:
+            problems.append(f"{path}: {error}")
+    if not rates:
+        require_mostly_good(problems, len(surveyed))
+    return sorted(rates.elements(), reverse=True)[(rates.total() - 1) // 10]
+
+
+def decoded_samples(paths: Sequence[Path], rate: int) -> tuple[float, float]:
+    """About how many samples all files and the longest hold, by their sizes and a spread of their headers."""
+    sizes, seconds, surveyed_bytes = {}, [0.0], 1
+    for path in paths:
+        with suppress(OSError):
+            sizes[path] = path.stat().st_size
+    for path in spread(list(sizes), SURVEYED_FILES):
+        with suppress(InputError):
+            seconds.append(stated_seconds(path))
+            surveyed_bytes += sizes[path]
+    return rate * sum(seconds) * sum(sizes.values()) / surveyed_bytes, rate * max(seconds)
+
+
+def file_digest(path: Path) -> str:
+    """Of the size and the content. Past 1 MiB, of evenly spaced blocks, so that terabytes are not read."""
+    size = path.stat().st_size
+    digest, spacing = hashlib.sha256(str(size).encode()), max(DIGEST_BLOCK_BYTES, size // DIGEST_BLOCKS)
+    with path.open("rb") as file:
+        for start in range(0, size, spacing):
+            file.seek(start)
+            digest.update(file.read(DIGEST_BLOCK_BYTES))
+    return digest.hexdigest()[:16]

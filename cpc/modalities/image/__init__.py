@@ -1,0 +1,1 @@
+"""Images, as grids of patches."""

@@ -1,0 +1,208 @@
+"""A set of images with its splits, and batches drawn from it."""
+
+import hashlib
+import logging
+import os
+import statistics
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cpc.data.cache_files import require_mostly_good, spread
+from cpc.data.config import DataConfig
+from cpc.data.corpus import Recording, Span, dataset_length
+from cpc.data.device_jpeg import Jpeg, read_jpeg
+from cpc.data.items import Item
+from cpc.data.manifest import list_items, require_column
+from cpc.data.splits import complete_splits
+from cpc.data.windows import Cutter, HostBatch, left_to_device
+from cpc.modalities.image.readers import ImageCache, ImageDecoder, ImageOpener, cache_bytes
+from cpc.runtime.console import FROM_ANY_RANK
+from encoders.errors import InputError
+from encoders.kinds import Split
+from encoders.messages import counted
+
+log = logging.getLogger(__name__)
+
+MAX_AUTO_CACHE_BYTES = 4 << 30
+SURVEYED_IMAGES = 200
+TINY_SIDE, TINY_SIZE, USUAL_SIZE = 40, 32, 48
+
+
+@dataclass(frozen=True)
+class ImageCorpus:
+    recordings: Sequence[Recording]
+    """An image is a recording of length 1, so that splits and groups work as they do for audio."""
+    reader: ImageCache | ImageDecoder
+    total: int
+    root: str
+    """The folder that holds all the images."""
+    _reported: set[int] = field(default_factory=set)
+
+    def only(self, split: Split) -> "ImageCorpus":
+        return replace(self, recordings=[r for r in self.recordings if r.split == split])
+
+    def read(self, recordings: Sequence[Recording]) -> list[np.ndarray | None]:
+        """(height, width, 3) uint8 each. Without a cache, a bad image shows only now, as None."""
+        images = self.reader.read([recording.source for recording in recordings])
+        if any(image is None for image in images):
+            self.report_problems(FROM_ANY_RANK)
+        return images
+
+    def report_problems(self, extra: dict[str, bool] | None = None) -> None:
+        problems = dict(sorted(self.reader.problems.copy().items()))
+        require_mostly_good(list(problems.values()), self.total, "image")
+        if new := [text for index, text in problems.items() if index not in self._reported]:
+            log.warning("Skipped %s:\n  %s", counted(len(new), "image"), "\n  ".join(new), extra=extra)
+            self._reported.update(problems)
+
+    def spans(self, recording: Recording) -> list[Span]:
+        """An image goes by its pixels, or without a cache its place in the set; and by its path's end."""
+        item = recording.item
+        if isinstance(self.reader, ImageCache):
+            surest = self.reader.digests[recording.source]
+        else:
+            surest = _digest(self.total, item.name.removeprefix(self.root))
+        return [Span(surest, 0, 1), Span(_digest(item.path.parts[-3:], item.array, item.row), 0, 1)]
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+
+def open_images(config: DataConfig, dataset: Any = None) -> ImageOpener:
+    if dataset is None:
+        return ImageOpener(list_items(config, "image"))
+    return ImageOpener([Item(Path(f"item {index}")) for index in range(dataset_length(dataset))], dataset)
+
+
+def suitable_size(opener: ImageOpener) -> int:
+    """Enlarging tiny images would cost time and add nothing."""
+    sides = []
+    for index in spread(range(len(opener.items)), SURVEYED_IMAGES // 4):
+        with suppress(InputError):
+            sides.append(min(opener.open(index, USUAL_SIZE).size))
+    return TINY_SIZE if sides and statistics.median(sides) <= TINY_SIDE else USUAL_SIZE
+
+
+def image_corpus(
+    opener: ImageOpener, config: DataConfig, side: int, completes_splits: bool = True
+) -> ImageCorpus:
+    items = opener.items
+    group = config.group and require_column(items, config.group, "--group")
+    decoder = ImageDecoder(opener, side)
+    reader: ImageCache | ImageDecoder = decoder
+    is_small = cache_bytes(len(items), side) <= MAX_AUTO_CACHE_BYTES
+    # A Dataset may draw its items at random, so it is never cached.
+    if opener.dataset is None and (config.cache == "on" or (config.cache == "auto" and is_small)):
+        reader = ImageCache(decoder, config.cache_dir)
+    else:
+        surveyed = spread(range(len(items)), SURVEYED_IMAGES)
+        reader.read(surveyed)
+        require_mostly_good(sorted(reader.problems.values()), len(surveyed), "sampled image")
+    names = ((group and item.columns.get(group)) or item.own_group for item in items)
+    recordings = [
+        Recording(item, index, 0, 1, name, item.split)
+        for index, (item, name) in enumerate(zip(items, names, strict=True))
+    ]
+    # Bad images take part in the draw of the splits, which is thus the same with and without a cache.
+    recordings = complete_splits(recordings) if completes_splits else recordings
+    root = os.path.dirname(os.path.commonprefix([item.name for item in items]))  # noqa: PTH120, RUF071
+    corpus = ImageCorpus([r for r in recordings if r.source not in reader.problems], reader, len(items), root)
+    corpus.report_problems()
+    return corpus
+
+
+class ImageSampler:
+    """Batches of uint8 squares. `first_ids` leaves room for `patches` ids per image."""
+
+    reads_own_rows = True
+
+    def __init__(self, corpus: ImageCorpus, patches: int) -> None:
+        self._corpus, self._patches = corpus, patches
+        self._sources, numbers = np.array([each.source for each in corpus.recordings]), dict[str, int]()
+        self._groups = np.array([numbers.setdefault(r.group, len(numbers)) for r in corpus.recordings])
+        self._order = np.argsort(self._groups, kind="stable")
+        self._group_edges = np.concatenate([[0], np.bincount(self._groups).cumsum()])
+
+    @property
+    def problems(self) -> dict[int, str]:
+        """The faults that reading has met so far."""
+        return self._corpus.reader.problems
+
+    def add_problems(self, problems: dict[int, str]) -> None:
+        self.problems.update(problems)
+        self._corpus.report_problems(FROM_ANY_RANK)
+
+    @property
+    def epoch(self) -> float:
+        return len(self._sources)
+
+    def pieces(self) -> list[np.ndarray]:
+        """What a device must hold to cut the squares itself; nothing where it cannot."""
+        return [self._corpus.reader.pixels] if isinstance(self._corpus.reader, ImageCache) else []
+
+    def draw(
+        self,
+        rng: np.random.Generator,
+        size: int,
+        per_group: int = 1,
+        rows: Sequence[int] | None = None,
+        cutter: Cutter = "host",
+    ) -> HostBatch:
+        """Random images, in runs of `per_group` that share a group, each cut anywhere along its length."""
+        count, runs = len(self._groups), -(-size // per_group)
+        chosen = rng.choice(count, runs, replace=runs > count)
+        if per_group > 1:
+            groups = self._groups[chosen].repeat(per_group)[:size]
+            chosen = self._order[rng.integers(self._group_edges[groups], self._group_edges[groups + 1])]
+        return self._cut(chosen, rng.random(size), range(size) if rows is None else rows, cutter)
+
+    def spread(self, rng: np.random.Generator, size: int) -> HostBatch:
+        """The middles of up to `size` different images."""
+        chosen = rng.choice(len(self._groups), min(size, len(self._groups)), replace=False)
+        return self._cut(chosen, np.full(len(chosen), 0.5), range(len(chosen)), "host")
+
+    def _cut(self, chosen: np.ndarray, shares: np.ndarray, rows: Sequence[int], cutter: Cutter) -> HostBatch:
+        sources, side, places = self._sources[chosen], self._corpus.reader.side, None
+        jpegs = self._read_jpegs(sources, shares, rows) if cutter == "jpeg" else {}
+        if cutter == "device":
+            x, places = left_to_device((len(chosen), side, side, 3), starts=self._lines(sources, shares))
+        else:
+            x, rows = np.zeros((len(chosen), side, side, 3), np.uint8), [r for r in rows if r not in jpegs]
+            images = self._corpus.read([self._corpus.recordings[chosen[row]] for row in rows])
+            for row, image in zip(rows, images, strict=True):
+                image = self._stand_in(chosen[row]) if image is None else image
+                top, left = (int(shares[row] * (length - side + 1)) for length in image.shape[:2])
+                x[row] = image[top : top + side, left : left + side]
+        groups = self._groups[chosen]
+        return HostBatch(x, np.ones_like(sources), sources, groups, sources * self._patches, places, jpegs)
+
+    def _lines(self, sources: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """(batch, side): where each line of each square starts in the cache."""
+        cache = self._corpus.reader
+        assert isinstance(cache, ImageCache)
+        sizes = cache.shapes[sources, :2]
+        top, left = (shares[:, None] * (sizes - cache.side + 1)).astype(int).T[..., None]
+        return cache.edges[sources, None] + 3 * ((top + np.arange(cache.side)) * sizes[:, 1:] + left)
+
+    def _read_jpegs(self, sources: np.ndarray, shares: np.ndarray, rows: Sequence[int]) -> dict[int, Jpeg]:
+        reader = self._corpus.reader
+        if isinstance(reader, ImageCache) or reader.opener.dataset is not None:
+            return {}
+        files = {row: item.path for row in rows if (item := reader.opener.items[sources[row]]).array is None}
+        return {
+            row: jpeg for row, path in files.items() if (jpeg := read_jpeg(path, reader.side, shares[row]))
+        }
+
+    def _stand_in(self, bad: int) -> np.ndarray:
+        """The next good image, so that a batch does not depend on which bad ones have been met."""
+        recordings = self._corpus.recordings
+        for index in range(bad + 1, bad + len(recordings)):
+            if (image := self._corpus.read([recordings[index % len(recordings)]])[0]) is not None:
+                return image
+        raise InputError(f"No image of the {recordings[0].split} split can be read. Mend them.")

@@ -1,0 +1,72 @@
+"""The model and samplers of a run on images."""
+
+import logging
+from typing import Any
+
+from torch import nn
+
+from cpc.config.training import TrainConfig
+from cpc.data.corpus import Seen
+from cpc.modalities.image.corpus import ImageSampler, image_corpus, open_images, suitable_size
+from cpc.runtime.settings import override
+from encoders.errors import InputError
+from encoders.messages import counted
+from encoders.models.build import build_model
+from encoders.models.image import ImageModel
+from encoders.networks.patches import declared_geometry
+
+log = logging.getLogger(__name__)
+
+
+def set_up_images(
+    config: TrainConfig, dataset: Any, encoder: nn.Module | None
+) -> tuple[TrainConfig, ImageModel, ImageSampler, ImageSampler | None, Seen]:
+    opener = open_images(config.source, dataset)
+    size = config.model.image.image_size or suitable_size(opener)
+    declared = None if encoder is None else declared_geometry(encoder)
+    own_grid = (
+        {} if declared is None else {"patch_size": declared.receptive_field, "patch_stride": declared.hop}
+    )
+    config = override(config, {"image_size": size} | own_grid)
+    grid = config.model.image.grid
+    rows, first_step = grid.frames(size), _first_step(config)
+    config = override(
+        config, {"patch_size": grid.receptive_field, "patch_stride": grid.hop, "first_step": first_step}
+    )
+    model = build_model(config.model, encoder)
+    assert isinstance(model, ImageModel)
+
+    corpus = image_corpus(opener, config.source, config.model.image.short_side)
+    train, val, test = corpus.only("train"), corpus.only("val"), corpus.only("test")
+    if not train.recordings:
+        raise InputError("No image of the train split can be read. Mend them, or add others.")
+    log.info(
+        "%d pixels, %dx%d patches of %d: %s to pretrain on, %s to validate on, and %s held out to test.",
+        *(size, rows, rows, grid.receptive_field),
+        *(counted(len(part.recordings), "image") for part in (train, val, test)),
+    )
+    validation = ImageSampler(val, rows**2) if val.recordings else None
+    seen = [(recording.item, train.spans(recording)) for recording in train.recordings]
+    return config, model, ImageSampler(train, rows**2), validation, seen
+
+
+def _first_step(config: TrainConfig) -> int:
+    """The nearest row that shares no pixel with its context, unless a later one was asked for."""
+    grid, objective = config.model.image.grid, config.objective
+    if config.model.network.is_masked:
+        return 1
+    rows, nearest = grid.frames(config.model.image.image_size), grid.first_disjoint_step
+    first = objective.first_step or nearest
+    if not nearest <= first < rows:
+        raise InputError(
+            f"--first-step {first} must be from {nearest} to {rows - 1}: nearer rows share pixels with their "
+            f"context, and the grid has {rows} rows. Leave it out to get {nearest}."
+        )
+    if first + objective.horizon > rows:
+        raise InputError(
+            f"--horizon {objective.horizon} reaches beyond the grid's {rows} rows: the first predicted "
+            f"row is {first} down. Use --horizon {rows - first} or less, or "
+            f"--image-size {grid.samples(first + objective.horizon)} "
+            f"--patch-size {grid.receptive_field} --patch-stride {grid.hop}."
+        )
+    return first

@@ -1,0 +1,1 @@
+"""Sensor signals from tables and arrays."""

@@ -1,0 +1,144 @@
+"""Read series from tables, arrays or a Dataset."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cpc.data.array_sequences import array_sequences
+from cpc.data.arrays import Array
+from cpc.data.cache_files import spread
+from cpc.data.config import DataConfig
+from cpc.data.corpus import Corpus, DatasetSamples, NeedsFullRead, dataset_corpus, dataset_items, held_corpus
+from cpc.data.held import Held, labelled
+from cpc.data.items import Item
+from cpc.data.manifest import list_items
+from cpc.modalities.series.cache import Stretch, read_tables, usual_step
+from encoders.errors import InputError
+from encoders.io.resampling import Resampler, as_floats
+from encoders.io.series import Signal, time_last_but_one
+from encoders.io.tables.files import holds_arrays
+from encoders.io.tables.reading import Remembered
+from encoders.io.tables.roles import Roles, looks_like_classes
+from encoders.io.tables.sheet import as_sheet, positional_names
+from encoders.io.tables.times import read_times
+from encoders.messages import counted, some
+from encoders.spec import ModelSpec
+
+log = logging.getLogger(__name__)
+
+
+class Series(NamedTuple):
+    corpus: Corpus
+    signals: tuple[str, ...]
+    time_step: float | None
+
+
+def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None, surveyed: bool = False) -> Series:
+    """What `spec` leaves open, the signals and their time step, is decided here."""
+    reading, signals, step = config.reading.over(spec.read_with), spec.series.signals, spec.series.time_step
+    files = list_items(config, "series") if dataset is None else []
+    found, arrays = list[tuple[Item, list[Stretch]]](), []
+    is_array = {path: holds_arrays(path) for path in {file.path for file in files}}
+    if tables := [file for file in files if not is_array[file.path]]:
+        recordings, signals, step = read_tables(list(dict.fromkeys(f.path for f in tables)), config, spec)
+        for file in tables:
+            found += [
+                (replace(file, array=key or None), own) for key, own in recordings.get(file.path, {}).items()
+            ]
+    channels = len(signals) or None
+    if dataset is not None:
+        layout = reading.layout or "time-first"
+        for item, x in dataset_items(dataset, surveyed):
+            arrays.append((item, Signal(time_last_but_one(np.asarray(x), layout, channels, item.name))))
+    elif len(tables) < len(files):
+        arrays = _read_arrays([file for file in files if is_array[file.path]], reading, channels)
+    if not signals:
+        _warn_of_other_columns([signal.values for _, signal in spread(arrays, 200)])
+    signals = signals or positional_names(arrays[0][1].values.shape[-1])
+    step = step or usual_step([signal for _, signal in arrays])
+    if surveyed:
+        if any(np.isnan(as_floats(signal.values)).all(-1).any() for _, signal in arrays):
+            raise NeedsFullRead  # To split the items at their gaps.
+
+        def convert(content: Any, name: str) -> np.ndarray:
+            values = time_last_but_one(np.asarray(content), layout, channels, name)
+            _require_channels(values, len(signals), name)
+            return values
+
+        samples = DatasetSamples(dataset, len(signals), convert, surveyed)
+        return Series(dataset_corpus(samples, 1 / (step or 1)), signals, step)
+    for item, signal in arrays:
+        _require_channels(signal.values, len(signals), item.name)
+        found.append((item, [Stretch(*piece[:3]) for piece in Resampler(step, reading.gap).push(signal)]))
+    if not (held := [each for item, stretches in found for each in _held(item, stretches, step or 1)]):
+        raise InputError(
+            f"Every value of {some(signals)} is missing. Check --signals, and any start and end."
+        )
+    if gaps := sum(len(stretches[1:]) for _, stretches in found):
+        log.info("Split the recordings at %s.", counted(gaps, "gap"))
+    return Series(held_corpus(held, config, 1 / (step or 1)), signals, step)
+
+
+def _require_channels(values: np.ndarray, count: int, name: str) -> None:
+    if values.shape[1:] != (count,):
+        raise InputError(
+            f"{name} has the shape {values.shape}, but the others have {counted(count, 'channel')}."
+        )
+
+
+def _warn_of_other_columns(recordings: Sequence[np.ndarray]) -> None:
+    """An array has no names that would tell them from signals."""
+    odd = []
+    for channel in range(min(each.shape[1] for each in recordings)):
+        own = [np.asarray(each[:100_000, channel], float) for each in recordings]
+        if all(len(each) > 20 and (np.diff(each) > 0).all() for each in own) or (
+            looks_like_classes(own) and np.ptp(np.concatenate(own))
+        ):
+            odd.append(channel + 1)
+    if odd:
+        log.warning(
+            "Every channel of an array is learned from, but number %s looks like a time or a label. If so, "
+            "remove it, or save a table with named columns.",
+            some(odd),
+        )
+
+
+def _read_arrays(
+    files: Sequence[Item], reading: Remembered, channels: int | None
+) -> list[tuple[Item, Signal]]:
+    def shaped(array: Array, beside: list[Array]) -> np.ndarray:
+        values, layout = array.values, reading.layout
+        # With a label for each, short rows are samples, but long ones may be windows.
+        has_labelled_rows = values.ndim == 2 and any(each.values.shape == values.shape[:1] for each in beside)
+        if has_labelled_rows and len(values) < values.shape[1] and layout is None:
+            layout = "windows"
+        return time_last_but_one(values, layout, channels, f"{array.key} in {array.file.path}")
+
+    found = []
+    for item, values, columns, stamps in array_sequences(files, shaped):
+        origin, times = 0.0, None
+        if stamps is not None and reading.time != "none":
+            roles = Roles(as_sheet(pd.DataFrame({"time": stamps}), item.name), reading)
+            origin, times = read_times(roles.sheet, roles.numbers, ("time",), reading)[:2]
+        found.append((item, Signal(values, times, origin, columns=columns)))
+    return found
+
+
+def _held(item: Item, stretches: list[Stretch], step: float) -> Iterator[Held]:
+    for number, (start, values, columns, tracks, digest) in enumerate(stretches):
+        rows, own = slice(None), item
+        if item.start is not None or item.end is not None:
+            edges = (np.array([item.start or 0, item.end or np.inf]) - (start - stretches[0].start)) / step
+            first, stop = np.ceil(edges - 1e-6).clip(0, len(values)).astype(int)
+            rows, start, digest = slice(first, stop), start + first * step, None
+            columns, tracks = {**columns, **tracks}, {}
+        if len(stretches) > 1:
+            own = replace(item, array=f"{item.array}-{item.row}-part" if item.array else "part", row=number)
+        if len(values[rows]):
+            own = replace(own, columns={**own.columns, **dict.fromkeys(tracks, "")})
+            own, changing = labelled(own, columns, rows)
+            yield Held(own, values[rows], item.own_group, tracks or changing, start, digest)

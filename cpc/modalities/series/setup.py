@@ -1,0 +1,73 @@
+"""The model and samplers of a run on series."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from cpc.config.training import TrainConfig
+from cpc.data.corpus import SURVEYED_ITEMS, Corpus
+from cpc.data.dataset import ItemSampler
+from cpc.data.windows import WindowSampler
+from cpc.modalities.sequence_setup import Prepared, prepared, split, window_of_frames
+from cpc.modalities.series.augment import find_axes
+from cpc.modalities.series.corpus import read_series
+from cpc.runtime.randomness import Purpose, generator
+from cpc.runtime.settings import override
+from encoders.errors import InputError
+from encoders.messages import some
+from encoders.models.build import build_model
+from encoders.models.series import SeriesModel
+
+log = logging.getLogger(__name__)
+
+USUAL_FRAME_SAMPLES, HOPS_PER_FRAME, FRAMES_PER_RECORDING = 16, 2, 6
+CALIBRATION_NUMBERS, CALIBRATION_STRETCHES = 1 << 21, 2048
+
+
+def set_up_series(config: TrainConfig, dataset: Any, encoder: nn.Module | None, surveyed: bool) -> Prepared:
+    corpus, signals, step = read_series(config.source, config.model, dataset, surveyed)
+    lengths = np.sort([recording.length for recording in corpus.recordings])
+    typical = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
+    frame = config.model.series.frame_samples or max(
+        1, min(USUAL_FRAME_SAMPLES, typical // FRAMES_PER_RECORDING)
+    )
+    hop = config.model.series.hop_samples or max(1, frame // HOPS_PER_FRAME)
+    settings = {"signals": signals, "time_step": step, "frame_samples": frame, "hop_samples": hop}
+    config = override(
+        config, settings | {"read_with": config.model.read_with | config.source.reading.given()}
+    )
+    model = build_model(config.model, encoder)
+    assert isinstance(model, SeriesModel)
+    config = override(
+        config, {"first_step": config.objective.first_step or model.encoder.geometry.first_disjoint_step}
+    )
+    window = window_of_frames(config, model)
+    log.info("Signals: %s. Time step: %s.", some(signals, 12), "one row" if step is None else f"{step:g} s")
+    train, val = split(corpus, config, model)
+
+    scaler = model.encoder.scaler
+    scaler.calibrate(_calibration_stretches(train, generator(config.model.seed, Purpose.CALIBRATION)))
+    if constant := [
+        name for name, deviation in zip(signals, scaler.deviation, strict=True) if deviation == 0
+    ]:
+        if len(constant) == len(signals):
+            raise InputError(f"{some(signals)} never changes in the training split. Choose other --signals.")
+        log.warning("The model ignores %s, constant or missing in the training split.", some(constant))
+    axes = find_axes(signals, config.series_augment.axes, scaler.deviation.numpy())
+    if config.series_augment.turn and len(axes) > 1:
+        groups = (" ".join(axes[first : first + 3]) for first in range(0, len(axes), 3))
+        log.info("Turned as 3-axis groups (--axes, or --axes none): %s.", some(groups, separator="; "))
+    return prepared(override(config, {"axes": axes}), model, train, val, window)
+
+
+def _calibration_stretches(train: Corpus, rng: np.random.Generator) -> list[np.ndarray]:
+    rows = CALIBRATION_NUMBERS // train.samples.channels
+    if train.is_surveyed:
+        sample = ItemSampler(train, rows // SURVEYED_ITEMS, 1, 1).spread(rng, SURVEYED_ITEMS)
+    elif sum(recording.length for recording in train.recordings) <= rows:
+        return [train.read(recording) for recording in train.recordings]
+    else:
+        sample = WindowSampler(train, rows // CALIBRATION_STRETCHES, 1).draw(rng, CALIBRATION_STRETCHES)
+    return [x[:length] for x, length in zip(sample.x, sample.lengths, strict=True)]

@@ -1,0 +1,86 @@
+"""The model and samplers of a run on tokens."""
+
+import logging
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from cpc.config.training import TrainConfig
+from cpc.modalities.sequence_setup import Prepared, prepared, split, window_of_frames
+from cpc.modalities.tokens.corpus import (
+    contents_of,
+    count_tokens,
+    guess_unit,
+    read_all_documents,
+    token_corpus,
+)
+from cpc.runtime.settings import override
+from encoders.errors import InputError
+from encoders.messages import counted, some
+from encoders.models.build import build_model
+from encoders.models.tokens import TokenModel
+from encoders.networks.token_encoders import TokenEncoder
+
+log = logging.getLogger(__name__)
+
+# A word that occurs once teaches nothing about itself, but together such words teach the unknown one.
+LEAST_WORD_COUNT = 2
+
+
+def set_up_tokens(config: TrainConfig, dataset: Any, encoder: nn.Module | None) -> Prepared:
+    documents = read_all_documents(config.source, config.model, dataset)
+    unit = config.model.text.tokens or guess_unit(documents)
+    read_with = config.model.read_with | config.source.reading.given()
+    config = override(
+        config, {"tokens": unit, "read_with": read_with, "first_step": config.objective.steps[0]}
+    )
+
+    def build() -> TokenModel:
+        model = build_model(config.model, encoder)
+        assert isinstance(model, TokenModel)
+        return model
+
+    # The splits depend on lengths alone, so a model with no vocabulary yet can draw them.
+    model, text = build(), config.model.text
+    window, corpus = window_of_frames(config, model), token_corpus(documents, model, config.source)
+    train, val = split(corpus, config, model)
+    if text.lexinvariant:
+        alphabet = max(len(np.unique(train.read(recording))) for recording in train.recordings)
+        config = override(config, {"alphabet": max(alphabet, text.alphabet or 2)})
+        log.info("A sequence has up to %s.", counted(alphabet, "different symbol"))
+        return prepared(config, build(), train, val, window)
+
+    counts = count_tokens(contents_of(train, documents, model), unit)
+    config = override(
+        config, {"vocabulary": text.vocabulary or _vocabulary(counts, unit, text.max_vocabulary)}
+    )
+    model = build()
+    known = [counts[token] for token in model.vocabulary]
+    if isinstance(model.encoder, TokenEncoder):
+        model.encoder.counts.copy_(torch.tensor([counts.total() - sum(known), *known]))
+    log.info(
+        "The vocabulary has %s %s (--tokens), such as %s. They are %.1f%% of the training split.",
+        *(
+            f"{len(known):,}",
+            unit,
+            some(map(repr, model.vocabulary[:5])),
+            100 * sum(known) / max(1, counts.total()),
+        ),
+    )
+    samples = token_corpus(documents, model, config.source).samples
+    return prepared(config, model, replace(train, samples=samples), replace(val, samples=samples), window)
+
+
+def _vocabulary(counts: Counter[str], unit: str, most: int) -> list[str]:
+    if len(counts) < 2:
+        raise InputError(
+            f"The training split has {counted(len(counts), 'different token')}, so there is nothing to "
+            f"predict. Check --text and --tokens."
+        )
+    ordered = sorted(counts, key=lambda token: (-counts[token], token))
+    repeated = [token for token in ordered if counts[token] >= LEAST_WORD_COUNT]
+    return (repeated if unit == "words" and len(repeated) > 1 else ordered)[:most]

@@ -1,0 +1,1 @@
+"""The device, the processes of a job, the console, random draws and output folders."""

@@ -1,0 +1,76 @@
+"""Folders and tables that commands write. What a user already has there is never lost unasked."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from encoders.errors import InputError
+from encoders.io.files import write_atomically
+from encoders.messages import some
+from encoders.models.description import FORMAT_VERSION
+
+
+def claim(folder: Path, names: Sequence[str], overwrite: bool, flag: str = "--out") -> None:
+    """Make the folder, unless it has files of these names that are not to be replaced."""
+    if any(each.exists() and not each.is_dir() for each in (folder, *folder.parents)):
+        raise InputError(f"{flag} {folder} must be a folder, but a file is in its way.")
+    if not overwrite and (present := [name for name in names if (folder / name).exists()]):
+        raise InputError(f"{folder} already has {some(present)}. Choose another {flag}, or give --overwrite.")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def stamp(model: str, layer: str, **facts: Any) -> dict[str, Any]:
+    """The start of every description of stored features. `model` is a fingerprint."""
+    return {"format_version": FORMAT_VERSION, "model": model, "layer": layer, **facts}
+
+
+def read_stamp(path: Path, what: str) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path.parent} holds no {what}: it has no {path.name}.")
+    try:
+        facts: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = facts["format_version"] > FORMAT_VERSION
+        _ = is_newer or (facts["model"], facts["layer"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged or was not written by cpc-trainer ({error!r}).") from error
+    if is_newer:
+        raise InputError(f"{path} was written by a newer release. Upgrade cpc-trainer.")
+    return facts
+
+
+def require_same_features(folder: Path, facts: dict[str, Any], model: str, layer: str | None) -> None:
+    if facts["model"] != model:
+        raise InputError(
+            f"{folder} was made with another model, or with this run at another update. Give the run that "
+            f"made it ({facts.get('run', 'unknown')}), or make it again."
+        )
+    if layer not in (None, facts["layer"]):
+        raise InputError(f"{folder} was made with --layer {facts['layer']}, not {layer}. Leave --layer out.")
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(map(as_cell, header))
+    writer.writerows(map(as_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = as_csv(header, rows)
+    # Without the mark, Excel reads UTF-8 as the system's code page.
+    write_atomically(path, text.encode("utf-8" if text.isascii() else "utf-8-sig", "replace"))
+
+
+def as_cell(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
+    if (
+        isinstance(cell, str)
+        and re.match(r"\s*[=+\-@]|[\t\r]", cell)
+        and not re.fullmatch(r"-\d+(\.\d+)?", cell)
+    ):
+        return f"'{cell}"
+    return cell

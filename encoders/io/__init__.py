@@ -1,0 +1,1 @@
+"""One reader for each of audio, images, arrays, text and tables."""

@@ -1,0 +1,200 @@
+"""Text with unknown columns: find its separator and header, and cut it into cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from encoders.errors import InputError
+from encoders.io.tables.roles import is_label_name, is_time_name
+from encoders.io.tables.sheet import MISSING, column_names, positional_names, require_few_columns
+from encoders.io.text import column_name, unquote
+
+MAX_LINE_CHARACTERS = 1_000_000
+SURVEYED_ROWS, SURVEYED_LINES, HEADER_SEARCH_LINES = 200, 20_000, 40
+# A comma comes late, because in a file with any other separator it is a decimal comma.
+SEPARATORS = ("\t", ";", "|", ",", " ")
+_UNIT = re.compile(
+    r"[\[(].*[\])]|.*[%\u00b0/].*|-|[kmun\u00b5]?(s|sec|m|g|V|A|W|Hz|Pa|N|bar|rpm|ppm)|hPa|[CK]|deg.?C?"
+)
+# A number, a date or a time of day.
+_FIGURE = re.compile(r"[-+\u2212]?[.,]?\d[\d\s.,:/+-]*([eET][-+]?\d[\d:.,+-]*)?\s*(Z|UTC|[AaPp][Mm])?")
+
+
+class Layout(NamedTuple):
+    separator: str
+    quoting: Any
+    names: list[str]
+    header: list[str] | None
+    """As typed."""
+    first: int
+    """The number of lines above the data."""
+
+
+Rows = dict[int, list[str]]
+"""The cells of each row that has any, by its first line."""
+
+
+def find_layout(path: Path, text: str) -> Layout:
+    separator, quoting, rows = _split(text.split("\n", SURVEYED_LINES)[:SURVEYED_LINES])
+    if not rows:
+        raise InputError(f"{path} has no rows of data.")
+    width = max(map(len, list(rows.values())[len(rows) // 2 :]))
+    require_few_columns(path, width)
+    header, first = _find_header(rows)
+    if header is not None and len(header) == width - 1:
+        data = [cells for line, cells in rows.items() if line >= first]
+        if len({cells[0] for cells in data}) == len(data) and any(cells[-1] for cells in data):
+            header = ["", *header]  # R writes no name above its row names.
+        elif width == 2 and separator == ",":
+            separator, width = ";", 1  # One column, with decimal commas.
+    if header is None:
+        return Layout(separator, quoting, list(positional_names(width)), None, first)
+    return Layout(
+        separator, quoting, column_names(str(path), header + [""] * (width - len(header))), header, first
+    )
+
+
+def read_cells(path: Path, text: str, layout: Layout, lines_before: int) -> pd.DataFrame:
+    """Of whole lines from anywhere in the file."""
+    header, above = layout.header, max(0, layout.first - lines_before)
+    cells = _parse(path, "".join(text.split("\n", above)[above:]), layout, lines_before + above)
+    is_comment = cells[0].str.startswith("# ") & (len(layout.names) > 1)
+    is_blank = (cells.iloc[:, 1:] == "").all(axis=1) & ((cells[0] == "") | is_comment)
+    repeats_header = (cells.iloc[:, : len(header)] == header).all(axis=1) if header else False
+    return cells[~(is_blank | repeats_header)].set_axis(layout.names, axis=1)
+
+
+def _rows(lines: list[str], separator: str, quoting: Any, strict: bool = False) -> Rows:
+    source = (f"{' '.join(line.split()) if separator == ' ' else line}\n" for line in lines)
+    reader = csv.reader(source, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
+    rows, line = {}, 0
+    for cells in islice(reader, SURVEYED_ROWS):
+        if any(cell.strip() for cell in cells):
+            rows[line] = [unquote(cell.strip()) for cell in cells]
+        line = reader.line_num
+    return rows
+
+
+def _quoting_of_tabs(lines: list[str]) -> Any:
+    """Most programs that write tabs do not escape quotes. Those that do may quote a line break."""
+    with suppress(csv.Error):
+        rows = _rows(lines, "\t", csv.QUOTE_MINIMAL, strict=True).values()
+        if len(set(map(len, rows))) == 1 and any("\n" in cell for cells in rows for cell in cells):
+            return csv.QUOTE_MINIMAL
+    return csv.QUOTE_NONE
+
+
+def _split(lines: list[str]) -> tuple[str, Any, Rows]:
+    """The first separator that gives all rows as many cells, or else most of them."""
+    csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))
+    fitting: list[Any] = []
+    of_tabs = _quoting_of_tabs(lines)
+    for separator in SEPARATORS:
+        quoting = of_tabs if separator == "\t" else csv.QUOTE_MINIMAL
+        later = list((rows := _rows(lines, separator, quoting)).values())[len(rows) // 3 :]
+        width, count = max(Counter(map(len, later)).items(), key=lambda pair: pair[1], default=(0, 0))
+        if separator == " " and (
+            fitting or not all(_is_figure(cells[-1]) or _is_figure(cells[0]) for cells in later)
+        ):
+            break
+        if width > 1 and count >= 0.6 * len(later):
+            if all(len(cells) == width for cells in rows.values()):
+                return separator, quoting, rows
+            fitting.append((separator, quoting, rows))
+    return fitting[0] if fitting else ("\t", of_tabs, _rows(lines, "\t", of_tabs))
+
+
+def _is_figure(cell: str) -> bool:
+    return bool(_FIGURE.fullmatch(cell))
+
+
+def _find_header(rows: Rows) -> tuple[list[str] | None, int]:
+    """Its cells, and the line at which the data starts. Titles are narrower, and data has figures."""
+    later = list(rows.values())[len(rows) // 2 :]
+    figures = Counter(i for cells in later for i, cell in enumerate(cells) if _is_figure(cell))
+    numeric = {index for index, count in figures.items() if 2 * count > len(later)}
+    width = Counter(map(len, later)).most_common(1)[0][0]
+    above: Rows = {}
+    for line, cells in list(rows.items())[:HEADER_SEARCH_LINES]:
+        named = cells[not cells[0] :]
+        if len(named) > 1 and named == [str(number) for number in range(len(named))]:
+            return [""] * (len(cells) - len(named)) + list(positional_names(len(named))), line + 1
+        own = [_is_figure(cells[i]) for i in numeric if i < len(cells) and cells[i].casefold() not in MISSING]
+        # Until a header has been seen, one word among figures makes one, as in 400,410,label.
+        has_header = any(len(each) >= width - 1 and not any(map(_is_figure, each)) for each in above.values())
+        is_data = own and (2 * sum(own) > len(own) if has_header else all(own))
+        if is_data and len(cells) >= width - (width == 2) and not cells[0].endswith(":"):
+            break
+        above[line] = cells
+    if not numeric:  # All is text, so the header is the first line that is as full as the data.
+        full = max(sum(map(bool, cells)) for cells in later)
+        line = next(n for n, cells in rows.items() if sum(map(bool, cells)) + (not cells[0]) >= full)
+        others = [cells for cells in rows.values() if cells != rows[line]]
+        is_data = width > 1 and any(
+            sum(cells[i : i + 1] == [cell] for cells in others) > 1
+            for i, cell in enumerate(rows[line])
+            if cell
+        )
+        return (None, line) if is_data else (rows[line], line + 1)
+
+    def likeness(line: int) -> tuple[int, bool, bool, int]:
+        """Of lines that are equally full, a title stands above the names, and units below them."""
+        cells, filled = above[line], [cell for cell in above[line] if cell]
+        are_units = 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in filled) >= len(filled) or len(
+            set(filled)
+        ) < len(filled)
+        has_role = any(
+            is_time_name(name) or is_label_name(name)
+            for name in map(column_name, filled)
+            if name != "seconds"
+        )
+        return (
+            len(filled) * (not any(cells[width:])),
+            not (are_units or cells[0].endswith(":")),
+            has_role,
+            line,
+        )
+
+    best = max(above, key=likeness, default=None)
+    if best is None or 2 * likeness(best)[0] < width - 1:
+        return None, line
+    return above[best], (line if line not in above else best + 1)
+
+
+def _parse(path: Path, text: str, layout: Layout, first: int) -> pd.DataFrame:
+    separator, width = layout.separator, len(layout.names)
+    try:
+        cells = pd.read_csv(
+            io.BytesIO(text.encode(errors="replace") + b"\n"),
+            sep=r"\s+" if separator == " " else separator,
+            # One to spare, because the parser would silently cut a first row that is too long.
+            names=range(width + 1),
+            index_col=False,
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            quoting=layout.quoting,
+        )
+    except pd.errors.ParserError as error:
+        found = re.search(r"line (\d+)|row (\d+)", str(error))
+        where = f", line {first + int(found[1] or int(found[2]) + 1)}" if found else ""
+        raise InputError(
+            f"{path}{where} has too many cells, or a quote that is not closed. Check its quotes."
+        ) from None
+    cells = cells.fillna("").apply(lambda column: column.str.strip()).set_axis(cells.index + first + 1)
+    if len(crowded := cells.index[cells.pop(width) != ""]):
+        raise InputError(
+            f"{path}, line {crowded[0]} has more cells than the table's {width}. Quote those that hold "
+            f"{separator!r}."
+        )
+    if layout.quoting == csv.QUOTE_NONE and '"' in text:
+        cells = cells.map(unquote)
+    return cells

@@ -1,0 +1,92 @@
+"""A table whose cells are as they were typed."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from encoders.errors import InputError, flag
+from encoders.io.arrays import as_text
+from encoders.io.text import column_name
+from encoders.messages import some
+
+MAX_COLUMNS = 1024
+_SPELLINGS = r"- -- ? . na n/a n.a. #n/a #na <na> nan -nan nat null \n none nil missing #div/0! #value! #num!"
+MISSING = frozenset(["", *_SPELLINGS.split(), "inf", "+inf", "-inf", "infinity", "-infinity"])
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    cells: pd.DataFrame
+    """Text, or a typed file's own numbers and dates. The index counts lines, for messages."""
+    separator: str = ""
+
+    def where(self, row: int) -> str:
+        return f"{self.name}, {'line' if self.separator else 'row'} {self.cells.index[row]}"
+
+    def is_typed(self, column: str) -> bool:
+        return self.cells[column].dtype.kind in "fiubMm"
+
+    def text(self, column: str) -> np.ndarray:
+        codes, values = pd.factorize(self.cells[column])
+        return np.array([*map(as_text, values), ""], object)[codes]
+
+    def find(self, typed: str) -> str | None:
+        wanted = column_name(typed)
+        alike = (name for name in self.cells if str(name).replace("_", "") == wanted.replace("_", ""))
+        return wanted if wanted in self.cells else next(map(str, alike), None)
+
+    def require(self, typed: str, field: str) -> str:
+        if (found := self.find(typed)) is None:
+            raise InputError(
+                f"{flag(field)} {typed}: {self.name} has only the columns {some(self.cells, 20)}."
+            )
+        return found
+
+
+def positional_names(count: int) -> tuple[str, ...]:
+    return tuple(f"column_{number}" for number in range(1, count + 1))
+
+
+def as_sheet(frame: pd.DataFrame, name: str, rows_before: int = 0) -> Sheet:
+    if any(frame.index.names) or isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex):
+        frame = frame.reset_index(allow_duplicates=True)
+    is_unnamed = list(frame.columns) == list(range(frame.shape[1]))
+    names = positional_names(frame.shape[1]) if is_unnamed else column_names(name, map(str, frame.columns))
+    frame = frame.set_axis(list(names), axis=1).set_axis(pd.RangeIndex(len(frame)) + rows_before + 1)
+    for column in (column for column in names if frame[column].dtype.kind not in "fiubMm"):
+        frame[column] = frame[column].astype(object).map(_cell)
+    return with_rows(Sheet(name, frame))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list | tuple | np.ndarray):
+        return " ".join(re.sub(r"[\s,;]+", "_", as_text(each)) for each in value)
+    return "" if pd.isna(value) else as_text(value).strip()
+
+
+def with_rows(sheet: Sheet) -> Sheet:
+    if sheet.cells.empty:
+        raise InputError(f"{sheet.name} has no rows of data.")
+    return sheet
+
+
+def require_few_columns(name: object, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. Give each moment a row, and "
+            "each signal a column."
+        )
+
+
+def column_names(source: str, header: Iterable[str]) -> list[str]:
+    names = [column_name(name) or f"unnamed:_{index}" for index, name in enumerate(header)]
+    require_few_columns(source, len(names))
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{source} has more than one column called {some(twice)}. Rename one.")
+    return names

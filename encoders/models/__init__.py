@@ -1,0 +1,1 @@
+"""A network with its preprocessing, which embeds, streams, loads and saves."""

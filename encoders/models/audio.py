@@ -1,0 +1,124 @@
+"""The audio model that users hold: an encoder, a context network and their preprocessing."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from encoders.errors import InputError
+from encoders.io.audio import BLOCK_SAMPLES, MUCH_ENERGY, Converter, as_samples, open_audio
+from encoders.kinds import IMAGE_SUFFIXES, SERIES_SUFFIXES
+from encoders.models.sequence import SequenceModel
+from encoders.models.stream import Intake
+from encoders.networks.logmel import LogMel
+from encoders.networks.waveform import CustomEncoder, Encoder, MelEncoder, WaveformEncoder
+from encoders.spec import ModelSpec
+
+
+class AudioModel(SequenceModel):
+    encoder: Encoder
+    sample_rate: int
+
+    def __init__(self, spec: ModelSpec, custom_encoder: nn.Module | None = None) -> None:
+        assert spec.audio.sample_rate is not None
+        super().__init__(
+            spec, _build_encoder(spec, custom_encoder), spec.audio.sample_rate, spec.audio.channels
+        )
+
+    def checked(self, x: Any) -> Tensor:
+        if isinstance(x, Tensor) and x.dtype in (torch.int16, torch.int32):
+            x = x / -torch.iinfo(x.dtype).min
+        if (
+            not isinstance(x, Tensor)
+            or x.ndim != 3
+            or x.shape[2] != self.channels
+            or not x.is_floating_point()
+        ):
+            raise InputError(
+                f"The model takes a tensor of floats or PCM of shape (batch, time, {self.channels}), "
+                f"not {getattr(x, 'dtype', type(x))} {tuple(getattr(x, 'shape', ()))}."
+            )
+        return x
+
+    def intake(self, sample_rate: float | None) -> Intake:
+        return _AudioIntake(self, self.sample_rate if sample_rate is None else sample_rate)
+
+    def duration(self, samples: int) -> str:
+        return f"{1000 * samples / self.sample_rate:.4g} ms"
+
+    def read(self, source: Any, sample_rate: float | None, **reading: Any) -> Iterator[np.ndarray]:
+        """Blocks at the model's rate, so that a long file is never in memory at once."""
+        if reading:
+            raise TypeError(f"embed() of audio takes no argument {next(iter(reading))!r}")
+        is_file = isinstance(source, str | os.PathLike)
+        name, count = os.fspath(source) if is_file else "the array", 0
+        try:
+            with (
+                open_audio(Path(source).expanduser())
+                if is_file
+                else self._in_blocks(source, sample_rate) as opened
+            ):
+                rate, blocks = opened
+                converter = Converter(rate, self.sample_rate, self.channels)
+                for block in converter.convert(blocks):
+                    count += len(block)
+                    yield block
+            if count < self.geometry.min_samples:
+                raise InputError(self.too_short(count))
+        except InputError as error:
+            hint = " This model takes audio." * (
+                not is_file or Path(name).suffix.lower() in IMAGE_SUFFIXES | SERIES_SUFFIXES
+            )
+            raise InputError(f"Cannot embed {name}: {error}.{hint}") from None
+        if converter.discarded_energy > MUCH_ENERGY:
+            warnings.warn(
+                f"Resampling {name} from {rate} Hz to the model's {self.sample_rate} Hz discards "
+                f"{converter.discarded_energy:.0%} of its energy.",
+                stacklevel=5,
+            )
+
+    @contextmanager
+    def _in_blocks(self, array: Any, rate: float | None) -> Iterator[tuple[float, Iterator[np.ndarray]]]:
+        samples = as_samples(array)
+        blocks = (samples[start : start + BLOCK_SAMPLES] for start in range(0, len(samples), BLOCK_SAMPLES))
+        yield self.sample_rate if rate is None else rate, blocks
+
+
+class _AudioIntake(Intake):
+    def __init__(self, model: AudioModel, rate: float) -> None:
+        try:
+            self._converter = Converter(rate, model.sample_rate, model.channels)
+        except InputError as error:
+            raise InputError(f"Cannot stream this audio: {error}.") from None
+
+    def take(self, chunk: Any) -> np.ndarray:
+        try:
+            return self._converter.convert_block(as_samples(chunk, may_be_tiny=True))
+        except InputError as error:
+            raise InputError(f"Cannot take this chunk of audio: {error}.") from None
+
+    def rest(self) -> np.ndarray | None:
+        return self._converter.finish()
+
+
+def _build_encoder(spec: ModelSpec, custom: nn.Module | None) -> Encoder:
+    network, norm = spec.network, spec.network.encoder_norm == "layer"
+    if custom is not None:
+        return CustomEncoder(custom, spec.audio.channels)
+    if network.encoder == "waveform":
+        return WaveformEncoder(spec.audio.channels, network.latent_dim, norm)
+    return MelEncoder(
+        LogMel(spec.audio),
+        network.latent_dim,
+        network.encoder_width,
+        network.encoder_layers,
+        network.mel_stack,
+        network.mel_stride,
+        norm,
+    )

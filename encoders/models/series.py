@@ -1,0 +1,143 @@
+"""The model of sensor series that users hold. It knows its signals by name, and their time step."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from encoders.errors import InputError
+from encoders.io.arrays import read_arrays
+from encoders.io.resampling import Resampler, as_floats
+from encoders.io.series import Signal, signal_columns, table_signals, time_last_but_one
+from encoders.io.tables.files import holds_arrays, read_sheet
+from encoders.io.tables.reading import Reading, Remembered
+from encoders.io.tables.roles import Roles
+from encoders.io.tables.sheet import as_sheet
+from encoders.kinds import SERIES_SUFFIXES
+from encoders.messages import counted, some
+from encoders.models.sequence import CHUNK_SAMPLES, SequenceModel
+from encoders.models.stream import Intake
+from encoders.networks.series_encoder import SeriesEncoder
+from encoders.spec import ModelSpec
+
+# `embed` keeps one grid of times through a table's gaps, if they are at most this many samples.
+MOST_SAMPLES_IN_GAPS = 1_000_000
+
+
+class SeriesModel(SequenceModel):
+    encoder: SeriesEncoder
+
+    def __init__(self, spec: ModelSpec, custom_encoder: nn.Module | None = None) -> None:
+        rate = float(f"{1 / (spec.series.time_step or 1):.12g}")
+        super().__init__(spec, SeriesEncoder(spec, custom_encoder), rate, len(spec.series.signals))
+        self.signals = spec.series.signals
+
+    def checked(self, x: Any) -> Tensor:
+        if not isinstance(x, Tensor) or x.ndim != 3 or x.shape[2] != self.channels or x.is_complex():
+            raise InputError(
+                f"The model takes a tensor of shape (batch, time, {self.channels}), of the signals "
+                f"{some(self.signals, 12)}; not {getattr(x, 'dtype', type(x))} "
+                f"{tuple(getattr(x, 'shape', ()))}."
+            )
+        return x if x.is_floating_point() else x.float()
+
+    def duration(self, samples: int) -> str:
+        return counted(samples, "sample")
+
+    def intake(self, sample_rate: float | None) -> Intake:
+        if sample_rate is not None and not np.isclose(sample_rate, self.sample_rate):
+            raise InputError(
+                f"A stream of series is not resampled. Give it {self.sample_rate:g} rows a second."
+            )
+        return _RowIntake(self)
+
+    def read(self, source: Any, sample_rate: float | None, **reading: Any) -> Iterator[np.ndarray]:
+        remembered = Reading.of(reading).over(self.spec.read_with)
+        name, signal = self._signal(source, remembered)
+        if sample_rate is not None:
+            if not 0 < sample_rate < np.inf or signal.times is not None or not self.spec.series.time_step:
+                raise InputError("sample_rate is for evenly spaced rows, and a model that has a time step.")
+            signal = replace(signal, times=np.arange(len(signal.values)) / sample_rate)
+        samples = (
+            as_floats(signal.values) if signal.times is None else self._on_one_grid(name, signal, remembered)
+        )
+        if len(samples) < self.geometry.min_samples:
+            raise InputError(f"Cannot embed {name}: {self.too_short(len(samples))}.")
+        return (samples[start : start + CHUNK_SAMPLES] for start in range(0, len(samples), CHUNK_SAMPLES))
+
+    def _signal(self, source: Any, reading: Remembered) -> tuple[str, Signal]:
+        if isinstance(source, str | os.PathLike):
+            path, name = Path(source).expanduser(), os.fspath(source)
+            if path.suffix.lower() not in SERIES_SUFFIXES or not path.is_file():
+                cause = "this model takes tables and arrays of series" if path.is_file() else "no such file"
+                raise InputError(f"Cannot embed {name}: {cause}.")
+            arrays = list(read_arrays(path).values()) if holds_arrays(path) else None
+            if arrays is not None and len(arrays) != 1:
+                raise InputError(
+                    f"{name} holds {counted(len(arrays), 'array')}. Pass one of them, or use cpc embed."
+                )
+            source = read_sheet(path) if arrays is None else arrays[0]
+        elif isinstance(source, pd.DataFrame):
+            source = as_sheet(source, name := "the table")
+        else:
+            source, name = _as_array(source), "the array"
+        if isinstance(source, np.ndarray):
+            values = time_last_but_one(source, reading.layout, self.channels, name)
+            found = [Signal(each) for each in values] if values.ndim == 3 else [Signal(values)]
+        else:
+            found = next(table_signals(Roles(source, reading, self.signals)))
+        if len(found) > 1:
+            raise InputError(f"{name} holds {len(found):,} recordings. Pass one at a time, or use cpc embed.")
+        return name, found[0]
+
+    def _on_one_grid(self, name: str, signal: Signal, reading: Reading) -> np.ndarray:
+        step = self.spec.series.time_step or signal.step or 1.0
+        parts = sorted(Resampler(step, reading.gap).push(signal), key=lambda part: part.start)
+        blocks, filled = [np.zeros((0, self.channels), np.float32)], 0
+        allowed = MOST_SAMPLES_IN_GAPS + sum(len(part.values) for part in parts)
+        for part in parts:
+            place = round((part.start - parts[0].start) / step)
+            if not filled <= place <= allowed - len(part.values):
+                raise InputError(
+                    f"The times of {name} start again, or have very long gaps. Use cpc embed, which splits "
+                    "it there."
+                )
+            blocks += [np.full((place - filled, self.channels), np.nan, np.float32), part.values]
+            filled = place + len(part.values)
+        return np.concatenate(blocks)
+
+
+def _as_array(source: Any) -> np.ndarray:
+    try:
+        return source.float().numpy(force=True) if isinstance(source, torch.Tensor) else np.asarray(source)
+    except ValueError:
+        raise InputError("Expected numbers of shape (time, channels), got uneven rows.") from None
+
+
+class _RowIntake(Intake):
+    def __init__(self, model: SeriesModel) -> None:
+        self._model = model
+
+    def take(self, chunk: Any) -> np.ndarray:
+        channels = self._model.channels
+        if isinstance(chunk, pd.Series) and all(isinstance(name, str) for name in chunk.index):
+            chunk = chunk.to_frame().T.reset_index(drop=True).infer_objects()
+        if isinstance(chunk, pd.DataFrame) and len(chunk):
+            roles = Roles(
+                as_sheet(chunk, "the chunk"), Reading().over(self._model.spec.read_with), self._model.signals
+            )
+            chunk = np.column_stack([roles.numbers.of(name) for name in signal_columns(roles)])
+        if not (rows := _as_array(chunk)).size:
+            return np.zeros((0, channels), np.float32)
+        rows = rows.reshape(-1, channels) if rows.ndim < 2 and channels in (1, rows.size) else rows
+        if rows.shape[1:] != (channels,) or rows.dtype.kind not in "fiub":
+            raise InputError(
+                f"A chunk must be numbers of shape (time, {channels}), not {rows.dtype} {rows.shape}."
+            )
+        return as_floats(rows)

@@ -1,0 +1,177 @@
+"""The model of text and events that users hold. It carries its vocabulary."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from encoders.errors import InputError
+from encoders.io.arrays import as_text, read_arrays
+from encoders.io.tables.reading import Reading
+from encoders.io.tokens import read_documents, sentences, tokenise
+from encoders.kinds import ARRAY_SUFFIXES, AUDIO_SUFFIXES, IMAGE_SUFFIXES, TOKEN_SUFFIXES, Layer
+from encoders.messages import counted
+from encoders.models.sequence import CHUNK_FRAMES, CHUNK_SAMPLES, SequenceModel
+from encoders.models.stream import Intake, Stream, StreamLayer
+from encoders.networks.token_encoders import NO_WORD, UNKNOWN, SentenceEncoder, SlotEncoder, TokenEncoder
+from encoders.spec import MAX_ALPHABET, ModelSpec
+
+
+class TokenModel(SequenceModel):
+    encoder: TokenEncoder | SentenceEncoder | SlotEncoder
+
+    def __init__(self, spec: ModelSpec, custom_encoder: nn.Module | None = None) -> None:
+        if custom_encoder is not None:
+            raise InputError("A model of tokens cannot take your own encoder. Leave `encoder=` out.")
+        text, network = spec.text, spec.network
+        size, by_sentence = len(text.vocabulary) + 1, network.encoder == "sentence"
+        encoder = (
+            SlotEncoder(network)
+            if text.lexinvariant
+            else (SentenceEncoder if by_sentence else TokenEncoder)(size, network)
+        )
+        super().__init__(spec, encoder, 1, text.sentence_words if by_sentence else 1)
+        self.vocabulary, self.is_lexinvariant, self.by_sentence = (
+            text.vocabulary,
+            text.lexinvariant,
+            by_sentence,
+        )
+        self.size = text.alphabet or 1 if text.lexinvariant else size
+        """How many different tokens it predicts among."""
+        self._numbers = {token: number for number, token in enumerate(text.vocabulary, 1)}
+
+    def encode(self, content: Any) -> Tensor:
+        """Text, or a sequence of symbols, as the numbers that calling the model takes: (time, channels)."""
+        return torch.from_numpy(self.intake(None).take(content))
+
+    def numbers(self, content: str | Sequence[str], names: dict[str, int]) -> np.ndarray:
+        """A lexinvariant model has no vocabulary, and adds the symbols that it meets to `names`."""
+        unit = self.spec.text.tokens or "words"
+        if self.by_sentence:
+            parts = sentences(content) if isinstance(content, str) else content
+            rows = np.full((len(parts), self.channels), NO_WORD)
+            for row, part in zip(rows, parts, strict=True):
+                words = tokenise(part, unit)[: self.channels]
+                row[: len(words)] = [self._numbers.get(word, UNKNOWN) for word in words]
+            return rows
+        tokens = tokenise(content, unit)
+        if self.is_lexinvariant:
+            return np.array([names.setdefault(token, len(names)) for token in tokens], np.int64)[:, None]
+        known, fold = self._numbers, unit == "words"
+        return np.array([known.get(t.casefold() if fold else t, UNKNOWN) for t in tokens], np.int64)[:, None]
+
+    def checked(self, x: Any) -> Tensor:
+        x = x[..., None] if isinstance(x, Tensor) and x.ndim == 2 else x
+        if not isinstance(x, Tensor) or x.ndim != 3 or x.shape[2] != self.channels or x.is_floating_point():
+            raise InputError(
+                f"The model takes whole numbers of shape (batch, time, {self.channels}), as `encode` gives "
+                f"them; not {getattr(x, 'dtype', type(x))} {tuple(getattr(x, 'shape', ()))}."
+            )
+        if self.is_lexinvariant:
+            return by_first_appearance(x)
+        if x.numel() and not (NO_WORD if self.by_sentence else 0) <= x.min() <= x.max() < self.size:
+            raise InputError(
+                f"The model's tokens have the numbers 0 to {self.size - 1}. Get them from `encode`."
+            )
+        return x.long()
+
+    def features(
+        self, x: Tensor, lengths: Tensor, layer: Layer, chunk_samples: int = CHUNK_SAMPLES
+    ) -> Tensor:
+        return super().features(self.checked(x), lengths, layer, chunk_samples)
+
+    def pieces(self, blocks: Iterable[np.ndarray], layer: StreamLayer) -> Iterator[Tensor]:
+        cut = (
+            block[start : start + CHUNK_FRAMES]
+            for block in blocks
+            for start in range(0, len(block), CHUNK_FRAMES)
+        )
+        if self.is_lexinvariant:
+            return Stream(self, layer, lambda: _TokenIntake(self)).over(cut)
+        return super().pieces(cut, layer)
+
+    def duration(self, samples: int) -> str:
+        return counted(samples, "sentence" if self.by_sentence else "token")
+
+    def intake(self, sample_rate: float | None) -> Intake:
+        if sample_rate is not None:
+            raise InputError("Tokens have no sample rate. Leave it out.")
+        return _TokenIntake(self)
+
+    def read(self, source: Any, sample_rate: float | None, **reading: Any) -> Iterator[np.ndarray]:
+        if isinstance(source, os.PathLike) or (isinstance(source, str) and _names_a_file(source)):
+            source = self._read_file(Path(source).expanduser(), Reading.of(reading))
+        numbers = self.intake(sample_rate).take(source)
+        if len(numbers) < self.geometry.min_samples:
+            raise InputError(f"Cannot embed this sequence: {self.too_short(len(numbers))}.")
+        return iter([numbers])
+
+    def _read_file(self, path: Path, reading: Reading) -> Any:
+        if path.suffix.lower() not in TOKEN_SUFFIXES or not path.is_file():
+            cause = "this model takes text and tokens" if path.is_file() else "no such file"
+            raise InputError(f"Cannot embed {path}: {cause}.")
+        found: list[Any]
+        if path.suffix.lower() in ARRAY_SUFFIXES:
+            found = list(read_arrays(path).values())
+        else:
+            documents = read_documents(path, reading.over(self.spec.read_with), self.spec.text.tokens)
+            found = [document.content for document in documents]
+        if len(found) != 1:
+            raise InputError(f"{path} holds {len(found):,} sequences. Pass one at a time, or use cpc embed.")
+        return found[0]
+
+
+def _names_a_file(text: str) -> bool:
+    """A mistyped file name must not be embedded as text, and text that ends in a file's name is no file."""
+    suffix = os.path.splitext(text)[1].lower()  # noqa: PTH122
+    is_named_so = suffix in TOKEN_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES
+    return is_named_so and (not re.search(r"\s", text) or os.path.isfile(text))  # noqa: PTH113
+
+
+def require_few_symbols(count: int, name: str = "A sequence") -> None:
+    if count > MAX_ALPHABET:
+        raise InputError(
+            f"{name} has over {MAX_ALPHABET:,} different symbols, the limit for a lexinvariant model. Cut "
+            "it into shorter sequences."
+        )
+
+
+def by_first_appearance(x: Tensor) -> Tensor:
+    """Each row of (batch, time, 1), with its symbols renamed 0, 1, 2 in the order in which they appear."""
+    rows = np.stack([pd.factorize(row[:, 0])[0] for row in x.numpy(force=True)])
+    require_few_symbols(int(rows.max(initial=0)) + 1)
+    return torch.from_numpy(rows)[..., None].to(x.device)
+
+
+def as_symbols(content: Any) -> str | list[str]:
+    if isinstance(content, str):
+        return content
+    values = np.asarray(content.numpy(force=True) if isinstance(content, Tensor) else content, object)
+    values = values[:, 0] if values.shape[1:] == (1,) else np.atleast_1d(values)
+    if values.ndim != 1 or not all(_is_symbol(value) for value in values):
+        raise InputError("Expected text, or one sequence of symbols that are text or whole numbers.")
+    return [as_text(value) for value in values]
+
+
+def _is_symbol(value: object) -> bool:
+    return isinstance(value, str | bytes | int | np.integer) or (
+        isinstance(value, float) and value.is_integer()
+    )
+
+
+class _TokenIntake(Intake):
+    """A chunk of text ends a token, and a sentence."""
+
+    def __init__(self, model: TokenModel) -> None:
+        self._model, self._names = model, dict[str, int]()
+
+    def take(self, chunk: Any) -> np.ndarray:
+        numbers = self._model.numbers(as_symbols(chunk), self._names)
+        require_few_symbols(len(self._names))
+        return numbers

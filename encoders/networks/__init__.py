@@ -1,0 +1,1 @@
+"""Front ends, encoders and context networks. catalogue.py lists them."""

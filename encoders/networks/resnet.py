@@ -1,0 +1,133 @@
+"""Pre-activation ResNets (He et al. 2016) for one patch at a time, cut after the third stage."""
+
+from typing import Any, NamedTuple, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from encoders.networks.activation import add_norm_relu
+from encoders.networks.norms import PatchNorm
+from encoders.networks.numerics import is_fused
+
+
+class Stage(NamedTuple):
+    blocks: int
+    width: int
+    bottleneck: int | None = None
+
+
+# Named after the whole network, except resnet14, which is ResNet-18 as it is known once cut.
+RESNETS = {
+    "resnet14": (Stage(2, 64), Stage(2, 128), Stage(2, 256)),
+    "resnet34": (Stage(3, 64), Stage(4, 128), Stage(6, 256)),
+    "resnet50": (Stage(3, 256, 64), Stage(4, 512, 128), Stage(6, 1024, 256)),
+    "resnet101": (Stage(3, 256, 64), Stage(4, 512, 128), Stage(23, 1024, 256)),
+    "resnet161": (Stage(3, 256, 64), Stage(4, 512, 128), Stage(46, 4096, 512)),
+}
+STEM_WIDTH = 64
+
+
+def _patch_norm(width: int, norm: bool) -> nn.Module:
+    return PatchNorm(width) if norm else nn.Identity()
+
+
+class _Terms(NamedTuple):
+    """A sum that is left to the next activation's kernel. Maps are (patches, rows, cols, channels)."""
+
+    x: Tensor
+    bias: Tensor
+    skip: Tensor | None = None
+
+    def activated(self, norm: nn.Module, keeps_sum: bool = False) -> tuple[Tensor, Tensor]:
+        return add_norm_relu(self.x, self.bias, self.skip, norm, keeps_sum)
+
+
+class Conv(nn.Conv2d):
+    def terms(self, x: Tensor) -> _Terms:
+        y = self._conv_forward(x.permute(0, 3, 1, 2), self.weight, None)
+        return _Terms(y.permute(0, 2, 3, 1), self.get_parameter("bias"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if (x.shape[2:], self.kernel_size, self.stride) != ((2, 2), (3, 3), (1, 1)):
+            return super().forward(x)
+        # Small patches end as 2x2 pixels, where five of nine taps fall on padding. One product skips them.
+        taps = self.weight.permute(0, 2, 3, 1)
+        dense = torch.cat([taps[:, row : row + 2, col : col + 2] for row in (1, 0) for col in (1, 0)])
+        y = F.linear(x.permute(0, 2, 3, 1).flatten(1), dense.flatten(1), self.get_parameter("bias").repeat(4))
+        return y.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
+
+
+def _conv(inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1.0) -> Conv:
+    conv = Conv(inputs, outputs, size, stride, size // 2)
+    nn.init.normal_(conv.weight, std=gain * (2 / (inputs * size**2)) ** 0.5)
+    nn.init.zeros_(conv.get_parameter("bias"))
+    return conv
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, inputs: int, stage: Stage, stride: int, norm: bool, gain: float) -> None:
+        super().__init__()
+        inner = stage.bottleneck or stage.width
+        if stage.bottleneck:
+            convs = [
+                _conv(inputs, inner, 1),
+                _conv(inner, inner, 3, stride),
+                _conv(inner, stage.width, 1, gain=gain),
+            ]
+        else:
+            convs = [_conv(inputs, inner, 3, stride), _conv(inner, inner, 3, gain=gain)]
+        self.norm = _patch_norm(inputs, norm)
+        self.branch = nn.Sequential(convs[0])
+        for conv in convs[1:]:
+            self.branch.extend([_patch_norm(inner, norm), nn.ReLU(inplace=True), conv])
+        self.shortcut = _conv(inputs, stage.width, 1, stride) if inputs != stage.width else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        normed = self.norm(x)
+        active = F.relu(normed, inplace=normed is not x)
+        return self.branch(active) + (x if self.shortcut is None else self.shortcut(active))
+
+    def fused(self, terms: _Terms) -> _Terms:
+        """As `forward`."""
+        skip, active = terms.activated(self.norm, keeps_sum=self.shortcut is None)
+        layers: list[Any] = list(self.branch)
+        terms = layers[0].terms(active)
+        for norm, conv in zip(layers[1::3], layers[3::3], strict=True):
+            terms = conv.terms(terms.activated(norm)[1])
+        if self.shortcut is None:
+            return terms._replace(skip=skip)
+        shortcut = self.shortcut.terms(active)
+        return _Terms(terms.x, terms.bias + shortcut.bias, shortcut.x)
+
+
+class ResNet(nn.Sequential):
+    """(patches, channels, size, size) -> (patches, dim)."""
+
+    def __init__(self, name: str, channels: int, patch_size: int, norm: bool) -> None:
+        super().__init__()
+        # The stem shrinks a patch to about 16 pixels. Smaller ones have none to spare.
+        if patch_size >= 48:
+            self.extend([_conv(channels, STEM_WIDTH, 7, 2), nn.MaxPool2d(3, 2, 1)])
+        else:
+            self.append(_conv(channels, STEM_WIDTH, *((5, 2) if patch_size >= 24 else (3, 1))))
+        stages, self.dim = RESNETS[name], STEM_WIDTH
+        # Without this, and without a norm, each block would double the variance.
+        gain = sum(stage.blocks for stage in stages) ** -0.5
+        for number, stage in enumerate(stages):
+            for index in range(stage.blocks):
+                self.append(ResidualBlock(self.dim, stage, 2 if number and not index else 1, norm, gain))
+                self.dim = stage.width
+        self.append(_patch_norm(self.dim, norm))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not is_fused(x):
+            return super().forward(x).relu().mean((2, 3))
+        stem, *layers, norm = cast(Any, self)
+        terms = stem.terms(x.permute(0, 2, 3, 1))
+        for layer in layers:
+            if isinstance(layer, ResidualBlock):
+                terms = layer.fused(terms)
+            else:  # A maximum commutes with the bias.
+                terms = terms._replace(x=layer(terms.x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
+        return terms.activated(norm)[1].mean((1, 2))

@@ -1,0 +1,93 @@
+"""The encoder of series: (batch, time, signals) in their own units, with NaN for missing -> latents."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from encoders.geometry import Geometry
+from encoders.networks.waveform import CustomEncoder, perceptron
+from encoders.spec import ModelSpec
+
+# In deviations. A spike beyond this would drown every other signal of its frame.
+FARTHEST = 10.0
+
+
+class Scaler(nn.Module):
+    """Standardises each signal with constants of the training split."""
+
+    mean: Tensor
+    deviation: Tensor
+    """0 for a signal that was constant, which the model then ignores."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("deviation", torch.ones(channels))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The values, with 0 where they are missing, and 1 or 0 for whether they are known."""
+        known = x.isfinite()
+        scale = torch.where(self.deviation > 0, 1 / self.deviation, 0)
+        values = (torch.where(known, x, self.mean) - self.mean) * scale
+        return values.clamp(-FARTHEST, FARTHEST), known.to(values.dtype)
+
+    def calibrate(self, recordings: Sequence[np.ndarray]) -> None:
+        values = np.ma.masked_invalid(np.concatenate(recordings).astype(np.float64))
+        # So that one code such as -9999 cannot flatten its signal, values far beyond the rest do not count.
+        low, high = np.nanquantile(
+            np.where(values.mask.all(0), 0, values.filled(np.nan)), [0.01, 0.99], axis=0
+        )
+        reach = np.where(high > low, FARTHEST * (high - low), np.inf)
+        values = np.ma.masked_where((values < low - reach) | (values > high + reach), values)
+        mean, deviation = values.mean(0).filled(0), values.std(0).filled(0)
+        self.mean.copy_(torch.from_numpy(mean))
+        self.deviation.copy_(torch.from_numpy(np.where(deviation > 1e-7 * np.abs(mean), deviation, 0)))
+
+
+class SeriesEncoder(nn.Module):
+    """A perceptron on each frame. With no padding, z cannot tell position."""
+
+    def __init__(self, spec: ModelSpec, custom: nn.Module | None) -> None:
+        super().__init__()
+        series, network, channels = spec.series, spec.network, len(spec.series.signals)
+        self.scaler, self.custom = (
+            Scaler(channels),
+            None if custom is None else CustomEncoder(custom, channels),
+        )
+        if self.custom is not None:
+            self.geometry, self.dim = self.custom.geometry, self.custom.dim
+            return
+        assert series.frame_samples and series.hop_samples
+        self.geometry, self.dim = Geometry(series.hop_samples, series.frame_samples), network.latent_dim
+        inputs = channels * (series.frame_samples + 3)
+        self.layers = perceptron(
+            inputs, network.encoder_width, network.encoder_layers, self.dim, network.encoder_norm == "layer"
+        )
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        if self.custom is not None:
+            return self.custom(self.scaler(x)[0], lengths)
+        return self.from_frames(*self.frames(x))
+
+    def frames(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The scaler's two results, as (batch, frames, signals, samples)."""
+        values, known = (
+            each.unfold(1, self.geometry.receptive_field, self.geometry.hop) for each in self.scaler(x)
+        )
+        return values, known
+
+    def from_frames(self, values: Tensor, known: Tensor) -> Tensor:
+        level, spread, shape = level_and_shape(values, known)
+        return self.layers(
+            torch.cat([level, spread.log() / 2 + 1, 1 - known.mean(3, keepdim=True), shape], 3).flatten(2)
+        )
+
+
+def level_and_shape(values: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each frame's mean and deviation over its known samples, and what is left of it without the mean."""
+    count = known.sum(3, keepdim=True).clamp_min(1)
+    level = values.sum(3, keepdim=True) / count
+    shape = (values - level) * known
+    return level, (shape.square().sum(3, keepdim=True) / count + 1e-4).sqrt(), shape

@@ -1,0 +1,40 @@
+"""A Vision Transformer within one patch, so that a latent sees nothing of the patches that it predicts."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from encoders.networks.norms import optional_norm
+from encoders.networks.transformer import Block
+from encoders.spec import NetworkSpec
+
+TOKEN_PIXELS, MOST_TOKENS_ACROSS = 4, 8
+
+
+class VisionTransformer(nn.Module):
+    """(patches, channels, size, size) -> (patches, dim)."""
+
+    def __init__(self, channels: int, patch_size: int, network: NetworkSpec) -> None:
+        super().__init__()
+        width, self.dim = network.encoder_width, network.latent_dim
+        self.side = max(min(TOKEN_PIXELS, patch_size), -(-patch_size // MOST_TOKENS_ACROSS))
+        self.across = -(-patch_size // self.side)
+        self.embed = nn.Linear(channels * self.side**2, width)
+        self.positions = nn.Parameter(0.02 * torch.randn(self.across**2, width))
+        self.blocks = nn.ModuleList(
+            Block(width, network.attention_heads) for _ in range(network.encoder_layers)
+        )
+        # A mean over the tokens would lose their layout, which is most of what a small patch has.
+        self.read_out = nn.Sequential(
+            nn.Linear(self.across**2 * width, self.dim),
+            optional_norm(self.dim, network.encoder_norm == "layer"),
+            nn.ReLU(inplace=True),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        missing = self.across * self.side - x.shape[2]
+        x = F.pad(x, (0, missing, 0, missing)).unflatten(3, (-1, self.side)).unflatten(2, (-1, self.side))
+        x = self.embed(x.permute(0, 2, 4, 3, 5, 1).flatten(3).flatten(1, 2)) + self.positions
+        for block in self.blocks:
+            x, _ = block(x, None)
+        return self.read_out(x.flatten(1))
