@@ -10,12 +10,26 @@ if TYPE_CHECKING:
     from cpc.adaptation.curve import fewshot
     from cpc.adaptation.predicting import predict
     from cpc.evaluation.audit.auditing import audit
+    from cpc.evaluation.probe import probe
     from cpc.features.surprise import surprise
     from cpc.incontext.estimators import load_head
     from cpc.objective.infonce import InfoNCE
+    from cpc.report.page import write_report
     from cpc.training.loop import train
 
-__all__ = ["InfoNCE", "adapt", "audit", "fewshot", "load_head", "make_config", "predict", "surprise", "train"]
+__all__ = [
+    "InfoNCE",
+    "adapt",
+    "audit",
+    "fewshot",
+    "load_head",
+    "make_config",
+    "predict",
+    "probe",
+    "surprise",
+    "train",
+    "write_report",
+]
 
 # These import torch, which takes seconds, so `--help` must not reach them.
 _LAZY = {
@@ -23,6 +37,8 @@ _LAZY = {
     "fewshot": "cpc.adaptation.curve",
     "predict": "cpc.adaptation.predicting",
     "audit": "cpc.evaluation.audit.auditing",
+    "probe": "cpc.evaluation.probe",
+    "write_report": "cpc.report.page",
     "surprise": "cpc.features.surprise",
     "load_head": "cpc.incontext.estimators",
     "InfoNCE": "cpc.objective.infonce",

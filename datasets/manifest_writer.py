@@ -21,6 +21,7 @@ from PIL import Image
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 # The scripts take these names from here, so that the line above has always run first.
+from cpc.data.tables import read_table  # noqa: F401
 from encoders.errors import InputError
 from encoders.io.text import read_text
 from encoders.messages import counted, some
@@ -303,7 +304,7 @@ def run(
             raise InputError(f"--out must name a .tsv file, not {options.manifest}.")
         counts = write_manifest(options, list_rows(options))
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error.with_flags}", file=sys.stderr)
         return 2
     except OSError as error:
         print(

@@ -7,7 +7,7 @@ from encoders.errors import InputError
 from encoders.geometry import Geometry
 
 if TYPE_CHECKING:
-    from encoders.models.storage import load
+    from encoders.models.build import load
 
 __all__ = ["Geometry", "InputError", "load"]
 
@@ -15,5 +15,5 @@ __all__ = ["Geometry", "InputError", "load"]
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, and `--help` needs only this package's dataclasses.
     if name == "load":
-        return import_module("encoders.models.storage").load
+        return import_module("encoders.models.build").load
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,13 +1,36 @@
 """The one exception for a user's mistake, and checks that raise it."""
 
 import math
+import re
 from dataclasses import fields
 from types import NoneType
 from typing import Any, Literal, Union, get_args, get_origin
 
 
 class InputError(ValueError):
-    """A file, flag or argument cannot be used. The message names the cause and the remedy."""
+    """A file or a setting cannot be used. The message names the cause and the remedy.
+
+    It is written with flags, such as --batch-size. In Python it shows the arguments instead: `batch_size`.
+    """
+
+    @property
+    def with_flags(self) -> str:
+        """The message as the command line prints it."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return as_arguments(self.with_flags)
+
+
+def as_arguments(message: str) -> str:
+    """Name each flag in a message as the Python argument of the same meaning. torchrun's own flag stays."""
+
+    def argument(found: re.Match[str]) -> str:
+        value = "False" if found["no"] else found["number"]
+        return f"`{found['name'].replace('-', '_')}{f'={value}' if value else ''}`"
+
+    flag = r"(?<![^\s(])--(?!nproc)(?P<no>no-)?(?P<name>[a-z]+(?:-[a-z]+)*)(?![\w/-]|\.\w)"
+    return re.sub(flag + r"(?: (?P<number>\d+(?:\.\d+)?)(?=$|[\s:;]|[.,]\s|\.$))?", argument, message)
 
 
 def flag(field: str) -> str:

@@ -27,6 +27,12 @@ PARQUET_SUFFIXES = frozenset({".parquet", ".pq"})
 TEXT_SUFFIXES = frozenset({".txt", ".text", ".log"})
 SERIES_SUFFIXES = TABLE_SUFFIXES | PARQUET_SUFFIXES | ARRAY_SUFFIXES
 TOKEN_SUFFIXES = SERIES_SUFFIXES | TEXT_SUFFIXES
+SUFFIXES = {
+    "audio": AUDIO_SUFFIXES,
+    "image": IMAGE_SUFFIXES,
+    "series": SERIES_SUFFIXES,
+    "tokens": TOKEN_SUFFIXES,
+}
 
 
 def split_in(name: str) -> Split | None:

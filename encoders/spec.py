@@ -8,18 +8,10 @@ import tyro
 from encoders.errors import InputError, require_choices, require_range
 from encoders.geometry import Geometry
 from encoders.kinds import Kind
+from encoders.networks.catalogue import Network, NetworkSpec, choose
 
 MAX_SAMPLE_RATE = 1_000_000
 MAX_GRID_SIDE = 64
-ENCODERS = {
-    "audio": ("mel", "waveform"),
-    "image": ("small", "vit", "resnet14", "resnet34", "resnet50", "resnet101", "resnet161"),
-    "series": ("frames",),
-    "tokens": ("token", "sentence"),
-}
-CONTEXTS: dict[str, tuple[str, ...]] = dict.fromkeys(ENCODERS, ("gru", "lstm", "transformer")) | {
-    "image": ("pixelcnn", "transformer")
-}
 MAX_VOCABULARY, MAX_ALPHABET = 100_000, 4096
 
 
@@ -111,6 +103,11 @@ class ImageSpec:
         return Geometry(self.patch_stride or next(fitting, 1), patch)
 
     @property
+    def channels(self) -> int:
+        """How many channels the encoder sees."""
+        return 1 if self.grey else 3
+
+    @property
     def short_side(self) -> int:
         """What an image's short side is resized to, before it is cropped."""
         assert self.image_size is not None
@@ -161,90 +158,6 @@ class TokenSpec:
 
 
 @dataclass(frozen=True)
-class NetworkSpec:
-    """The encoder and the context network."""
-
-    encoder: Literal[
-        "mel",
-        "waveform",
-        "small",
-        "vit",
-        "resnet14",
-        "resnet34",
-        "resnet50",
-        "resnet101",
-        "resnet161",
-        "frames",
-        "token",
-        "sentence",
-        "custom",
-    ] = "mel"
-    """For audio, mel (a small network on log-mel frames) or waveform (the paper's convolutions). For images,
-    small, vit (a Vision Transformer within each patch) or a ResNet cut after its third stage. For series,
-    frames. For tokens, token or sentence. custom: Python only."""
-    latent_dim: int = 64
-    """Width of the latents z, and of every layer of the waveform encoder. A ResNet has its own."""
-    encoder_norm: Literal["layer", "none"] = "layer"
-    """Normalisation inside the encoder. It sees one frame or patch at a time."""
-    encoder_width: int = 256
-    """Hidden width of the mel, frames, sentence and vit encoders, or filters of the small one."""
-    encoder_layers: int = 2
-    """Layers with a ReLU in the mel, frames and small encoders, or blocks of the vit."""
-    mel_stack: int = 1
-    """Log-mel frames that one latent sees."""
-    mel_stride: int = 1
-    """Log-mel frames between latents."""
-    objective: Literal["causal", "masked"] = "causal"
-    """causal predicts later latents. masked predicts hidden ones from both sides, with a transformer."""
-    context: Literal["gru", "lstm", "transformer", "pixelcnn"] = "gru"
-    """The network that summarises the latents. Images take pixelcnn or transformer."""
-    context_dim: int = 256
-    """Width of the context c, in each direction."""
-    context_layers: int | None = None
-    """Layers of the context network. None is 1 for a GRU or LSTM, 2 for the transformer, 5 for PixelCNN."""
-    context_delay: int = 0
-    """Report each frame's context this many frames later, once it has heard how the sound goes on."""
-    attention_heads: int = 4
-    """Heads of each transformer layer."""
-    attention_window: int = 32
-    """Frames that each transformer layer attends to, its own included. masked adds as many ahead."""
-    pixelcnn_width: int = 256
-    """Width inside each residual block of the PixelCNN."""
-    directions: int = 1
-    """Directions of prediction in an image: the first 1 to 4 of down, up, right and left."""
-
-    def __post_init__(self) -> None:
-        require_choices(self)
-        require_range(self, "latent_dim encoder_width context_dim pixelcnn_width", 1, 16_384)
-        require_range(self, "directions", 1, 4)
-        require_range(self, "encoder_layers context_layers mel_stack mel_stride attention_heads", 1, 128)
-        require_range(self, "attention_window", 1, 4096)
-        require_range(self, "context_delay", 0, 128)
-        if self.is_masked and (self.context != "transformer" or self.context_delay or self.directions > 1):
-            raise InputError(
-                "--objective masked looks both ways with a transformer, so it takes no other --context, "
-                "--context-delay or --directions."
-            )
-        if self.encoder == "vit" and self.encoder_width % self.attention_heads:
-            raise InputError(
-                f"--encoder-width must be a multiple of --attention-heads {self.attention_heads}."
-            )
-        if self.context == "transformer" and self.context_dim % self.attention_heads:
-            raise InputError(
-                f"--context-dim {self.context_dim} must be a multiple of "
-                f"--attention-heads {self.attention_heads}."
-            )
-
-    @property
-    def context_depth(self) -> int:
-        return self.context_layers or {"transformer": 2, "pixelcnn": 5}.get(self.context, 1)
-
-    @property
-    def is_masked(self) -> bool:
-        return self.objective == "masked"
-
-
-@dataclass(frozen=True)
 class ModelSpec:
     """The model."""
 
@@ -263,8 +176,11 @@ class ModelSpec:
     def __post_init__(self) -> None:
         require_choices(self)
         require_range(self, "seed", 0, 2**32 - 1)
-        for name, fitting in (("encoder", ENCODERS[self.kind]), ("context", CONTEXTS[self.kind])):
-            if (chosen := getattr(self.network, name)) not in (*fitting, "custom"):
-                raise InputError(
-                    f"--{name} {chosen} is not for {self.kind} input. Choose {', '.join(fitting)}."
-                )
+        self.rows()
+
+    def rows(self) -> tuple[Network, Network]:
+        """Look up its encoder and its context in the catalogue."""
+        network = self.network
+        return choose("encoder", network.encoder, self.kind), choose(
+            "context", network.context, self.kind, network.is_masked
+        )

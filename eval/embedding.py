@@ -7,6 +7,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -75,18 +76,19 @@ def against_cpc_audio(checkout: Path, clips: list[np.ndarray], scratch: Path) ->
 
     for cell in ("GRU", "LSTM"):
         theirs(cell)
-        model = import_checkpoint(scratch / "checkpoint_0.pt", scratch / cell, False)
+        model: Any = import_checkpoint(scratch / "checkpoint_0.pt", scratch / cell, False)
         expected = np.load(scratch / "features.npz").values()
         errors = [np.abs(model.embed(x).numpy() - c).max() for x, c in zip(clips, expected, strict=True)]
         print(f"An imported {cell} model is within {np.max(errors):.1g} of CPC_audio itself.")
-    ours, duration = build_model(make_config("speech-modified").model).eval(), sum(map(len, clips)) / RATE
+    ours: Any = build_model(make_config("speech-modified").model).eval()
+    duration = sum(map(len, clips)) / RATE
     rounds = [
         (median_seconds(lambda: list(map(ours.embed, clips)), calls=1), theirs("GRU")) for _ in range(ROUNDS)
     ]
-    own, rival = np.median(rounds, axis=0)
+    own, peer = np.median(rounds, axis=0)
     print(
-        f"speech-modified: {duration / own:.0f}x real time, and CPC_audio {duration / rival:.0f}x: "
-        f"{rival / own:.2f} times."
+        f"speech-modified: {duration / own:.0f}x real time, and CPC_audio {duration / peer:.0f}x: "
+        f"{peer / own:.2f} times."
     )
 
 

@@ -22,11 +22,13 @@ from torch.utils.flop_counter import flop_registry
 
 from cpc.config.presets import PRESETS
 from cpc.config.training import TrainConfig
+from cpc.data.batch import as_tensors
 from cpc.data.resident import Resident
 from cpc.training.learner import Learner
 from cpc.training.precision import fast_kernels
 from cpc.training.replayable import reads_on_host
-from cpc.training.staging import as_tensors
+from cpc.training.shares import own_rows
+from cpc.training.step import forward
 
 CUDA = torch.device("cuda", 0)
 H100 = SimpleNamespace(multi_processor_count=132, shared_memory_per_block_optin=232_448)
@@ -55,7 +57,7 @@ def count_update(
     with fake_learner(config, fuses, plant) as (learner, plan):
         with _Counter():
             learner.apply_plan(plan)
-        counter, step = _Counter(), learner.guard.step
+        counter, step = _Counter(), learner.optimiser.step
 
         def counted_step(*arguments: Any) -> Tensor:
             before = counter.count.operations.total()
@@ -63,7 +65,7 @@ def count_update(
             counter.count.of_optimiser = counter.count.operations.total() - before
             return finite
 
-        with counter, patch.object(learner.guard, "step", counted_step):
+        with counter, patch.object(learner.optimiser, "step", counted_step):
             learner.apply_plan(plan)
         counter.count.weights = sum(each.numel() for each in learner.parameters())
     return counter.count
@@ -75,7 +77,8 @@ def graph_breaks(config: TrainConfig, plant: Callable[[Learner], Any] | None = N
         torch.compiler.reset()
         try:
             with patch.object(torch._dynamo.config, "allow_rnn", True):
-                torch.compile(Learner.forward, fullgraph=True, backend="eager")(learner, plan, 0)
+                part = learner.planner.unpack(plan, learner.resident).parts[0]
+                torch.compile(forward, fullgraph=True, backend="eager")(learner.stages, part)
         except torch._dynamo.exc.TorchDynamoException as error:
             return [str(error)]
     return []
@@ -109,8 +112,8 @@ def fake_learner(
             held.enter_context(stand_in)
         with patch.object(Learner, "to", moved), patch("cpc.training.learner.can_fuse", lambda _: fuses):
             learner = Learner(setup.model, setup.config, CUDA)
-        batch = setup.batch(0, learner.parts, "device" if setup.train.pieces() else "host")
-        plan = {name: on_card(each) for name, each in as_tensors(learner.plan(batch, 0)).items()}
+        batch = setup.batch(0, own_rows(learner.shares), "device" if setup.train.pieces() else "host")
+        plan = {name: on_card(each) for name, each in as_tensors(learner.planner.pack(batch, 0)).items()}
         if pieces := setup.train.pieces():
             learner.resident = Resident(pieces, torch.device("cpu"))
             learner.resident.numbers = on_card(learner.resident.numbers)

@@ -20,6 +20,7 @@ import cpc
 from cpc.config.presets import PRESETS
 from cpc.runtime.device import choose_device, synchronise
 from cpc.training.learner import Learner
+from cpc.training.shares import own_rows
 from cpc.training.supply import supply
 
 WARM_UP_UPDATES, ROUNDS, ROUND_SECONDS, PROFILED_UPDATES, TOP_KERNELS = 6, 3, 0.3, 2, 25
@@ -92,7 +93,7 @@ def time_preparation(device_name: str) -> dict[str, Any]:
         times = []
         for step in range(1000):
             start = time.perf_counter()
-            learner.prepare(setup.batch(step, learner.parts, cutter), step)
+            learner.prepare(setup.batch(step, own_rows(learner.shares), cutter), step)
             times.append(time.perf_counter() - start)
         result[f"ms_with_corpus_on_{cutter}"] = 1000 * statistics.mean(times[100:])
     return result

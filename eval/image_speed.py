@@ -12,12 +12,12 @@ from benchmarking import median_seconds, product_rate
 from cost import count_update
 
 import cpc
+from cpc.cli.process import keep_freed_memory
+from cpc.data.batch import as_tensors
 from cpc.modalities.image.augment import augment_patches, augmented_patches
 from cpc.modalities.image.draws import draw_for_images
-from cpc.runtime.device import keep_freed_memory
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
-from cpc.training.staging import as_tensors
 from encoders.networks.resnet import Conv
 from encoders.spec import ImageSpec
 
@@ -42,10 +42,8 @@ def augmentation(cpc_v2: Path | None) -> None:
             False, 7
         )
         name, looped = "CPCV2-PyTorch", lambda: patchify(torch.rand(3, 32, 32))
-    ours, rival = BATCH / median_seconds(batched), 1 / median_seconds(looped)
-    print(
-        f"Augmentation on one core: {ours:,.0f} images/s; {name}: {rival:,.0f}. That is {ours / rival:.0f}x."
-    )
+    ours, peer = BATCH / median_seconds(batched), 1 / median_seconds(looped)
+    print(f"Augmentation on one core: {ours:,.0f} images/s; {name}: {peer:,.0f}. That is {ours / peer:.0f}x.")
 
 
 def resnet_step(norm: str) -> None:
@@ -69,7 +67,7 @@ def main(cpc_v2: Path | None = None) -> None:
     """Both use 32-pixel images on a 7x7 grid, 16 at a time.
 
     Args:
-        cpc_v2: A checkout of rschwarz15/CPCV2-PyTorch. Without one, the rival is our own code in a loop.
+        cpc_v2: A checkout of rschwarz15/CPCV2-PyTorch. Without one, the peer is our own code in a loop.
     """
     keep_freed_memory()
     for norm in ("layer", "none"):

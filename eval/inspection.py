@@ -54,7 +54,7 @@ def health_share(manifest: Path) -> str:
     between = setup.config.run.validate_every * median_seconds(lambda: learner.update(setup.batch(0), 0))
     batch = val.spread(rng, VALIDATION_WINDOWS)
     with torch.no_grad():
-        out = learner.feed.unaugmented(torch.from_numpy(batch.x), torch.from_numpy(batch.lengths))
+        out = learner.model.undelayed(torch.from_numpy(batch.x), torch.from_numpy(batch.lengths))
         own = median_seconds(lambda: health(learner.head, out, rng))
     whole = median_seconds(lambda: validate(learner, val))
     return f"{own / between:.2%} of training; all of validation, {whole / between:.2%}"

@@ -11,7 +11,7 @@ import tyro
 
 import cpc
 import encoders
-from cpc.features.surprise import Surprise
+from cpc.features.surprise import measure_of
 
 SYMBOLS, LENGTH, SCORED, CONCENTRATION = 4, 64, 16, 0.5
 TRAINING_CHAINS, TEST_CHAINS = 60_000, 4000
@@ -37,7 +37,7 @@ def bayes_nats(sequences: np.ndarray) -> np.ndarray:
 
 
 def model_nats(run: Path, sequences: np.ndarray) -> np.ndarray:
-    measure = Surprise(run, encoders.load(run), "marginal")
+    measure = measure_of(encoders.load(run), "marginal")
     return np.stack([torch.cat(list(measure.over(measure.model.read(each, None)))) for each in sequences])
 
 

@@ -10,8 +10,9 @@ import soundfile
 from PIL import Image
 
 from cpc.config.training import TrainConfig
+from cpc.modalities.setup import Setup
 from cpc.runtime.settings import override
-from cpc.training.setup import Setup, set_up
+from cpc.training.setup import set_up
 
 ITEMS, RATE = 16, 16_000
 

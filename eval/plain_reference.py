@@ -1,4 +1,4 @@
-"""CPC written the slow, obvious way: the tests' oracle, and the speed benchmark's default rival."""
+"""Every option of the loss, written the slow, obvious way: the tests' oracle, and a benchmark's baseline."""
 
 from itertools import product
 from typing import NamedTuple
@@ -33,7 +33,7 @@ def plain_waveform_latents(encoder: WaveformEncoder, x: Tensor) -> Tensor:
     return x
 
 
-def plain_infonce(
+def reference_infonce(
     head: InfoNCE,
     context: Tensor,
     latent: Tensor,
@@ -78,7 +78,7 @@ def plain_infonce(
     return PlainResult(torch.cat(losses).mean(), torch.stack(accuracy), torch.stack(chance))
 
 
-def plain_grid_infonce(
+def reference_grid_infonce(
     head: InfoNCE, context: Tensor, latent: Tensor, bank: PlainBank | None = None
 ) -> PlainResult:
     """One prediction at a time, against all the negatives of the policy `image`, `row` or `batch`."""

@@ -1,4 +1,4 @@
-"""Predictors on real data: how long one takes, a regression's intervals, and an outside backbone."""
+"""Predictors on real data: how long one takes, a regression's intervals, and a pretrained backbone."""
 
 import gzip
 import subprocess
@@ -72,7 +72,7 @@ def carbon_dioxide(table: Path) -> None:
     )
 
 
-def outside(fashion_mnist: Path, episodes: int = 5) -> None:
+def pretrained(fashion_mnist: Path, episodes: int = 5) -> None:
     """Prototypical fine-tuning of a ViT's last two blocks, 5-way 5-shot, on the first test images."""
     x, y = (
         np.frombuffer(gzip.decompress((fashion_mnist / f"t10k-{name}-ubyte.gz").read_bytes()), np.uint8)[
@@ -92,4 +92,4 @@ def outside(fashion_mnist: Path, episodes: int = 5) -> None:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"speed": speed, "co2": carbon_dioxide, "outside": outside})
+    tyro.extras.subcommand_cli_from_dict({"speed": speed, "co2": carbon_dioxide, "pretrained": pretrained})

@@ -21,7 +21,7 @@ import tyro
 from benchmarking import ROOT
 
 import cpc
-from cpc.runtime.device import keep_freed_memory
+from cpc.cli.process import keep_freed_memory
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
 

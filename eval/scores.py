@@ -12,7 +12,7 @@ import tyro
 import cpc
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.probe import probe
+from cpc.evaluation.probe import run_probe
 
 BY_SPEAKER, BY_UTTERANCE = "librispeech-mini/by-speaker.tsv", "librispeech-mini/by-utterance.tsv"
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -44,7 +44,7 @@ def score(name: str, data: Path, run: Path, device: str, **extra: Any) -> tuple[
         BY_UTTERANCE: {"label": "speaker", "pool": "none"},
     }
     listed = DataConfig((data / source,), settings.get("group"))
-    result = probe(run, ProbeConfig(listed, device=device, **tasks.get(source, {})))
+    result = run_probe(run, ProbeConfig(listed, device=device, **tasks.get(source, {})))
     (run / "probe.json").write_text(json.dumps(result, indent=2))
     return minutes, result
 

@@ -13,7 +13,7 @@ import tyro
 from benchmarking import ROOT, product_rate
 from speed_worker import DIM, FRAMES, HORIZON, NEGATIVES, WINDOW
 
-from cpc.runtime.device import KEPT_BYTES
+from cpc.cli.process import KEPT_BYTES
 from encoders.networks.waveform import WAVEFORM_LAYERS
 
 # What the trainer sets for itself at start-up.
@@ -66,7 +66,7 @@ def main(
     """Each figure is the median over rounds, in which the contenders take turns.
 
     Args:
-        cpc_audio: A checkout of facebookresearch/CPC_audio. Without one, the rival is plain_reference.py.
+        cpc_audio: A checkout of facebookresearch/CPC_audio. Without one, the peer is plain_reference.py.
         device: Where to compute.
         batch_size: Windows per update.
         rounds: How often each contender runs.
@@ -74,13 +74,13 @@ def main(
     if cpc_audio is not None and not (cpc_audio / "cpc" / "model.py").is_file():
         print(f"Error: --cpc-audio {cpc_audio} is no checkout of CPC_audio.", file=sys.stderr)
         sys.exit(2)
-    rival, worker, root = ("CPC_audio", "cpc_audio", cpc_audio) if cpc_audio else ("plain", "plain", ROOT)
+    peer, worker, root = ("CPC_audio", "cpc_audio", cpc_audio) if cpc_audio else ("plain", "plain", ROOT)
     contenders = {
         "cpc-trainer": Contender("ours"),
-        f"{rival}, as shipped": Contender(worker, root, tuned=False),
+        f"{peer}, as shipped": Contender(worker, root, tuned=False),
     }
     if device == "cpu":
-        contenders[f"{rival}, our allocator settings"] = Contender(worker, root)
+        contenders[f"{peer}, our allocator settings"] = Contender(worker, root)
         contenders["cpc-trainer, stock allocator"] = Contender("ours", tuned=False)
     else:
         contenders["cpc-trainer, bf16"] = Contender("ours", precision="bf16")

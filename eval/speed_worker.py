@@ -34,7 +34,7 @@ def make_learner(batch: int, device: torch.device, precision: str, preset: str) 
 
 def ours(batch: int, device: torch.device, precision: str, preset: str) -> Step:
     """The trainer's own update, sampling of negatives and metrics included."""
-    from cpc.data.windows import HostBatch
+    from cpc.data.sampler import HostBatch
 
     learner, rows = make_learner(batch, device, precision, preset), np.arange(batch)
     data = HostBatch(windows(batch).numpy(), np.full(batch, WINDOW), rows, rows, rows * FRAMES)
@@ -42,7 +42,7 @@ def ours(batch: int, device: torch.device, precision: str, preset: str) -> Step:
 
 
 def plain(batch: int, device: torch.device, _: str, preset: str) -> Step:
-    from plain_reference import plain_infonce, plain_waveform_latents
+    from plain_reference import plain_waveform_latents, reference_infonce
 
     learner, x = make_learner(batch, device, "fp32", preset), windows(batch)
     optimiser = torch.optim.Adam(learner.parameters(), 2e-4)
@@ -51,7 +51,7 @@ def plain(batch: int, device: torch.device, _: str, preset: str) -> Step:
         latent = plain_waveform_latents(learner.model.encoder, x.to(device))
         negatives = torch.randint(batch * FRAMES, (batch, NEGATIVES)).tolist()
         context = learner.model.context(latent)[0]
-        plain_infonce(learner.head, context, latent, [FRAMES] * batch, negatives).loss.backward()
+        reference_infonce(learner.head, context, latent, [FRAMES] * batch, negatives).loss.backward()
         optimiser.step()
         optimiser.zero_grad()
 

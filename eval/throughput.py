@@ -31,7 +31,7 @@ def measure(config: TrainConfig) -> str:
         try:
             cpc.train(override(config, {"out": out, "log_every": max(1, steps // 8)}))
         except InputError as error:
-            return str(error)
+            return error.with_flags
         rows = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
         settings: dict[str, Any] = json.loads(Path(out, "config.json").read_text())["training"]
     peak = torch.cuda.max_memory_reserved() if device.type == "cuda" else process_bytes("VmHWM")
@@ -71,7 +71,9 @@ def main(
     print(f"{'preset':16} batch  type{'speed':>11}{'':13}   GFLOP/s  of mm  peak GB  waiting")
     for preset in presets:
         if data := images if PRESETS[preset].model.kind == "image" else audio:
-            config = parse(["--preset", preset, "--data", str(data), "--steps", str(steps), *flags.split()])
+            config = parse(["--preset", preset, "--data", str(data), "--steps", str(steps), *flags.split()])[
+                0
+            ]
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 print(f"{preset:16}{pool.submit(measure, config).result()}", flush=True)
 

@@ -20,7 +20,8 @@ from helpers import (
 from hypothesis import settings
 
 import cpc
-from cpc.cli.main import main, skip_full_collections
+from cpc.cli.main import main
+from cpc.cli.process import skip_full_collections
 
 skip_full_collections()
 if not torch.cuda.is_available():

@@ -3,17 +3,19 @@ import itertools
 import json
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+import torch
 from PIL import ExifTags, Image
 
 import cpc
 import encoders
 from cpc.config.presets import PRESETS
-from cpc.data.windows import HostBatch
+from cpc.data.sampler import HostBatch
 from cpc.training.checkpoints import read_tensors
 from cpc.training.learner import Learner
 from cpc.training.run_folder import checkpoints_in
@@ -191,3 +193,19 @@ def assert_as_embedded(run, out, count, **options):
         np.testing.assert_allclose(
             np.load(out / row["features"]), model.embed(row["path"], **options), atol=1e-4
         )
+
+
+def backward(learner, drawn, step=0):
+    """Leave an update's gradient in the weights, unapplied, and give its stacked tally."""
+
+    def keep(_):
+        if learner.gradient_sum is not None:
+            learner.gradient_sum()
+        return torch.tensor(False)
+
+    with patch.object(learner.optimiser, "step", keep):
+        return torch.stack(learner.update(drawn, step))
+
+
+def first_part(learner, drawn, step=0):
+    return learner.planner.unpack(learner.prepare(drawn, step).tensors).parts[0]

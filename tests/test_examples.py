@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
 
@@ -70,7 +71,7 @@ def test_documented_commands_parse(tiny_run, tmp_path, monkeypatch):
     for installed, script, line in commands:
         command, flags = installed or script, shlex.split(line, comments=True)
         if command == "train":
-            assert parse(flags).run.out
+            assert parse(flags)[0].run.out
         elif command == "head":
             assert command_module(command).parse(flags)
         else:
@@ -80,3 +81,22 @@ def test_documented_commands_parse(tiny_run, tmp_path, monkeypatch):
 def test_links_between_pages_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text())]
     assert links and all((page.parent / link).exists() for page, link in links)
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]
+
+
+@pytest.mark.slow
+def test_the_minimal_example_learns_on_the_demos_data(tmp_path):
+    runpy.run_path(str(ROOT / "datasets" / "synthetic_speech.py"))["generate"](tmp_path)
+    untrained, pretrained = example("minimal_cpc")(tmp_path)
+    assert pretrained > untrained + 0.05
+
+
+def test_the_examples_of_own_parts_run(tones, tmp_path, capsys):
+    assert example("own_encoder")(tones, tmp_path / "encoder", 3)["accuracy"] > 0.8
+    assert example("own_context")(tones, tmp_path / "context", 3).passed
+    example("extra_loss")(tones, tmp_path / "loss", 3)
+    assert "slowness" in capsys.readouterr().out
+    assert example("own_dataset")(tmp_path / "dataset", 3).shape == (128,)

@@ -10,17 +10,18 @@ import numpy as np
 
 from cpc.adaptation.config import AdaptConfig
 from cpc.adaptation.examples import find_examples
-from cpc.adaptation.method import Method, interval_trust, make_head
+from cpc.adaptation.method import Method, interval_calibration, make_head
 from cpc.adaptation.predictor import Predictor, require_room_for_predictor
 from cpc.adaptation.pretrained import open_backbone
 from cpc.adaptation.scores import average_precisions, by_row, marks
 from cpc.adaptation.targets import Targets, read_targets
 from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy
 from cpc.heads.calibration import FOLDS, folds
-from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.messages import counted, some
+from encoders.models.build import ModelOrRun, run_name
 
 log = logging.getLogger(__name__)
 
@@ -28,18 +29,21 @@ TUNED_FOLDS = 3
 
 
 def adapt(
-    run: str | os.PathLike[str], *, out: str | os.PathLike[str], overwrite: bool = False, **settings: Any
+    run: ModelOrRun, *, out: str | os.PathLike[str], overwrite: bool = False, **settings: Any
 ) -> dict[str, Any]:
-    """Write a predictor, and return its description. The settings are named like the flags of `cpc adapt`."""
+    """Fit a predictor on a few labels, write it to `out`, and return its description.
+
+    `run` is a run folder, a loaded model or a Hugging Face model. The settings are named like the flags of
+    `cpc adapt`. The description's `expected` holds the score to expect, from cross-validation.
+
+        facts = cpc.adapt("runs/speech", data="few-labelled", out="classifier")
+    """
     return make_predictor(run, override(AdaptConfig(), settings), Path(out).expanduser(), overwrite)
 
 
-def make_predictor(
-    run: str | os.PathLike[str], config: AdaptConfig, out: Path, overwrite: bool
-) -> dict[str, Any]:
+def make_predictor(run: ModelOrRun, config: AdaptConfig, out: Path, overwrite: bool) -> dict[str, Any]:
     device = choose_device(config.device)
     require_room_for_predictor(out, overwrite)
-    keep_freed_memory()
     backbone = open_backbone(run, config.layer, config.pool, config.image_size)
     examples = find_examples(backbone.model, config)
     if (is_test := examples.is_test[: len(examples.labels)]).any():
@@ -64,8 +68,13 @@ def make_predictor(
         features, fitted = method.fit(rows, rows[:0])
         expected = _cross_validate(method, rows, targets, examples.groups, config.background)
     if regresses and expected is not None:
-        fitted = replace(fitted, trust=fitted.trust / expected["widened_by"])
-    facts = {"run": Path(run).name, "label": examples.name, "examples": len(rows), "expected": expected}
+        fitted = replace(fitted, calibration=fitted.calibration / expected["widened_by"])
+    facts = {
+        "run": Path(run_name(run)).name,
+        "label": examples.name,
+        "examples": len(rows),
+        "expected": expected,
+    }
     facts |= {
         "fine_tune": config.tuning.fine_tune,
         "learning_rate": None if config.tuning.fine_tune == "none" else method.rate,
@@ -103,7 +112,7 @@ def _cross_validate(
             "error": float(np.abs(mean - truth).mean()),
             "error_of_the_mean": float(np.abs(constant - truth).mean()),
             "coverage": float(((low <= truth) & (truth <= high)).mean()),
-            "widened_by": 1 / interval_trust(answers[:, :3], truth),
+            "widened_by": 1 / interval_calibration(answers[:, :3], truth),
         }
     is_seen = np.isfinite(answers[np.arange(len(truth)), truth])
     if lonely := [name for number, name in enumerate(classes) if number not in truth[is_seen]]:

@@ -1,25 +1,22 @@
 """A network that turns each item into one vector, which can be fine-tuned and saved."""
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cpc.data.corpus import Recording
-from cpc.features.defaults import default_layer, default_pool
-from cpc.features.source import Source, extract
-from cpc.modalities.source import Extractor, require_finite
-from encoders.errors import InputError
+from cpc.features.extraction import extract
+from cpc.features.finite import require_finite
+from cpc.modalities.source import Extractor, Source
 from encoders.kinds import Layer
-from encoders.models.build import Model, untrained_twin
-from encoders.models.image import ImageModel, Pool, pool_grid
-from encoders.models.output import pooled
-from encoders.models.storage import WEIGHTS_FILE, fingerprint, write_config, write_tensors
-from encoders.networks.waveform import zero_padding
+from encoders.models.base import Model
+from encoders.models.build import untrained_twin
+from encoders.models.pooling import pool_pieces
+from encoders.models.storage import fingerprint, write_model
 
 
 class Backbone(nn.Module):
@@ -30,30 +27,16 @@ class Backbone(nn.Module):
 
     def __init__(self, model: Model, layer: Layer | None, pool: str | None) -> None:
         super().__init__()
-        self.model, self.layer = model, layer or default_layer(model)
-        self.pool = pool or default_pool(model, self.layer)
-        if self.pool == ("mean-std" if isinstance(model, ImageModel) else "2x2"):
-            raise InputError(f"--pool {self.pool} is not for {model.spec.kind} input. Leave it out.")
+        self.model, self.layer = model, layer or model.default_layer
+        self.pool = pool or model.default_pool(self.layer)
+        model.require_choices(self.layer, self.pool)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """With a gradient. Images are (batch, height, width, 3) in 0..1."""
-        if isinstance(self.model, ImageModel):
-            latent = self.model.latents(x)
-            return pool_grid(
-                latent if self.layer == "latent" else self.model.context(latent), cast(Pool, self.pool)
-            )
-        out = self.model(x, lengths)
-        frames, counts = getattr(out, self.layer), out.lengths.to(x.device)[:, None]
-        mean = frames.sum(1) / counts
-        if self.pool == "mean":
-            return mean
-        variance = zero_padding(frames - mean[:, None], out.lengths).square().sum(1) / counts
-        return torch.cat([mean, (variance + 1e-12).sqrt()], 1)
+        """Give (batch, dim), with a gradient, for a batch from `Source.for_tuning`."""
+        return self.model.pooled(x, lengths, self.layer, self.pool)
 
     def extractor(self, source: Source, device: torch.device) -> Extractor:
-        source = copy.copy(source)
-        source.model = self.model
-        return source.extractor("model", self.layer, self.pool, device)
+        return source.features_of(self.model.to(device), self.layer, self.pool)
 
     def network(self) -> nn.Module:
         """All that its vectors depend on."""
@@ -66,9 +49,7 @@ class Backbone(nn.Module):
         return {"model": fingerprint(self.model), "layer": self.layer, "pool": self.pool}
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        write_tensors(folder / WEIGHTS_FILE, self.model.state_dict())
-        write_config(folder, self.model.spec)
+        write_model(folder, self.model, self.model.spec)
 
 
 def vectors(
@@ -77,6 +58,6 @@ def vectors(
     """Of each recording that can be read, by its number."""
 
     def reduce(_: int, frames: Tensor) -> np.ndarray:
-        return require_finite(pooled([frames], "mean-std" if pool == "mean-std" else "mean")).numpy()
+        return require_finite(pool_pieces([frames], pool)).numpy()
 
     return {index: found[""] for index, found in extract(source, recordings, {"": extractor}, reduce, device)}

@@ -65,7 +65,7 @@ class AdaptConfig:
     pool: Literal["mean", "mean-std", "2x2"] | None = None
     """By default as in the probe."""
     image_size: int | None = None
-    """For an outside backbone, a smaller size than its own, which is faster."""
+    """For a pretrained backbone, a smaller size than its own, which is faster."""
     tuning: TuningConfig = field(default_factory=TuningConfig)
     seed: int = 0
     """Decides the episodes, folds and fine-tuning."""

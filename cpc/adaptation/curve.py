@@ -1,7 +1,6 @@
 """The label-efficiency curve: the same episodes for a model and for its controls."""
 
 import logging
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +15,10 @@ from cpc.adaptation.scores import by_row, marks, two_way_interval
 from cpc.adaptation.targets import read_targets
 from cpc.evaluation.intervals import accuracy_interval
 from cpc.runtime.console import track
-from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.settings import override
 from encoders.errors import InputError
+from encoders.models.build import ModelOrRun, run_name
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +26,19 @@ USUAL_SHOTS, MOST_USUAL_WAYS = ("1", "2", "5", "10", "20", "all"), 20
 USUAL_EPISODES, TUNED_EPISODES, EPISODES_OF_ALL, QUERIES_OF_ALL = 200, 3, 10, 500
 
 
-def fewshot(run: str | os.PathLike[str], **settings: Any) -> dict[str, Any]:
-    """What `cpc fewshot` writes as JSON. The settings are named like its flags."""
+def fewshot(run: ModelOrRun, **settings: Any) -> dict[str, Any]:
+    """Measure how accuracy grows with the labels per class, and give what `cpc fewshot` writes as JSON.
+
+    `run` is a run folder, a loaded model or a Hugging Face model. The settings are named like the flags.
+
+        curve = cpc.fewshot("runs/speech", data="recordings", shots=[1, 5])["curve"]
+    """
     shots = np.atleast_1d(np.array(settings.pop("shots", ()), object))
     return label_efficiency(run, override(FewShotConfig(), settings | {"shots": list(map(str, shots))}))
 
 
-def label_efficiency(run: str | os.PathLike[str], asked: FewShotConfig) -> dict[str, Any]:
+def label_efficiency(run: ModelOrRun, asked: FewShotConfig) -> dict[str, Any]:
     config, device = asked.method, choose_device(asked.method.device)
-    keep_freed_memory()
     backbone = open_backbone(run, config.layer, config.pool, config.image_size)
     examples = find_examples(backbone.model, config)
     targets = read_targets(examples.labels, examples.name, config.task, config.source.reading.decimal)
@@ -81,7 +85,7 @@ def label_efficiency(run: str | os.PathLike[str], asked: FewShotConfig) -> dict[
             rates = {name: methods[name].rate for name in ("tuned", "scratch") if name in methods}
             point = {"shots": shots, "labels": float(np.mean([len(each.support) for each in episodes]))}
             points.append(point | summarise(found, episodes, groups) | {"learning_rates": rates})
-    protocol = {"run": os.fspath(run), **backbone.identity(), "label": examples.name, "head": config.head}
+    protocol = {"run": run_name(run), **backbone.identity(), "label": examples.name, "head": config.head}
     protocol["groups_are_stretches"] = examples.by_time
     protocol |= {
         "classes": targets.classes,
@@ -116,7 +120,7 @@ def _draw(
         except TooFew as error:
             if asked.shots or not drawn:
                 raise
-            log.info("Left out %s shots. %s", shots, error)
+            log.info("Left out %s shots. %s", shots, error.with_flags)
     return drawn
 
 

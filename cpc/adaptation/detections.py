@@ -10,36 +10,19 @@ import numpy as np
 
 from cpc.adaptation.predicting import STEPS_A_WINDOW, Predictions
 from cpc.features.naming import distinct_names
-from cpc.modalities.sequence_source import SequenceSource
-from cpc.runtime.outputs import as_cell, claim, write_csv
+from cpc.modalities.source import Event
+from cpc.runtime.outputs import claim, write_csv
 from encoders.errors import InputError
-from encoders.io.audio import open_audio
 from encoders.io.files import write_atomically
 
 TABLE_FILE = "predictions.csv"
-RAVEN_COLUMNS = (
-    "Selection",
-    "View",
-    "Channel",
-    "Begin Time (s)",
-    "End Time (s)",
-    "Low Freq (Hz)",
-    "High Freq (Hz)",
-)
-
-Event = tuple[float, float, str, float]
 
 
 def write_predictions(
     found: Predictions, out: Path, threshold: float, overwrite: bool, truth: Path | None
 ) -> None:
-    texts, source, table = {}, found.source, found.table()
-    if (
-        found.window
-        and found.predictor.classes
-        and isinstance(source, SequenceSource)
-        and source.model.spec.kind == "audio"
-    ):
+    texts, source, table = dict[str, str](), found.source, found.table()
+    if found.window and found.predictor.classes:
         by_file = defaultdict[Path, list[Event]](list)
         for rows in np.split(np.arange(len(table)), np.flatnonzero(np.diff(found.owners)) + 1):
             by_file[found.parts[rows[0]].item.path] += _events(
@@ -48,12 +31,9 @@ def write_predictions(
         items = {part.item.path: part.item for part in found.parts}
         names = distinct_names([replace(items[path], start=None, end=None) for path in by_file])
         for name, path in zip(names, by_file, strict=True):
-            events = sorted(by_file[path])
-            texts[f"{name}.labels.txt"] = "".join(
-                f"{a:.6f}\t{b:.6f}\t{text} ({score:.2f})\n" for a, b, text, score in events
-            )
-            with open_audio(path) as (rate, _):
-                texts[f"{name}.selections.txt"] = _raven(events, min(rate, source.model.sample_rate) / 2)
+            texts |= {
+                name + end: text for end, text in source.event_files(path, sorted(by_file[path])).items()
+            }
     for path in (out / name for name in texts):
         if (
             truth is not None
@@ -84,12 +64,3 @@ def _events(found: Predictions, times: np.ndarray, rows: np.ndarray, threshold: 
                 re.sub(r"[\t\r\n]", " ", name),
                 scores[first:stop].max(),
             )
-
-
-def _raven(events: list[Event], highest_hz: float) -> str:
-    rows = (
-        f"{number}\tSpectrogram "
-        f"1\t1\t{start:.6f}\t{end:.6f}\t0.0\t{highest_hz:.1f}\t{as_cell(text)}\t{score:.4f}\n"
-        for number, (start, end, text, score) in enumerate(events, 1)
-    )
-    return "\t".join([*RAVEN_COLUMNS, "Annotation", "Score"]) + "\n" + "".join(rows)

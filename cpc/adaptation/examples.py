@@ -4,39 +4,27 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cpc.adaptation.config import AdaptConfig
 from cpc.data.corpus import Recording
-from cpc.data.held import HeldSamples
 from cpc.data.splits import with_test_named
-from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.labels import label_column
-from cpc.evaluation.rows import alignments_of, labels_change
-from cpc.features.source import Source, open_source
-from cpc.modalities.sequence_source import SequenceSource
+from cpc.evaluation.labels import Labels
+from cpc.modalities.sequence_source import SequenceSource, along_time
+from cpc.modalities.source import Source, open_source
 from encoders.errors import InputError
 from encoders.messages import counted, some
-from encoders.models.build import Model
+from encoders.models.base import Model
 
 log = logging.getLogger(__name__)
 
-LONGEST_USUAL_SECONDS, LONGEST_USUAL_FRAMES = 3, 16
 MOST_WINDOWS_A_MARK, LEAST_BACKGROUND, BACKGROUND_A_MARK = 10, 200, 4
 # With fewer recordings than this and no --group, stretches of time serve as groups.
 ENOUGH_GROUPS, TIME_BLOCKS = 5, 10
-
-
-class Mark(NamedTuple):
-    """In samples of its recording."""
-
-    start: int
-    end: int
-    label: str
+WholeMark = tuple[int, int, str]
+"""A `Mark` in whole samples, cut to its recording."""
 
 
 @dataclass(frozen=True)
@@ -77,25 +65,20 @@ def find_examples(model: Model, config: AdaptConfig) -> Examples:
             {(r.source, r.start, r.length): r for r in reversed(own) if r.item.path in listed}.values()
         )[::-1]
     rest = [r for r in recordings if config.unlabelled and r.item.path not in listed]
-    name = (
-        (config.label or "the marks")
-        if config.segments
-        else label_column([r.item for r in own], config.label)
-    )
-    if labels_change(source, ProbeConfig(label=name, segments=config.segments)):
-        if not isinstance(source, SequenceSource):
-            raise InputError("--segments gives labels in time, which images do not have. Use --label.")
-        return _in_time(source, own, rest, name, config)
+    found = Labels(source, config.label, config.segments, [recording.item for recording in own])
+    name = found.name or "the marks"
+    if found.in_time:
+        return _in_time(along_time(source, "--segments"), list(marks_of(found, own)), own, rest, name, config)
     if config.background or config.seconds:
         raise InputError("--background and --seconds are for labels in time. Give --segments too.")
-    labelled = [recording for recording in own if recording.item.columns.get(name)]
-    missing = [recording for recording in own if not recording.item.columns.get(name)]
+    labelled = [recording for recording in own if found.of_item(recording)]
+    missing = [recording for recording in own if not found.of_item(recording)]
     if missing:
         log.warning(
             "The column %s (--label) is empty for %s, which count as unlabelled: %s.",
             *(name, counted(len(missing), source.unit), some(r.item.name for r in missing)),
         )
-    labels = np.array([recording.item.columns[name] for recording in labelled], object)
+    labels = np.array([found.of_item(recording) for recording in labelled], object)
     return Examples(source, [*labelled, *missing, *rest], labels, np.ones(len(labels), bool), name, None)
 
 
@@ -111,48 +94,33 @@ def cut(recording: Recording, start: int, window: int) -> Recording:
 
 def window_of(source: Source, seconds: float) -> int:
     """--seconds, in samples."""
-    if not isinstance(source, SequenceSource):
-        raise InputError("--seconds cuts recordings, which images are not. Leave it out.")
-    least, rate = source.model.geometry.min_samples, source.model.sample_rate
+    model = along_time(source, "--seconds").model
+    least, rate = model.geometry.min_samples, model.sample_rate
     if not np.isfinite(seconds) or round(seconds * rate) < least:
         raise InputError(f"--seconds must be at least {least / rate:g}, which is one frame.")
     return round(seconds * rate)
 
 
-def marks_of(
-    source: SequenceSource, recordings: Sequence[Recording], name: str, config: AdaptConfig
-) -> Iterator[tuple[Recording, list[Mark]]]:
-    """For the recordings that have been looked through, even if nothing was found."""
-    samples, rate = source.corpus.samples, source.model.sample_rate
-    alignments = alignments_of(source, config.segments, config.label) if config.segments else {}
+def marks_of(labels: Labels, recordings: Sequence[Recording]) -> Iterator[tuple[Recording, list[WholeMark]]]:
+    """Yield the marks within each recording that has been looked through, even if nothing was found."""
     for recording in recordings:
-        if alignment := alignments.get(recording.item.path):
-            origin, last = source.seconds(recording)[0], recording.length
-            found = (
-                (round((a - origin) * rate), round((b - origin) * rate), text)
-                for a, b, text in alignment.segments
-            )
+        if (marks := labels.marks(recording)) is not None:
+            whole, last = ((round(start), round(end), text) for start, end, text in marks), recording.length
             yield (
                 recording,
-                [Mark(max(0, a), min(b, last), text) for a, b, text in found if a < last and b >= (a < 0)],
+                [(max(0, a), min(b, last), text) for a, b, text in whole if a < last and b >= (a < 0)],
             )
-        elif not config.segments and isinstance(samples, HeldSamples):
-            constant = np.full(recording.length, recording.item.columns.get(name, ""), object)
-            track = samples.held[recording.source].tracks.get(name, constant)
-            edges = [0, *np.flatnonzero(track[1:] != track[:-1]) + 1, len(track)]
-            if marks := [Mark(a, b, track[a]) for a, b in pairwise(edges) if track[a]]:
-                yield recording, marks
 
 
 def _in_time(
     source: SequenceSource,
+    marked: list[tuple[Recording, list[WholeMark]]],
     own: Sequence[Recording],
     rest: Sequence[Recording],
     name: str,
     config: AdaptConfig,
 ) -> Examples:
-    marked = list(marks_of(source, own, name, config))
-    lengths = [mark.end - mark.start for _, marks in marked for mark in marks if mark.label]
+    lengths = [end - start for _, marks in marked for start, end, label in marks if label]
     if not lengths:
         raise InputError("No mark lies within the data. Check --segments and --label, and the unit of time.")
     window, rng = _window(source, lengths, config.seconds), np.random.default_rng(config.seed)
@@ -160,7 +128,7 @@ def _in_time(
         config.source.group is None and len({recording.group for recording, _ in marked}) < ENOUGH_GROUPS
     )
     # If each recording has one class, its stretches would be told apart by the recording alone.
-    by_time &= bool(config.background) or any(len({mark.label for mark in marks}) > 1 for _, marks in marked)
+    by_time &= bool(config.background) or any(len({label for *_, label in marks}) > 1 for _, marks in marked)
     found, unmarked, blocks = (
         list[tuple[Recording, str, bool]](),
         list[Recording](),
@@ -233,10 +201,6 @@ def _in_time(
 
 
 def _window(source: SequenceSource, lengths: list[int], seconds: float | None) -> int:
-    model, least = source.model, source.model.geometry.min_samples
     if seconds is not None:
         return window_of(source, seconds)
-    if model.spec.kind != "audio":
-        return int(np.clip(np.median(lengths), least, model.geometry.samples(LONGEST_USUAL_FRAMES)))
-    usual = np.median(lengths) or model.sample_rate
-    return int(np.clip(usual, least, max(least, LONGEST_USUAL_SECONDS * model.sample_rate)))
+    return int(max(source.model.geometry.min_samples, source.example_samples(float(np.median(lengths)))))

@@ -10,29 +10,32 @@ from cpc.adaptation.backbone import Backbone, vectors
 from cpc.adaptation.examples import cut, window_of
 from cpc.adaptation.pretrained import open_backbone
 from cpc.data.splits import with_test_named
-from cpc.features.source import open_source
 from cpc.heads.normaliser import Normaliser
 from cpc.incontext.config import HeadConfig, HeadSpec
 from cpc.incontext.memory import as_seen, remember
 from cpc.incontext.networks import HeadNetwork, build_network
 from cpc.incontext.priors import Prior
 from cpc.incontext.training import fit
-from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.modalities.source import open_source
+from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.outputs import claim
 from encoders.errors import InputError
+from encoders.models.build import ModelOrRun
 from encoders.models.description import CONFIG_FILE, read_config
 from encoders.models.storage import WEIGHTS_FILE
 
 TASK_OF = {"gaussian": "classes", "linear": "regression", "gp": "regression"}
 
 
-def train_head(config: HeadConfig, out: Path, overwrite: bool = False) -> HeadNetwork:
+def train_head(
+    config: HeadConfig, out: Path, overwrite: bool = False, run: ModelOrRun | None = None
+) -> HeadNetwork:
+    """Train and save a head. `run` stands in for the configuration's, where that is already loaded."""
     spec, device = _completed(config), choose_device(config.device)
     if (out / CONFIG_FILE).exists() and "head" not in read_config(out):
         raise InputError(f"--out {out} holds a model, which would be lost. Choose another folder.")
     claim(out, (CONFIG_FILE, WEIGHTS_FILE), overwrite)
-    keep_freed_memory()
-    backbone = None if config.run is None else open_backbone(config.run, config.layer, config.pool)
+    backbone = None if config.run is None else open_backbone(run or config.run, config.layer, config.pool)
     network, embeddings = build_network(spec, None if backbone is None else backbone.identity()), None
     if backbone is not None and config.source.data:
         network.memory = remember(found := _embed(backbone, config, device), spec)

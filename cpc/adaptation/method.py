@@ -41,20 +41,20 @@ class Fitted:
 
     normaliser: Normaliser
     head: Any
-    trust: float = 1.0
+    calibration: float = 1.0
     """Multiplies the logits, or divides the intervals' widths. It comes from held-out rows."""
 
     def log_probabilities(self, x: np.ndarray) -> np.ndarray:
         """Of the head's `classes_`."""
-        return log_softmax(self.trust * self.head.predict_log_proba(self.normaliser(x, True)))
+        return log_softmax(self.calibration * self.head.predict_log_proba(self.normaliser(x, True)))
 
     def estimates(self, x: np.ndarray, coverage: float = USUAL_COVERAGE) -> np.ndarray:
         """(rows, 3): the mean, and the interval's ends."""
         mean = self.head.predict(x := self.normaliser(x, False))[:, None]
-        return np.hstack([mean, mean + (self.head.predict_interval(x, coverage) - mean) / self.trust])
+        return np.hstack([mean, mean + (self.head.predict_interval(x, coverage) - mean) / self.calibration])
 
 
-def interval_trust(estimates: np.ndarray, truth: np.ndarray) -> float:
+def interval_calibration(estimates: np.ndarray, truth: np.ndarray) -> float:
     """At most 1: what makes the usual share of these held-out rows fall inside."""
     mean, low, high = estimates.T
     widths = np.where(truth > mean, high - mean, mean - low)
@@ -84,7 +84,7 @@ class Method:
         self._config, self._device, self._raw, self._groups = config, device, raw, examples.groups
         self._pool = np.random.default_rng(config.seed).permutation(np.flatnonzero(~examples.is_test))
         self.tunes_each = config.tuning.fine_tune != "none" and not config.tuning.base
-        self.rate, self._trust = sorted(rates := config.tuning.learning_rates)[len(rates) // 2], 1.0
+        self.rate, self._calibration = sorted(rates := config.tuning.learning_rates)[len(rates) // 2], 1.0
 
     @cached_property
     def shared(self) -> Features:
@@ -93,13 +93,13 @@ class Method:
         return Features(backbone, self._examples, self._pool[: backbone.pool_items], self._device, self._raw)
 
     def choose_rate(self, rows: np.ndarray) -> None:
-        """On a third of them. That also tells how far to trust a head on the rows that were tuned on."""
+        """On a third of them. That also tells how to calibrate a head on the rows that were tuned on."""
         y, held = self._targets.values[rows], None
         for groups in (self._groups[rows], None) if self.tunes_each else ():
             held = next((each for each in folds(y, groups, 3) if self._can_hold_out(y, each)), None)
             if held is not None:
                 break
-        self._trust, results = 1.0, []
+        self._calibration, results = 1.0, []
         if held is None:
             return
         for rate in self._config.tuning.learning_rates:
@@ -108,13 +108,16 @@ class Method:
             x = features.plain(rows[held])
             if self._targets.classes is None:
                 estimates = fitted.estimates(x)
-                loss, trust = np.abs(estimates[:, 0] - y[held]).mean(), interval_trust(estimates, y[held])
+                loss, calibration = (
+                    np.abs(estimates[:, 0] - y[held]).mean(),
+                    interval_calibration(estimates, y[held]),
+                )
             else:
                 logs, truth = fitted.log_probabilities(x), np.searchsorted(fitted.head.classes_, y[held])
-                trust = sharpness(logs, truth, 0.5)
-                loss = -log_softmax(trust * logs)[np.arange(len(truth)), truth].mean()
-            results.append((loss, self.rate, trust))
-        _, self.rate, self._trust = min(results)
+                calibration = sharpness(logs, truth, 0.5)
+                loss = -log_softmax(calibration * logs)[np.arange(len(truth)), truth].mean()
+            results.append((loss, self.rate, calibration))
+        _, self.rate, self._calibration = min(results)
 
     def fit(self, rows: np.ndarray, queries: np.ndarray) -> tuple[Features, Fitted]:
         """No row of the `queries`' groups refines it."""
@@ -135,7 +138,7 @@ class Method:
         if config.refine and len(others := self.unlabelled(rows, queries)):
             options["unlabelled"] = normaliser(features.plain(others), True)
         head = copy.copy(self._head).fit(normaliser(features.plain(rows), classifies), y, **options)
-        return features, Fitted(normaliser, head, self._trust)
+        return features, Fitted(normaliser, head, self._calibration)
 
     def unlabelled(self, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
         pool = (

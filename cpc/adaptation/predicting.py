@@ -7,20 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from torch import nn
 
 from cpc.adaptation.backbone import vectors
-from cpc.adaptation.config import AdaptConfig
 from cpc.adaptation.examples import cut, marks_of, window_of
 from cpc.adaptation.method import USUAL_COVERAGE
 from cpc.adaptation.predictor import Predictor
 from cpc.adaptation.scores import average_precisions
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
-from cpc.features.source import Source, open_source
+from cpc.evaluation.labels import Labels
 from cpc.modalities.sequence_source import SequenceSource
-from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.modalities.source import Source, open_source
+from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.settings import override
 from encoders.errors import InputError
+from encoders.networks.custom import BUILT_IN, CustomModules
 
 STEPS_A_WINDOW, WINDOWS_AT_ONCE = 4, 4096
 
@@ -62,19 +64,17 @@ class Predictions(NamedTuple):
     def average_precisions(self, segments: Path, label: str | None) -> dict[str, float]:
         """Over the windows of marked recordings. One is of a class if half of it, or of a mark, is shared."""
         source, classes = self.source, self.predictor.classes
-        if classes is None or not isinstance(source, SequenceSource):
+        if classes is None or not source.has_time:
             raise InputError("--segments scores classes in time, which this predictor does not give.")
         is_of, is_scored = np.zeros(self.answers.shape, bool), np.zeros(len(self.parts), bool)
         numbers = {id(recording): number for number, recording in enumerate(source.recordings)}
-        for recording, marks in marks_of(
-            source, source.recordings, "", AdaptConfig(label=label, segments=segments)
-        ):
+        for recording, marks in marks_of(Labels(source, label, segments), source.recordings):
             is_scored[rows := np.flatnonzero(self.owners == numbers[id(recording)])] = True
             starts, size = (
                 np.array([self.parts[row].start for row in rows]) - recording.start,
                 self.parts[rows[0]].length,
             )
-            for start, end, name in (mark for mark in marks if mark.label in classes):
+            for start, end, name in (mark for mark in marks if mark[2] in classes):
                 shared = np.minimum(starts + size, end) - np.maximum(starts, start)
                 is_of[rows, classes.index(name)] |= 2 * shared >= min(size, end - start)
         return average_precisions(
@@ -88,19 +88,38 @@ def predict(
     seconds: float | None = None,
     coverage: float = USUAL_COVERAGE,
     device: str = "auto",
+    encoder: nn.Module | None = None,
+    context: nn.Module | None = None,
     **settings: Any,
 ) -> pd.DataFrame:
-    """The table that `cpc predict` writes. The settings are named like its flags."""
-    return apply(Path(predictor), override(DataConfig(), settings), seconds, coverage, device).table()
+    """Apply a predictor to `data`, and give the table that `cpc predict` writes, with a row for each item.
+
+    The settings are named like that command's flags. `encoder` and `context` are as for `encoders.load`.
+
+        table = cpc.predict("classifier", data="new-recordings")
+        print(table[["path", "prediction", "confidence"]])
+    """
+    return apply(
+        Path(predictor),
+        override(DataConfig(), settings),
+        seconds,
+        coverage,
+        device,
+        CustomModules(encoder, context),
+    ).table()
 
 
 def apply(
-    folder: Path, data: DataConfig, seconds: float | None, coverage: float, device_name: str
+    folder: Path,
+    data: DataConfig,
+    seconds: float | None,
+    coverage: float,
+    device_name: str,
+    custom: CustomModules = BUILT_IN,
 ) -> Predictions:
     if not 0 < coverage < 1:
         raise InputError(f"--coverage must lie between 0 and 1, such as 0.9; not {coverage:g}.")
-    device, predictor = choose_device(device_name), Predictor.load(folder.expanduser())
-    keep_freed_memory()
+    device, predictor = choose_device(device_name), Predictor.load(folder.expanduser(), custom)
     backbone, fitted, window = predictor.backbone, predictor.fitted, predictor.window
     source = open_source(backbone.model, data, completes_splits=False)
     window = window if seconds is None else window_of(source, seconds)

@@ -18,7 +18,9 @@ from cpc.heads.normaliser import Normaliser
 from cpc.runtime.outputs import claim, read_stamp, stamp
 from encoders.errors import InputError
 from encoders.io.files import write_json
+from encoders.models.build import load
 from encoders.models.storage import write_tensors
+from encoders.networks.custom import BUILT_IN, CustomModules
 
 DESCRIPTION_FILE, FITTED_FILE, MODEL_FOLDER, HEAD_FOLDER = (
     "predictor.json",
@@ -56,7 +58,7 @@ class Predictor:
         description |= {
             "head": self.head if self.head in HEADS else HEAD_FOLDER,
             "window": self.window,
-            "trust": self.fitted.trust,
+            "trust": self.fitted.calibration,
         }
         (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
         for name in (MODEL_FOLDER, HEAD_FOLDER):
@@ -68,10 +70,15 @@ class Predictor:
         return description
 
     @classmethod
-    def load(cls, folder: Path) -> "Predictor":
+    def load(cls, folder: Path, custom: CustomModules = BUILT_IN) -> "Predictor":
         facts = read_stamp(folder / DESCRIPTION_FILE, "predictor")
         try:
-            backbone = open_backbone(folder.absolute() / MODEL_FOLDER, facts["layer"], facts["pool"])
+            saved = folder.absolute() / MODEL_FOLDER
+            backbone = open_backbone(
+                saved if custom == BUILT_IN else load(saved, **custom._asdict()),
+                facts["layer"],
+                facts["pool"],
+            )
             if backbone.identity()["model"] != facts["model"]:
                 raise ValueError(f"{MODEL_FOLDER}/ is not the model that it was fitted on")
             name = facts["head"] if facts["head"] in HEADS else str(folder / HEAD_FOLDER)

@@ -12,16 +12,16 @@ from torch import Tensor, nn
 
 from cpc.adaptation.backbone import Backbone
 from cpc.config.presets import make_config
-from cpc.features.source import Source
-from cpc.modalities.source import Extractor
+from cpc.modalities.source import Extractor, Source
 from encoders.errors import InputError
 from encoders.extras import require_extra
 from encoders.io.files import write_json
 from encoders.kinds import Layer
-from encoders.models.build import build_model
+from encoders.models.build import ModelOrRun, as_model, build_model
 from encoders.models.description import CONFIG_FILE
 from encoders.models.hub import download, is_hub_id
-from encoders.models.storage import fingerprint, load
+from encoders.models.storage import fingerprint
+from encoders.networks.numerics import seeded_torch
 
 PREPROCESSING_FILE = "preprocessor_config.json"
 IMAGE_TYPES, AUDIO_TYPES = ("vit", "dinov2"), ("wav2vec2", "hubert", "wavlm")
@@ -29,14 +29,14 @@ IMAGE_TYPES, AUDIO_TYPES = ("vit", "dinov2"), ("wav2vec2", "hubert", "wavlm")
 MOST_SECONDS = 20
 
 
-def is_outside(name: str) -> bool:
+def is_of_transformers(name: str) -> bool:
     folder = download(name, (CONFIG_FILE,)) if is_hub_id(name) else Path(name).expanduser()
     with suppress(OSError, ValueError):
         return "model_type" in json.loads((folder / CONFIG_FILE).read_bytes())
     return False
 
 
-class OutsideBackbone(Backbone):
+class PretrainedBackbone(Backbone):
     """Images give their class token, and audio the mean of the last layer. `model` only reads the data."""
 
     pool_items = 100
@@ -52,7 +52,7 @@ class OutsideBackbone(Backbone):
         self.net, self.preprocessing = net.eval(), preprocessing
 
     @classmethod
-    def load(cls, name: str, image_size: int | None = None) -> "OutsideBackbone":
+    def load(cls, name: str, image_size: int | None = None) -> "PretrainedBackbone":
         require_extra("backbones", f"{name} is a model of transformers. Loading it", "transformers")
         import transformers
 
@@ -65,12 +65,9 @@ class OutsideBackbone(Backbone):
                 f"{name} is a {kind} model. Backbones may be {', '.join(IMAGE_TYPES + AUDIO_TYPES)}."
             )
         folder = download(name, files) if is_hub_id(name) else folder
-        transformers.logging.set_verbosity_error()  # It would list the task's head, which is not used.
-        transformers.logging.disable_progress_bar()
         try:
             preprocessing = json.loads((folder / PREPROCESSING_FILE).read_bytes())
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(0)  # For the few weights that a checkpoint lacks, and that are not used.
+            with seeded_torch(0):  # For the few weights that a checkpoint lacks, and that are not used.
                 net = transformers.AutoModel.from_pretrained(
                     folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
                 )
@@ -116,12 +113,11 @@ class OutsideBackbone(Backbone):
     def network(self) -> nn.Module:
         return self.net
 
-    def untrained(self) -> "OutsideBackbone":
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+    def untrained(self) -> "PretrainedBackbone":
+        with seeded_torch(0):
             net = type(self.net)(copy.deepcopy(self.net.config))
         net.pooler = None
-        return OutsideBackbone(net, self.preprocessing)
+        return PretrainedBackbone(net, self.preprocessing)
 
     def identity(self) -> dict[str, Any]:
         return {"model": fingerprint(self.net), "layer": self.layer, "pool": self.pool}
@@ -132,14 +128,14 @@ class OutsideBackbone(Backbone):
 
 
 def open_backbone(
-    run: str | os.PathLike[str], layer: Layer | None, pool: str | None, image_size: int | None = None
+    run: ModelOrRun, layer: Layer | None, pool: str | None, image_size: int | None = None
 ) -> Backbone:
-    if is_outside(name := os.fspath(run)):
+    if isinstance(run, str | os.PathLike) and is_of_transformers(name := os.fspath(run)):
         if layer not in (None, "context") or pool not in (None, "mean"):
-            raise InputError("An outside backbone gives one vector an item. Leave out --layer and --pool.")
-        return OutsideBackbone.load(name, image_size)
+            raise InputError("A pretrained backbone gives one vector an item. Leave out --layer and --pool.")
+        return PretrainedBackbone.load(name, image_size)
     if image_size is not None:
         raise InputError(
-            "--image-size is for outside backbones. A run keeps the size that it was trained at."
+            "--image-size is for pretrained backbones. A run keeps the size that it was trained at."
         )
-    return Backbone(load(name), layer, pool)
+    return Backbone(as_model(run), layer, pool)

@@ -8,13 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cpc.adaptation.augment import augmented
 from cpc.adaptation.backbone import Backbone
 from cpc.adaptation.config import TuningConfig
 from cpc.adaptation.examples import Examples, cut, unreadable
 from cpc.runtime.console import track
 from encoders.errors import InputError
-from encoders.models.image import ImageModel
 from encoders.networks.waveform import WaveformEncoder
 
 BATCH_ITEMS, MOST_WAYS, TEMPERATURE, WARMUP = 40, 10, 0.1, 0.1
@@ -46,15 +44,14 @@ def fine_tuned(
 
     def encode(chosen: np.ndarray, varies: bool) -> Tensor:
         model, recordings = tuned.model, [examples.recordings[row] for row in rows[chosen]]
-        if not isinstance(model, ImageModel):
+        if examples.source.has_time:
             most = model.geometry.samples(MOST_FRAMES)
             recordings = [cut(r, int(rng.integers(max(1, r.length - most))), most) for r in recordings]
         read = list(examples.source.read(recordings))
         if unread := [r.item.name for r, each in zip(recordings, read, strict=True) if each is None]:
             raise unreadable(unread)
         x, lengths = examples.source.collate([each for each in read if each is not None])
-        x = x / 255 if isinstance(model, ImageModel) else x
-        x, lengths = augmented(model, x, lengths, rng) if varies else (x, lengths)
+        x, lengths = examples.source.for_tuning(x, lengths, rng if varies else None)
         return tuned(x.to(device), lengths)
 
     with torch.no_grad():

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cpc.cli.flags import RunFolder, parse_flags
+from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.evaluation.config import AbxConfig
 from encoders.messages import counted
@@ -14,6 +15,7 @@ class Flags:
     """ABX error within and across speakers, beside chance, the raw input and the untrained network."""
 
     run: RunFolder
+    own: OwnModules
     abx: AbxConfig
     json: JsonFile = None
 
@@ -23,7 +25,7 @@ def run(flags: list[str]) -> None:
     require_file_name(chosen.json, "--json")
     from cpc.evaluation.abx.task import abx  # After --help, because it imports torch.
 
-    result = abx(chosen.run, chosen.abx)
+    result = abx(chosen.own.open(chosen.run), chosen.abx)
     write_result(describe(result), result, chosen.json)
 
 

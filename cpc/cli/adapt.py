@@ -6,6 +6,7 @@ from typing import Any
 
 from cpc.adaptation.config import AdaptConfig
 from cpc.cli.flags import Overwrite, RunOrBackbone, parse_flags
+from cpc.cli.own_modules import OwnModules
 from encoders.messages import counted, some
 
 # With fewer, the calibration error is mostly chance.
@@ -17,6 +18,7 @@ class Flags:
     """Fit a predictor on a few labelled items, and say how well it can be expected to do."""
 
     run: RunOrBackbone
+    own: OwnModules
     method: AdaptConfig
     out: Path
     """The predictor's folder."""
@@ -27,7 +29,13 @@ def run(flags: list[str]) -> None:
     chosen = parse_flags(Flags, flags, "adapt")
     from cpc.adaptation.adapting import make_predictor  # After --help, because it imports torch.
 
-    print(describe(make_predictor(chosen.run, chosen.method, chosen.out.expanduser(), chosen.overwrite)))
+    print(
+        describe(
+            make_predictor(
+                chosen.own.open(chosen.run), chosen.method, chosen.out.expanduser(), chosen.overwrite
+            )
+        )
+    )
     print(f"Saved the predictor in {chosen.out}")
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from cpc.cli.flags import RunFolder, parse_flags
+from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.runtime.settings import Device
 
@@ -12,6 +13,7 @@ class Flags:
     """Check that a model cannot cheat. It needs no data. The exit status is 1 if a check fails."""
 
     run: RunFolder
+    own: OwnModules
     device: Device = "auto"
     json: JsonFile = None
 
@@ -21,6 +23,6 @@ def run(flags: list[str]) -> int:
     require_file_name(chosen.json, "--json")
     from cpc.evaluation.audit.auditing import audit  # After --help, because it imports torch.
 
-    result = audit(chosen.run, device=chosen.device)
+    result = audit(chosen.own.open(chosen.run), device=chosen.device)
     write_result(str(result), result.as_json(), chosen.json)
     return 0 if result.passed else 1

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from cpc.cli.flags import Overwrite, RunFolder, parse_flags
+from cpc.cli.own_modules import OwnModules
 from cpc.data.config import DataConfig
-from cpc.runtime.console import SPEAKS
+from cpc.runtime.console import speaks
 from cpc.runtime.settings import Device
 from encoders.errors import InputError
 from encoders.kinds import Layer, Pooling
@@ -18,6 +19,7 @@ class Flags:
     """Write each item's features as a .npy file, with an index. The same command resumes."""
 
     run: RunFolder
+    own: OwnModules
     source: DataConfig
     out: Path
     """The folder for the features."""
@@ -44,7 +46,7 @@ def run(flags: list[str]) -> None:
 
     out = chosen.out.expanduser()
     written, kept = embed_all(
-        chosen.run,
+        chosen.own.open(chosen.run),
         chosen.source,
         out,
         chosen.layer,
@@ -53,7 +55,7 @@ def run(flags: list[str]) -> None:
         chosen.overwrite,
         chosen.start_from if chosen.surprise else None,
     )
-    if SPEAKS:
+    if speaks():
         earlier = f", and kept {kept:,} from before" if kept else ""
         what = "features and surprise" if chosen.surprise else "features"
         print(

@@ -7,6 +7,7 @@ from typing import Any
 
 from cpc.adaptation.config import FewShotConfig
 from cpc.cli.flags import RunOrBackbone, parse_flags
+from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import require_file_name, require_picture_name, write_picture, write_result
 from encoders.messages import counted
 
@@ -16,6 +17,7 @@ class Flags:
     """Score N-way K-shot episodes, the same ones for the model and its controls, and draw the curve."""
 
     run: RunOrBackbone
+    own: OwnModules
     curve: FewShotConfig
     json: Path | None = None
     """The results. None is fewshot.json in the run's folder, where the report finds them."""
@@ -30,7 +32,10 @@ def run(flags: list[str]) -> None:
     from cpc.adaptation.curve import label_efficiency  # After --help, because it imports torch.
     from cpc.report.efficiency import FEWSHOT_FILE, draw_curve
 
-    result, folder = label_efficiency(chosen.run, chosen.curve), Path(chosen.run).expanduser()
+    result, folder = (
+        label_efficiency(chosen.own.open(chosen.run), chosen.curve),
+        Path(chosen.run).expanduser(),
+    )
     json = chosen.json or (folder / FEWSHOT_FILE if os.access(folder, os.W_OK) else None)
     write_result(describe(result), result, json)
     if plot := chosen.plot or (json and json.with_suffix(".png")):

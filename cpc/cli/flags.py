@@ -33,7 +33,7 @@ def parse_flags(
         with redirect_stderr(complaint):
             return tyro.cli(
                 kind,
-                args=flags,
+                args=["--help" if flag == "--help-all" else flag for flag in flags],
                 prog=f"cpc {command}",
                 description=about,
                 default=tyro.MISSING_NONPROP if default is None else default,

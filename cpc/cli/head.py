@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import tyro
 
 from cpc.cli.flags import Overwrite, parse_flags
+from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import require_file_name, require_picture_name, write_picture, write_result
 from cpc.incontext.config import HeadConfig
 from cpc.runtime.settings import Device
@@ -23,6 +24,7 @@ class TrainFlags:
     """Train a head that predicts from a few labelled rows in one forward pass. No label is read."""
 
     head: HeadConfig
+    own: OwnModules
     out: Path
     """The head's folder."""
     overwrite: Overwrite = False
@@ -68,7 +70,12 @@ def run(flags: list[str]) -> None:
     else:
         from cpc.adaptation.head_training import train_head  # After --help, because it imports torch.
 
-        train_head(chosen.head, chosen.out.expanduser(), chosen.overwrite)
+        train_head(
+            chosen.head,
+            chosen.out.expanduser(),
+            chosen.overwrite,
+            chosen.head.run and chosen.own.open(chosen.head.run),
+        )
         print(f"Saved the head in {chosen.out}")
 
 

@@ -1,15 +1,13 @@
 """The `cpc` command."""
 
-import atexit
-import gc
 import keyword
 import logging
 import sys
-import warnings
 from collections.abc import Sequence
 from importlib import import_module, metadata
 from types import ModuleType
 
+from cpc.cli.process import set_up_process
 from cpc.runtime.console import ConsoleHandler, console
 from encoders.errors import InputError
 
@@ -49,12 +47,6 @@ def installed_version() -> str:
         return "cpc-trainer, from a checkout that is not installed"
 
 
-def skip_full_collections() -> None:
-    """Walking the objects of torch's imports costs a command two seconds, and frees next to nothing."""
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 1 for a failed check, and 2 for a user's mistake."""
     command, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
@@ -64,25 +56,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command == "--version":
         print(installed_version())
         return 0
-    skip_full_collections()
+    set_up_process()
     logger, handler = logging.getLogger("cpc"), ConsoleHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    warnings.filterwarnings("ignore", module="PIL")  # We name each image that cannot be used ourselves.
     try:
         if command not in COMMANDS:
             raise InputError(f"There is no command {command!r}. Choose from {', '.join(COMMANDS)}.")
         return int(command_module(command).run(flags) or 0)
     except InputError as error:
-        console.print(f"Error: {error}")
+        console().print(f"Error: {error.with_flags}")
         return 2
     except BrokenPipeError:
         return 141  # As for any program whose reader, such as `head`, has left.
     except OSError as error:
-        console.print(f"Error: {error.filename or 'A write failed'}: {error.strerror or error}.")
+        console().print(f"Error: {error.filename or 'A write failed'}: {error.strerror or error}.")
         return 2
     except KeyboardInterrupt:
-        console.print(f"Interrupted.{HOW_TO_CONTINUE.get(command, '')}")
+        console().print(f"Interrupted.{HOW_TO_CONTINUE.get(command, '')}")
         return 130
     finally:
         logger.removeHandler(handler)

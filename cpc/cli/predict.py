@@ -9,6 +9,7 @@ import tyro
 
 from cpc.cli.adapt import describe_precisions
 from cpc.cli.flags import Overwrite, parse_flags
+from cpc.cli.own_modules import OwnModules
 from cpc.data.config import DataConfig
 from cpc.runtime.settings import Device
 from encoders.errors import require_range
@@ -21,6 +22,7 @@ class Flags:
 
     predictor: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="PREDICTOR")]
     """The --out of cpc adapt."""
+    own: OwnModules
     source: DataConfig
     out: Path | None = None
     """A folder for predictions.csv, and for Audacity's and Raven's files. None prints the table."""
@@ -49,7 +51,9 @@ def run(flags: list[str]) -> None:
 
     if out := chosen.out and chosen.out.expanduser():
         claim(out, [TABLE_FILE], chosen.overwrite)
-    found = apply(chosen.predictor, chosen.source, chosen.seconds, chosen.coverage, chosen.device)
+    found = apply(
+        chosen.predictor, chosen.source, chosen.seconds, chosen.coverage, chosen.device, chosen.own.build()
+    )
     precisions = None if chosen.segments is None else found.average_precisions(chosen.segments, chosen.label)
     if out:
         write_predictions(found, out, chosen.threshold, chosen.overwrite, chosen.segments)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from cpc.cli.flags import RunFolder, parse_flags
+from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.outcome import outcome_of
+from cpc.modalities.table import KINDS
 from encoders.messages import counted
 
 
@@ -15,6 +17,7 @@ class Flags:
     """Score a run's features with a linear probe, beside chance, the raw input and the untrained network."""
 
     run: RunFolder
+    own: OwnModules
     probe: ProbeConfig
     json: JsonFile = None
 
@@ -22,19 +25,16 @@ class Flags:
 def run(flags: list[str]) -> None:
     chosen = parse_flags(Flags, flags, "probe")
     require_file_name(chosen.json, "--json")
-    from cpc.evaluation.probe import probe  # After --help, because it imports torch.
+    from cpc.evaluation.probe import run_probe  # After --help, because it imports torch.
 
-    result = probe(chosen.run, chosen.probe)
+    result = run_probe(chosen.own.open(chosen.run), chosen.probe)
     write_result(describe(result), result, chosen.json)
 
 
 def describe(result: dict[str, Any]) -> str:
     protocol, (low, high) = result["protocol"], result["interval"]
-    unit = "frame" if protocol["pool"] == "none" else "segment" if protocol["segments"] else "recording"
-    if protocol["kind"] == "tokens" and not protocol["segments"]:
-        unit = "token" if protocol["pool"] == "none" else "sequence"
-    if protocol["kind"] == "image":
-        unit = "patch" if protocol["pool"] == "none" else "image"
+    kind = KINDS[protocol["kind"]]
+    unit = kind.frame if protocol["pool"] == "none" else "segment" if protocol["segments"] else kind.item
     lines = [
         f"{'kNN' if protocol['solver'] == 'knn' else 'Linear'} probe on the {protocol['layer']}: "
         f"{protocol['classes']:,} classes, tested on "

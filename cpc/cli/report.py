@@ -6,6 +6,7 @@ from pathlib import Path
 import tyro
 
 from cpc.cli.flags import parse_flags
+from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import require_file_name
 from cpc.evaluation.config import ProbeConfig
 
@@ -16,6 +17,7 @@ class Flags:
 
     runs: tyro.conf.Positional[tuple[Path, ...]]
     """The run folders."""
+    own: OwnModules
     probe: ProbeConfig
     out: Path | None = None
     """The page. None is report.html in the first run's folder."""
@@ -24,9 +26,10 @@ class Flags:
 def run(flags: list[str]) -> None:
     chosen = parse_flags(Flags, flags, "report")
     require_file_name(chosen.out, "--out")
-    from cpc.report.page import write_report  # After --help, because it imports torch.
+    from cpc.report.page import study_and_write  # After --help, because it imports torch.
 
     out = (chosen.out or Path(*chosen.runs[:1], "report.html")).expanduser()
-    for path, verdict in zip(chosen.runs, write_report(chosen.runs, chosen.probe, out), strict=True):
+    given = [chosen.own.needed_by(path).open(path) for path in chosen.runs]
+    for path, verdict in zip(chosen.runs, study_and_write(given, chosen.probe, out), strict=True):
         print(f"{path}: {verdict.headline}")
     print(f"The report is in {out}")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from cpc.runtime.console import SPEAKS
+from cpc.runtime.console import speaks
 from encoders.errors import InputError
 from encoders.io.files import write_json
 
@@ -19,7 +19,7 @@ def require_file_name(path: Path | None, flag: str) -> None:
 
 
 def write_result(text: str, result: Any, json: Path | None) -> None:
-    if not SPEAKS:
+    if not speaks():
         return
     print(text)
     if json is not None:

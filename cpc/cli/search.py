@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from cpc.cli.flags import Overwrite, RunFolder, parse_flags
+from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.data.config import DataConfig
 from cpc.runtime.settings import Device
@@ -18,6 +19,7 @@ class Flags:
     """Build an index from --data, and find the clips or images in it that are most like each --query."""
 
     run: RunFolder
+    own: OwnModules
     source: DataConfig
     index: Path
     """The folder of the index."""
@@ -62,13 +64,12 @@ def run(flags: list[str]) -> None:
     # After --help, because these import torch.
     from cpc.features.indexing import write_index
     from cpc.features.search import Index
-    from cpc.runtime.device import choose_device, keep_freed_memory
-    from encoders.models.storage import load
+    from cpc.runtime.device import choose_device
+    from encoders.models.build import load
 
     folder, device = chosen.index.expanduser(), choose_device(chosen.device)
-    model = load(chosen.run).to(device)
+    model = load(chosen.run, **chosen.own.build()._asdict()).to(device)
     if chosen.source.data:
-        keep_freed_memory()
         options = (chosen.layer, chosen.pool, chosen.seconds, chosen.exact, chosen.overwrite, device)
         count = write_index(model, chosen.run, chosen.source, folder, *options)
         print(f"Indexed {counted(count, 'vector')} in {folder}")

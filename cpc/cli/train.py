@@ -2,38 +2,84 @@
 
 import argparse
 import json
+import logging
 import tomllib
 from pathlib import Path
 from typing import Any
 
 import cpc
 from cpc.cli.flags import parse_flags
-from cpc.config.presets import PRESETS, make_config
+from cpc.cli.own_modules import OwnModules
+from cpc.config.effects import without_effect
+from cpc.config.presets import PRESETS, preset_with
 from cpc.config.training import LENGTHS, TrainConfig, require_one_length
-from cpc.runtime.console import SPEAKS
+from cpc.modalities.table import KINDS
+from cpc.runtime.console import speaks
 from encoders.errors import InputError
+from encoders.io.tables.reading import Reading
 from encoders.io.text import column_name, read_text
+
+log = logging.getLogger(__name__)
 
 ABOUT = f"""Pretrain an encoder with Contrastive Predictive Coding.
 --preset NAME sets every default below: {", ".join(PRESETS)}.
 Without it, the kind of the data picks its small preset.
 --config FILE reads settings from TOML or JSON, named like the flags. Flags win over the file."""
+USUAL_FLAGS = {
+    "--data PATH [PATH ...]": "Folders, files, tables or manifests to learn from. No labels are needed.",
+    "--out FOLDER": "The run folder.",
+    "--preset NAME": "Sets every default. Without it, the kind of the data picks its small preset.",
+    "--kind KIND": f"One of {', '.join(KINDS)}, where the data does not tell.",
+    "--group COLUMN": "Keeps the items of one speaker, patient or site within one split.",
+    "--steps N": "The length of the run in optimiser updates.",
+    "--minutes M": "A time budget instead.",
+    "--epochs N": "A number of passes over the data instead.",
+    "--batch-size N": "Windows or images per update, over all processes.",
+    "--learning-rate RATE": "AdamW's peak rate.",
+    "--encoder NAME": "The network that makes the latents, or your own as package.module:Class.",
+    "--context NAME": "The network that summarises them, or your own in the same way.",
+    "--horizon K": "The number of steps predicted.",
+    "--negatives POLICY": "Where negatives come from, such as recording, group, batch or mixed.",
+    "--init RUN": "Starts from that run's model.",
+    "--resume": "Continues from the newest checkpoint in --out.",
+    "--overwrite": "Replaces the run in --out.",
+    "--device DEVICE": "auto, cpu, cuda, cuda:N or mps.",
+    "--seed N": "Decides the initial weights and every random draw.",
+    "--config FILE": "Reads settings from TOML or JSON. Flags win over the file.",
+}
+
+
+def short_help() -> str:
+    """List the flags that most people need."""
+    return "\n".join(
+        [
+            "usage: cpc train --data PATH --out FOLDER [FLAGS]\n",
+            ABOUT.partition("\n")[0] + "\n",
+            *(f"  {name:24}{text}" for name, text in USUAL_FLAGS.items()),
+            "\nPresets:",
+            *(f"  {kind:8}{', '.join(row.presets)}" for kind, row in KINDS.items()),
+            "\n--help-all lists every flag. After --preset NAME, it shows that preset's values.",
+        ]
+    )
 
 
 def run(flags: list[str]) -> None:
-    config = parse(flags)
-    cpc.train(config)
-    if SPEAKS:
+    if {"-h", "--help"} & set(flags):
+        print(short_help())
+        return
+    config, own = parse(flags)
+    cpc.train(config, **own.build(config.model.seed)._asdict())
+    if speaks():
         print(f"Saved the run in {config.run.out}")
 
 
-def parse(flags: list[str]) -> TrainConfig:
+def parse(flags: list[str]) -> tuple[TrainConfig, OwnModules]:
     """The preset gives the defaults, the file overrides those, and flags override both."""
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     # The preset may depend on these, and so on a look inside the data.
     for name in ("preset", "config", *LENGTHS, "kind", "init", "out", "tokens", "objective"):
         early.add_argument(f"--{name}")
-    for name in ("time", "text", "layout", "decimal"):
+    for name in ("time", "text", "layout", "decimal", "encoding", "encoder", "context"):
         early.add_argument(f"--{name}")
     for name in ("--data", "--signals", "--id", "--label-columns"):
         early.add_argument(name, nargs="*")
@@ -44,7 +90,11 @@ def parse(flags: list[str]) -> TrainConfig:
     except argparse.ArgumentError as error:
         raise InputError(f"{error}.") from None
     require_one_length(lengths := [name for name in LENGTHS if getattr(chosen, name) not in (None, "None")])
-    settings = {} if chosen.config is None else _read_settings(Path(chosen.config))
+    settings = (
+        {}
+        if chosen.config is None
+        else _read_settings(Path(chosen.config), Reading(encoding=chosen.encoding).encoding)
+    )
     settings |= {
         name: value
         for name, value in vars(chosen).items()
@@ -52,8 +102,17 @@ def parse(flags: list[str]) -> TrainConfig:
     }
     if lengths:
         settings = {name: value for name, value in settings.items() if name not in LENGTHS}
-    rest = _without(flags, ("--preset", "--config"))
-    return parse_flags(TrainConfig, rest, "train", make_config(**settings), ABOUT)
+    # A file of settings may come from anyone, so only a flag can name code to import.
+    classes = {role: name for role in ("encoder", "context") if ":" in (name := getattr(chosen, role) or "")}
+    settings |= dict.fromkeys(classes, "custom")
+    rest = _without(flags, ("--preset", "--config", "--encoder", "--context"))
+    config = parse_flags(
+        TrainConfig, rest, "train", preset_with(settings.pop("preset", None), settings), ABOUT
+    )
+    typed = (column_name(flag[2:].partition("=")[0]) for flag in rest if flag.startswith("--"))
+    for warning in without_effect(config, dict.fromkeys([*settings, *typed])):
+        log.warning("%s", warning)
+    return config, OwnModules(**classes)
 
 
 def _without(flags: list[str], names: tuple[str, ...]) -> list[str]:
@@ -64,8 +123,8 @@ def _without(flags: list[str], names: tuple[str, ...]) -> list[str]:
     ]
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+def _read_settings(path: Path, encoding: str | None) -> dict[str, Any]:
+    text = read_text(path, encoding)
     try:
         settings = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
     except ValueError as error:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cpc.cli.flags import Overwrite, RunFolder, parse_flags
+from cpc.cli.own_modules import OwnModules
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
 from cpc.runtime.settings import Device
@@ -18,6 +19,7 @@ class Flags:
     """Turn every frame into a discrete unit, by k-means, and write them in the ZeroSpeech format."""
 
     run: RunFolder
+    own: OwnModules
     source: DataConfig
     out: Path
     """The folder for the units and their centres."""
@@ -46,7 +48,11 @@ def run(flags: list[str]) -> None:
 
     config = ProbeConfig(chosen.source, chosen.label, chosen.segments, chosen.layer, device=chosen.device)
     out, centres = chosen.out.expanduser(), chosen.centres and chosen.centres.expanduser()
-    print(describe(write_units(chosen.run, config, out, chosen.units, centres, chosen.overwrite)))
+    print(
+        describe(
+            write_units(chosen.own.open(chosen.run), config, out, chosen.units, centres, chosen.overwrite)
+        )
+    )
     print(f"The units are in {out / UNITS_FILE}")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from cpc.config.peek import kind_of_file
 from cpc.data.folders import suffix, visible_folders
 from cpc.data.tables import is_manifest, read_table
 from encoders.errors import InputError
@@ -20,7 +21,7 @@ def detect_kind(paths: Sequence[Path], reading: Reading) -> Kind:
     """Audio where nothing tells, because a manifest may list audio of any name."""
     found: Counter[str] = Counter()
     largest: tuple[int, Path | None] = (-1, None)
-    for folder, name in (each for path in paths for each in _files(path.expanduser())):
+    for folder, name in (each for path in paths for each in _files(path.expanduser(), reading.encoding)):
         found[own := suffix(name)] += 1
         if own in TOKEN_SUFFIXES:
             with suppress(OSError):
@@ -29,8 +30,6 @@ def detect_kind(paths: Sequence[Path], reading: Reading) -> Kind:
     audio, images = (sum(found[each] for each in known) for known in (AUDIO_SUFFIXES, IMAGE_SUFFIXES))
     # Transcripts lie beside audio, but so may a few plots beside many tables.
     if largest[1] is not None and 4 * (audio + images) < sum(found[each] for each in TOKEN_SUFFIXES):
-        from cpc.config.peek import kind_of_file  # It imports pandas, which `--help` does not need.
-
         return kind_of_file(largest[1], reading)
     if max(audio, images) < CLEAR_MAJORITY * (audio + images):
         raise InputError(
@@ -40,10 +39,12 @@ def detect_kind(paths: Sequence[Path], reading: Reading) -> Kind:
     return "image" if images > audio else "audio"
 
 
-def _files(path: Path) -> Iterator[tuple[Path, str]]:
+def _files(path: Path, encoding: str | None) -> Iterator[tuple[Path, str]]:
     if path.is_dir():
         yield from ((folder, name) for folder, names in visible_folders(path) for name in names)
     elif is_manifest(path):
-        yield from ((path.parent, row["path"].replace("\\", "/")) for row in read_table(path, ["path"]).rows)
+        yield from (
+            (path.parent, row["path"].replace("\\", "/")) for row in read_table(path, ["path"], encoding).rows
+        )
     else:
         yield path.parent, path.name

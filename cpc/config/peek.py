@@ -26,7 +26,7 @@ def kind_of_file(path: Path, reading: Reading) -> Kind:
         return "series" if reading.layout else _kind_of_arrays(path)
     if suffix(path.name) in TEXT_SUFFIXES:
         return _kind_of_text(path, reading)
-    roles = Roles(read_sheet(path, PEEKED_BYTES), reading.over({}))
+    roles = Roles(read_sheet(path, reading.encoding, PEEKED_BYTES), reading.over({}))
     cells = roles.sheet.cells
     if any(suffix(str(cell)) in AUDIO_SUFFIXES | IMAGE_SUFFIXES for cell in cells.iloc[0]):
         return "audio"  # A manifest that lacks its header, which is what the user will be told.
@@ -53,7 +53,9 @@ def _is_prose(cells: np.ndarray, least_words: int) -> bool:
 
 
 def _kind_of_text(path: Path, reading: Reading) -> Kind:
-    lines = [line for line in read_text(path, PEEKED_BYTES).split("\n")[:200] if line.strip()]
+    lines = [
+        line for line in read_text(path, reading.encoding, PEEKED_BYTES).split("\n")[:200] if line.strip()
+    ]
     later = " ".join(lines[len(lines) // 2 :])
     rows = [re.split(r"[\s,;]+", line.strip()) for line in lines[len(lines) // 2 :]]
     is_table = len(set(map(len, rows))) == 1 and all(

@@ -1,12 +1,17 @@
 """The settings of a training run. Every leaf field is one flag, so leaf names are unique."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, cast
 
-from cpc.data.config import AugmentConfig, DataConfig, ImageAugmentConfig, SeriesAugmentConfig
+from cpc.data.config import DataConfig
+from cpc.modalities.audio.settings import AudioAugmentConfig
+from cpc.modalities.image.settings import ImageAugmentConfig
+from cpc.modalities.series.settings import SeriesAugmentConfig
+from cpc.modalities.table import KINDS
 from cpc.objective.negatives import Policy
+from cpc.objective.table import OBJECTIVES, objective_name
 from cpc.runtime.settings import Device, flatten
 from encoders.errors import InputError, flag, require_choices, require_range
 from encoders.kinds import Layer, Pooling
@@ -184,7 +189,7 @@ class RunConfig:
         if not self.probe_every and (
             self.probe_label or self.probe_segments or self.probe_layer or self.probe_pool
         ):
-            raise InputError("The --probe flags need --probe-every, such as 500.")
+            raise InputError("The settings of a probe during training need --probe-every, such as 500.")
         require_range(self, "checkpoint_minutes", 0, above=True)
         if self.resume and self.overwrite:
             raise InputError("--resume keeps the run and --overwrite replaces it. Give one of them.")
@@ -199,32 +204,31 @@ class TrainConfig:
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
     objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
     model: ModelSpec = field(default_factory=ModelSpec)
-    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    augment: AudioAugmentConfig = field(default_factory=AudioAugmentConfig)
     image_augment: ImageAugmentConfig = field(default_factory=ImageAugmentConfig)
     series_augment: SeriesAugmentConfig = field(default_factory=SeriesAugmentConfig)
 
     def __post_init__(self) -> None:
-        """A setting for another kind of input would be ignored, so it is refused."""
-        kind, model, objective = self.model.kind, self.model, self.objective
-        changed_by_kinds = {
-            "audio": _changed(model.audio, self.augment)
-            + _changed(self.schedule, model.network, only="window_seconds energy_power mel_stack mel_stride"),
-            "image": _changed(model.image, self.image_augment)
-            + _changed(model.network, only="directions pixelcnn_width"),
-            "series": _changed(model.series, self.series_augment) + _changed(self.source.reading, only="gap"),
-            "tokens": _changed(model.text),
-            "audio series": _changed(model.network, only="context_delay"),
-            "series tokens": _changed(self.source.reading) + _changed(self.schedule, only="window_frames"),
-            "audio series tokens": _changed(model.network, only="attention_window"),
+        """A setting of another kind of input, or of another objective, would be ignored, so it is refused."""
+        model, objective = self.model, self.objective
+        if model.network.objective not in (names := [name for name in OBJECTIVES if name != "lexinvariant"]):
+            raise InputError(
+                f"--objective must be one of {', '.join(names)}, not {model.network.objective!r}."
+            )
+        defaults = {
+            name: value for each in fields(self) for name, value in flatten(cast(Any, each.type)()).items()
         }
-        for kinds, changed in changed_by_kinds.items():
-            if changed and kind not in kinds.split():
-                raise InputError(f"{flag(changed[0])} does not apply to {kind} input. Leave it out.")
-        if not model.network.is_masked and (changed := _changed(objective, only="mask_share mask_span")):
-            raise InputError(f"{flag(changed[0])} is for --objective masked. Add that, or leave it out.")
+        changed = [name for name, value in flatten(self).items() if value != defaults[name]]
+        foreign = {name for kind in KINDS.values() for name in kind.flags} - set(KINDS[model.kind].flags)
+        for name in changed:
+            if name in foreign:
+                raise InputError(f"{flag(name)} does not apply to {model.kind} input. Leave it out.")
+            owners = [owner for owner, row in OBJECTIVES.items() if name in row.settings.split()]
+            if owners and objective_name(model) not in owners:
+                raise InputError(f"{flag(name)} is for --objective {owners[0]}. Add that, or leave it out.")
         if model.network.is_masked and (objective.steps != range(1, 2) or model.text.lexinvariant):
             raise InputError("--objective masked takes no --horizon, --first-step or --lexinvariant.")
-        if kind != "image" and objective.negatives in ("image", "row"):
+        if objective.negatives in ("image", "row") and "directions" in foreign:  # Only a grid has directions.
             raise InputError(f"--negatives {objective.negatives} is for images. Choose recording.")
         if model.text.lexinvariant and (
             objective.negatives != "recording"
@@ -236,12 +240,3 @@ class TrainConfig:
                 "--lexinvariant scores each token against its own window's symbols, so it takes no other "
                 "--negatives, --num-negatives, --bank-size or --encoder. Use --preset tokens-lexinvariant."
             )
-
-
-def _changed(*sections: object, only: str = "") -> list[str]:
-    return [
-        name
-        for section in sections
-        for name, default in flatten(type(section)()).items()
-        if getattr(section, name) != default and (not only or name in only.split())
-    ]

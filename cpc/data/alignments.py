@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -13,7 +13,7 @@ from praatio.utilities.textgrid_io import parseTextgridStr
 
 from cpc.data.folders import visible_files
 from cpc.data.marks import marks_format, read_marks
-from cpc.data.tables import parse_seconds, read_table
+from cpc.data.tables import parse_seconds, parse_table
 from cpc.data.utterances import UtteranceIndex, shared_folders
 from encoders.errors import InputError
 from encoders.io.text import column_name, read_text
@@ -37,15 +37,6 @@ class Alignment:
     """How long the format says that the whole file is, if it does."""
     in_samples: bool = False
 
-    def segment_at(self, times: np.ndarray) -> np.ndarray:
-        """The segment that holds each of the rising times, or -1. In an overlap, the later start wins."""
-        found = np.full(len(times), -1)
-        for index in sorted(range(len(self.segments)), key=lambda index: self.segments[index][0]):
-            start, end, label = self.segments[index]
-            if label:
-                found[np.searchsorted(times, start) : np.searchsorted(times, end)] = index
-        return found
-
     def require_fit(self, path: Path, seconds: float, tolerance: float) -> None:
         """Labels that outlast the audio, or claim another duration, belong to other audio or units."""
         claimed = self.duration or max((end for _, end, _ in self.segments), default=0.0)
@@ -56,8 +47,21 @@ class Alignment:
             )
 
 
+def segment_at(segments: Sequence[tuple[float, float, str]], times: np.ndarray) -> np.ndarray:
+    """Find the labelled segment that holds each of the rising times, or -1.
+
+    In an overlap, the later start wins.
+    """
+    found, edges = np.full(len(times), -1), np.array([each[:2] for each in segments]).reshape(-1, 2)
+    spans = np.searchsorted(times, edges).tolist()
+    for index in np.argsort(edges[:, 0], kind="stable").tolist():
+        if segments[index][2]:
+            found[slice(*spans[index])] = index
+    return found
+
+
 def read_alignments(
-    source: Path, rates: Mapping[Path, int], label: str | None = None
+    source: Path, rates: Mapping[Path, int], label: str | None = None, encoding: str | None = None
 ) -> dict[Path, Alignment]:
     """The alignments in a file or folder, for the audio files in `rates`, which gives their own sample rates.
 
@@ -75,7 +79,7 @@ def read_alignments(
     index, names = UtteranceIndex(rates), []
     matches: dict[Path, list[tuple[int, Alignment]]] = defaultdict(list)
     for file in files:
-        for name, alignment in _read_file(file, label):
+        for name, alignment in _read_file(file, label, encoding):
             names.append(name)
             is_own_name = name == _own_name(file)
             path = index.find(name, typed=not is_own_name)
@@ -124,11 +128,11 @@ def _in_seconds(alignment: Alignment, rate: int) -> Alignment:
     return Alignment(alignment.origin, [(a / rate, b / rate, label) for a, b, label in alignment.segments])
 
 
-def _read_file(path: Path, label: str | None) -> Iterator[tuple[str, Alignment]]:
-    text, suffix = read_text(path), path.suffix.lower()
+def _read_file(path: Path, label: str | None, encoding: str | None) -> Iterator[tuple[str, Alignment]]:
+    text, suffix = read_text(path, encoding), path.suffix.lower()
     own_name = _own_name(path)
     if form := marks_format(path):
-        for name, segments in read_marks(path, form, label).items():
+        for name, segments in read_marks(path, text, form, label).items():
             yield name or own_name, Alignment(str(path), segments)
     elif suffix == ".textgrid":
         yield own_name, _read_textgrid(path, text, label)
@@ -206,7 +210,7 @@ def _read_segment_table(path: Path, text: str, wanted: str | None) -> dict[str, 
     first_row = re.match(r"\s*[^\s,;]+([\t,; ]) *[\d.]+\1 *[\d.]+\1", text)
     if first_row:
         text = first_row[1].join(["utterance", "start", "end", "label"]) + "\n" + text
-    table = read_table(path, ["start", "end"], text)
+    table = parse_table(path, text, ["start", "end"])
     others = [name for name in table.columns if name not in ("start", "end")]
     id_column = next((name for name in ID_COLUMNS if name in others), None)
     if id_column is None:

@@ -9,27 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cpc.data.cache_files import require_mostly_good, spread
+from cpc.data.cache_files import spread
 from cpc.data.config import DataConfig
-from cpc.data.held import Held, HeldSamples, warn_of_skipped
+from cpc.data.held import Held, HeldSamples
 from cpc.data.items import Item
 from cpc.data.manifest import require_column
-from cpc.modalities.audio.cache import AudioCache
-from cpc.modalities.audio.seeking import SeekingReader
+from cpc.data.samples import Samples
 from encoders.errors import InputError
-from encoders.io.audio import BLOCK_SAMPLES, MUCH_ENERGY, as_samples
 from encoders.kinds import Split
 from encoders.messages import counted, some
 from encoders.models.sequence import SequenceModel
 
 log = logging.getLogger(__name__)
 
-# A span may overshoot its file by this much, as rounded times do.
-END_TOLERANCE_SECONDS = 0.05
 # A Dataset of up to so many items is read whole: that costs no more than its first updates.
 MOST_READ_ITEMS, SURVEYED_ITEMS = 256, 64
-
-AudioFiles = AudioCache | SeekingReader
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +76,7 @@ class NeedsFullRead(Exception):
     """A survey shows that a Dataset's items cannot be taken as they come."""
 
 
-class DatasetSamples:
+class DatasetSamples(Samples):
     """Reads a map-style Dataset. `convert` turns an item and its name into (time, channels).
 
     If it is `surveyed`, only a few items are read now, and all are given their mean length.
@@ -105,23 +99,10 @@ class DatasetSamples:
         return self._convert(dataset_content(self._dataset, index), f"Dataset item {index}")
 
 
-def as_audio(channels: int, content: Any, name: str) -> np.ndarray:
-    try:
-        samples = as_samples(content)
-    except InputError as error:
-        raise InputError(f"{name}: {error}.") from None
-    if samples.shape[1] != channels or not np.isfinite(samples).all():
-        raise InputError(
-            f"{name} must be finite and have {counted(channels, 'channel')}; "
-            f"it has shape {samples.shape}. Mend it, or set `channels`."
-        )
-    return samples
-
-
 @dataclass(frozen=True)
 class Corpus:
     recordings: Sequence[Recording]
-    samples: AudioFiles | DatasetSamples | HeldSamples
+    samples: Samples
     rate: float
 
     @property
@@ -135,13 +116,8 @@ class Corpus:
         return self.samples.read(recording.source, recording.start + offset, min(left, count or left))
 
     def blocks(self, recording: Recording) -> Iterator[np.ndarray]:
-        """All of a recording, in pieces of bounded size."""
-        if isinstance(self.samples, SeekingReader):
-            return self.samples.blocks(recording.source, recording.start, recording.length)
-        return (
-            self.read(recording, offset, BLOCK_SAMPLES)
-            for offset in range(0, recording.length, BLOCK_SAMPLES)
-        )
+        """Give all of a recording, in pieces of bounded size."""
+        return self.samples.blocks(recording.source, recording.start, recording.length)
 
     def only(self, split: Split) -> "Corpus":
         return replace(self, recordings=[r for r in self.recordings if r.split == split])
@@ -163,35 +139,6 @@ class Corpus:
                 "Skipped %s shorter than %s: %s.", counted(len(short), "recording"), need, some(short, 20)
             )
         return replace(self, recordings=kept)
-
-
-def audio_corpus(
-    items: Sequence[Item], config: DataConfig, rate: int, channels: int, strict: bool = False
-) -> Corpus:
-    group = config.group and require_column(items, config.group, "--group")
-    files = (sorted({item.path for item in items}), rate, channels, config.cache_dir)
-    cache = SeekingReader(*files, strict) if config.cache == "off" else AudioCache(*files)
-    sources = {path: index for index, path in enumerate(cache.paths)}
-    problems = ((item.path, cache.entries[sources[item.path]].problem) for item in items)
-    require_mostly_good([f"{path}: {problem}" for path, problem in problems if problem], len(items), "row")
-    _report(cache)
-    recordings = []
-    for item in items:
-        entry = cache.entries[sources[item.path]]
-        if entry.problem is not None:
-            continue
-        duration = entry.length / rate
-        if (last := max(item.start or 0, item.end or 0)) > duration + END_TOLERANCE_SECONDS:
-            raise InputError(
-                f"The manifest asks for {item.path} up to {last:g} s, but it lasts {duration:.2f} s. "
-                "Give start and end in seconds."
-            )
-        start = round((item.start or 0) * rate)
-        end = min(entry.length, round((item.end or duration) * rate))
-        # A row with no value in the group column is a group of its own file.
-        name = (group and item.columns.get(group)) or str(item.path)
-        recordings.append(Recording(item, sources[item.path], start, end - start, name, item.split))
-    return Corpus(recordings, cache, rate)
 
 
 def dataset_corpus(samples: DatasetSamples, rate: float) -> Corpus:
@@ -216,15 +163,3 @@ def held_corpus(held: Sequence[Held], config: DataConfig, rate: float, names: Se
         for index, each in enumerate(held)
     ]
     return Corpus(recordings, HeldSamples(held, names), rate)
-
-
-def _report(cache: AudioFiles) -> None:
-    entries = list(zip(cache.paths, cache.entries, strict=True))
-    warn_of_skipped([f"{path}: {entry.problem}" for path, entry in entries if entry.problem])
-    if dulled := [(path, entry) for path, entry in entries if entry.discarded_energy > MUCH_ENERGY]:
-        path, worst = max(dulled, key=lambda pair: pair[1].discarded_energy)
-        log.warning(
-            f"Resampling to {cache.rate} Hz discards over {MUCH_ENERGY:.0%} of the energy of "
-            f"{counted(len(dulled), 'file')}, and {worst.discarded_energy:.0%} of {path}. "
-            f"To keep it, pretrain with --preset audio-small --sample-rate {worst.source_rate}."
-        )

@@ -7,7 +7,8 @@ import numpy as np
 
 from cpc.data.cache_files import require_mostly_good
 from cpc.data.corpus import Corpus, DatasetSamples
-from cpc.data.windows import Cutter, HostBatch, WindowSampler
+from cpc.data.sampler import Cutter, HostBatch
+from cpc.data.windows import WindowSampler
 from encoders.errors import InputError
 from encoders.io.resampling import as_floats
 
@@ -63,7 +64,7 @@ class ItemSampler(WindowSampler):
             try:
                 samples = self._corpus.samples.item(source := int(self._sources[index]))
             except InputError as error:
-                self.add_problems({source: str(error)})
+                self.add_problems({source: error.with_flags})
             else:
                 if len(samples) >= self._least:
                     return index, samples

@@ -11,6 +11,7 @@ import numpy as np
 from cpc.data.cache_files import require_mostly_good
 from cpc.data.items import Item
 from cpc.data.resident import Flat
+from cpc.data.samples import Samples
 from cpc.runtime.console import track
 from encoders.errors import InputError
 from encoders.kinds import SPLIT_NAMES
@@ -18,7 +19,7 @@ from encoders.messages import counted
 
 log = logging.getLogger(__name__)
 
-F = TypeVar("F")
+File = TypeVar("File")
 T = TypeVar("T")
 
 
@@ -38,7 +39,7 @@ class Held:
     """Of the values, if it is known already."""
 
 
-class HeldSamples:
+class HeldSamples(Samples):
     def __init__(self, held: Sequence[Held], names: Sequence[str] = ()) -> None:
         self.held, self.channels, self.dtype = held, held[0].values.shape[1], held[0].values.dtype
         self.names = names
@@ -51,7 +52,11 @@ class HeldSamples:
     def read(self, source: int, start: int, count: int) -> np.ndarray:
         return self.held[source].values[start : start + count].copy()  # A mapped file is read-only.
 
-    def flat(self) -> Flat:
+    def flat(self) -> Flat | None:
+        if (
+            self.dtype != np.float32
+        ):  # The plan names each token in its ids, so the host must read them anyway.
+            return None
         starts = np.cumsum([0, *self.lengths[:-1]]) * self.channels
         return Flat([each.values.reshape(-1) for each in self.held], starts, np.ones(len(starts)))
 
@@ -74,7 +79,7 @@ def labelled(
     return replace(item, split=split, columns=constant), tracks
 
 
-def read_each(files: Sequence[F], read: Callable[[F], Iterable[T]]) -> tuple[list[T], list[str]]:
+def read_each(files: Sequence[File], read: Callable[[File], Iterable[T]]) -> tuple[list[T], list[str]]:
     """What the files hold, and why some cannot be read."""
     found, problems = list[T](), []
     for file in track(files, "Reading", len(files)):
@@ -83,7 +88,7 @@ def read_each(files: Sequence[F], read: Callable[[F], Iterable[T]]) -> tuple[lis
         except InputError as error:
             if len(files) == 1:
                 raise
-            problems.append(str(error))
+            problems.append(error.with_flags)
             require_mostly_good(problems, len(files))
     return found, problems
 

@@ -4,11 +4,11 @@ import logging
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from cpc.data.arrays import array_items
 from cpc.data.config import DataConfig
 from cpc.data.folders import suffix, visible_folders
 from cpc.data.items import Item
@@ -18,12 +18,9 @@ from encoders.errors import InputError
 from encoders.io.text import column_name, read_text
 from encoders.kinds import (
     ARRAY_SUFFIXES,
-    AUDIO_SUFFIXES,
-    IMAGE_SUFFIXES,
-    SERIES_SUFFIXES,
     SPLIT_NAMES,
+    SUFFIXES,
     TABLE_SUFFIXES,
-    TOKEN_SUFFIXES,
     Kind,
     Split,
     split_in,
@@ -32,29 +29,34 @@ from encoders.messages import counted, some
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = {
-    "audio": AUDIO_SUFFIXES,
-    "image": IMAGE_SUFFIXES,
-    "series": SERIES_SUFFIXES,
-    "tokens": TOKEN_SUFFIXES,
-}
 _NOTES = ("readme", "license", "licence")
-DESCRIPTIONS = {
-    "audio": "audio files (WAV, FLAC, MP3, Ogg, M4A and the like)",
-    "image": "images (JPEG, PNG, WebP, TIFF and the like, or .npy and .npz arrays)",
-    "series": "tables or arrays (CSV, TSV, Parquet, .npy or .npz)",
-    "tokens": "text files, tables or arrays (.txt, .log, CSV, TSV, Parquet, .npy or .npz)",
-}
 
 
-def list_items(config: DataConfig, kind: Kind = "audio") -> list[Item]:
+class FileTypes(NamedTuple):
+    """How the files of one kind of input are listed."""
+
+    kind: Kind
+    one: str
+    many: str
+    """These two say what a file is, in messages."""
+    are_tables: bool = False
+    """A table that has no column of paths is then data, and not a faulty manifest."""
+    has_time: bool = True
+    """A manifest's columns start and end then cut a file."""
+    unpack_arrays: Callable[[Sequence[Item]], list[Item]] | None = None
+    """Lists the items in .npy and .npz files, which are read where there are no others."""
+
+
+def list_items(config: DataConfig, types: FileTypes) -> list[Item]:
     if not config.data:
         raise InputError("Give --data: a folder, a file or a manifest.")
-    items = [item for path in config.data for item in _items_at(path.expanduser(), kind)]
-    if kind in ("series", "tokens"):
+    items = [
+        item for path in config.data for item in _items_at(path.expanduser(), types, config.reading.encoding)
+    ]
+    if types.are_tables:
         items = _split_by_names(items)
     if config.train_split or config.test_split:
-        items = _apply_split_lists(items, config.train_split, config.test_split)
+        items = _apply_split_lists(items, config.train_split, config.test_split, config.reading.encoding)
     _require_separate_splits(items)
     return items
 
@@ -94,34 +96,34 @@ def _absolute(path: Path | str) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
-def _items_at(path: Path, kind: Kind) -> list[Item]:
+def _items_at(path: Path, types: FileTypes, encoding: str | None) -> list[Item]:
     if path.is_dir():
-        return _read_folder(_absolute(path), kind)
+        return _read_folder(_absolute(path), types)
     if not path.exists():
         raise InputError(f"--data {path} does not exist. Give a folder, a file or a manifest.")
-    if suffix(path.name) in TABLE_SUFFIXES and (kind in ("audio", "image") or is_manifest(path)):
-        return _read_manifest(read_table(path, ["path"]), kind)
-    if kind == "image" and suffix(path.name) in ARRAY_SUFFIXES:
-        return array_items([Item(_absolute(path))])
-    if suffix(path.name) not in SUFFIXES[kind]:
+    if suffix(path.name) in TABLE_SUFFIXES and (not types.are_tables or is_manifest(path)):
+        return _read_manifest(read_table(path, ["path"], encoding), types)
+    if types.unpack_arrays and suffix(path.name) in ARRAY_SUFFIXES:
+        return types.unpack_arrays([Item(_absolute(path))])
+    if suffix(path.name) not in SUFFIXES[types.kind]:
         raise InputError(
-            f"--data {path} is neither {'an image' if kind == 'image' else kind} nor a manifest, going by "
+            f"--data {path} is neither {types.one} nor a manifest, going by "
             "its name. A manifest is a .csv, .tsv or .jsonl file, and it may list files of any name."
         )
     return [Item(_absolute(path))]
 
 
-def _read_folder(folder: Path, kind: Kind) -> list[Item]:
+def _read_folder(folder: Path, types: FileTypes) -> list[Item]:
     listing = list(visible_folders(folder))
-    items = _files_as_items(folder, listing, SUFFIXES[kind])
-    if items := items if kind in ("audio", "image") else _data_files(items):
+    items = _files_as_items(folder, listing, SUFFIXES[types.kind])
+    if items := _data_files(items) if types.are_tables else items:
         return items
-    if kind == "image" and (files := _files_as_items(folder, listing, ARRAY_SUFFIXES)):
-        return array_items(files)
+    if types.unpack_arrays and (files := _files_as_items(folder, listing, ARRAY_SUFFIXES)):
+        return types.unpack_arrays(files)
     present = {suffix(name) for _, names in listing for name in names}
-    other = next((name for name, known in SUFFIXES.items() if present & known and name != kind), None)
+    other = next((name for name, known in SUFFIXES.items() if present & known and name != types.kind), None)
     hint = f" Its {other} files need another kind of model, such as --preset {other}-small." if other else ""
-    raise InputError(f"--data {folder} holds no {DESCRIPTIONS[kind]}.{hint}")
+    raise InputError(f"--data {folder} holds no {types.many}.{hint}")
 
 
 def _data_files(items: list[Item]) -> list[Item]:
@@ -162,18 +164,18 @@ def _files_as_items(
     return items
 
 
-def _read_manifest(table: Table, kind: Kind) -> list[Item]:
+def _read_manifest(table: Table, types: FileTypes) -> list[Item]:
     if not table.rows:
         raise InputError(f"{table.path} has a header but no rows. List one file per row.")
     folder, items = table.path.parent.resolve(), []
-    reserved = ("path", "split", "start", "end") if kind != "image" else ("path", "split")
+    reserved = ("path", "split", "start", "end") if types.has_time else ("path", "split")
     for index, row in enumerate(table.rows):
         if not row["path"]:
             raise InputError(f"{table.where(index)} has no path. Fill it in or remove the row.")
         split = SPLIT_NAMES.get(row.get("split", "").lower() or "train")
         if split is None:
             raise InputError(f"{table.where(index)}: split is {row['split']!r}; use train, val or test.")
-        start, end = (table.seconds(index, name) if kind != "image" else None for name in ("start", "end"))
+        start, end = (table.seconds(index, name) if types.has_time else None for name in ("start", "end"))
         if end is not None and end <= (start or 0):
             raise InputError(
                 f"{table.where(index)}: end ({end:g} s) must come after start ({start or 0:g} s)."
@@ -184,7 +186,9 @@ def _read_manifest(table: Table, kind: Kind) -> list[Item]:
     return items
 
 
-def _apply_split_lists(items: list[Item], train: Path | None, test: Path | None) -> list[Item]:
+def _apply_split_lists(
+    items: list[Item], train: Path | None, test: Path | None, encoding: str | None
+) -> list[Item]:
     """With a test list alone, the other items keep their split; with a train list, they are left out."""
     index = UtteranceIndex(item.path for item in items)
     listed: dict[Path, Split] = {}
@@ -192,7 +196,7 @@ def _apply_split_lists(items: list[Item], train: Path | None, test: Path | None)
     for split, source in lists.items():
         if source is None:
             continue
-        ids = [line.strip() for line in read_text(source).split("\n") if line.strip()]
+        ids = [line.strip() for line in read_text(source, encoding).split("\n") if line.strip()]
         paths = {name: index.find(name) for name in ids}
         absent = [name for name, path in paths.items() if path is None]
         if len(absent) == len(paths):

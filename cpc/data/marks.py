@@ -6,9 +6,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Literal
 
-from cpc.data.tables import HEADER_SEARCH_LINES, Table, parse_seconds, read_table
+from cpc.data.tables import Table, first_lines, parse_seconds, parse_table
 from encoders.errors import InputError
-from encoders.io.text import column_name, read_text, unquote
+from encoders.io.text import column_name, unquote
 from encoders.messages import counted, some
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ Segments = list[tuple[float, float, str]]
 def marks_format(path: Path) -> Literal["raven", "audacity"] | None:
     if path.suffix.lower() not in (".txt", ".tsv", ".csv"):
         return None
-    lines = [line for line in read_text(path, 1 << 16).split("\n") if line.strip()][:HEADER_SEARCH_LINES]
+    lines = [line for line in first_lines(path) if line.strip()]
     if any(BEGIN in column_name(line) for line in lines):
         return "raven"
     # Whole numbers alone are a table of numbered utterances, or the paper's frame labels.
@@ -35,9 +35,9 @@ def marks_format(path: Path) -> Literal["raven", "audacity"] | None:
     return "audacity" if is_audacity else None
 
 
-def read_marks(path: Path, form: str, label: str | None) -> dict[str, Segments]:
+def read_marks(path: Path, text: str, form: str, label: str | None) -> dict[str, Segments]:
     """By the recording's name, which is empty if the file does not give it."""
-    found = _read_raven(path, label) if form == "raven" else {"": _read_audacity(path)}
+    found = _read_raven(path, text, label) if form == "raven" else {"": _read_audacity(path, text)}
     for start, end, _ in (each for segments in found.values() for each in segments):
         if end < start:
             raise InputError(f"{path}: a mark ends at {end:g} s, before its start at {start:g} s.")
@@ -48,9 +48,9 @@ def read_marks(path: Path, form: str, label: str | None) -> dict[str, Segments]:
     return {key: [(a, b, name if is_named else UNNAMED) for a, b, name in own] for key, own in found.items()}
 
 
-def _read_audacity(path: Path) -> Segments:
+def _read_audacity(path: Path, text: str) -> Segments:
     segments = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if line.strip() and not line.startswith("\\"):  # Those lines hold a frequency range.
             start, end, name, *_ = (unquote(cell.strip()) for cell in [*line.split("\t"), "", ""])
             # Without the score that cpc predict adds, so that its events can be corrected and learned from.
@@ -61,8 +61,8 @@ def _read_audacity(path: Path) -> Segments:
     return segments
 
 
-def _read_raven(path: Path, label: str | None) -> dict[str, Segments]:
-    table, found = read_table(path, [BEGIN, END]), defaultdict[str, Segments](list)
+def _read_raven(path: Path, text: str, label: str | None) -> dict[str, Segments]:
+    table, found = parse_table(path, text, [BEGIN, END]), defaultdict[str, Segments](list)
     column = _label_column(table, label)
     for index, row in enumerate(table.rows):
         start, end, offset = (table.seconds(index, name) for name in (BEGIN, END, OFFSET))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from encoders.networks.waveform import zero_padding
+from encoders.networks.layers import zero_padding
 
 UPLOAD_NUMBERS = 1 << 25
 

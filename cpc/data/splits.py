@@ -45,14 +45,10 @@ def complete_splits(recordings: Sequence[Recording]) -> list[Recording]:
     return list(recordings)
 
 
-def draw_splits(corpus: Corpus, model: SequenceModel) -> list[Recording]:
-    """Of the recordings that give a frame, which are those that the probe keeps."""
+def draw_splits(corpus: Corpus, model: SequenceModel, by_time: bool) -> list[Recording]:
+    """Complete the splits. With `by_time`, too few groups are split along their length instead."""
     recordings = complete_splits(corpus.recordings)
-    return (
-        recordings
-        if model.spec.kind == "audio"
-        else split_by_time(recordings, 2 * model.geometry.min_samples)
-    )
+    return split_by_time(recordings, 2 * model.geometry.min_samples) if by_time else recordings
 
 
 def carve(recordings: Sequence[Recording], split: Split) -> list[Recording]:

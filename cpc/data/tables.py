@@ -1,19 +1,17 @@
-"""Read manifests and other tables with known columns. Every cell stays as it was typed."""
+"""Manifests and other tables with known columns, as rows of text. encoders/io/tables does the reading."""
 
-import csv
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from encoders.errors import InputError
-from encoders.io.text import column_name, read_text, unquote
+from encoders.io.tables.delimited import HEADER_SEARCH_LINES, layout_with, missing_columns, read_cells
+from encoders.io.tables.files import json_rows
+from encoders.io.text import column_name, read_text
 from encoders.kinds import JSON_SUFFIXES, TABLE_SUFFIXES
 from encoders.messages import some
-
-HEADER_SEARCH_LINES = 30
 
 
 @dataclass(frozen=True)
@@ -45,105 +43,63 @@ def parse_seconds(typed: str, where: str) -> float:
     return value
 
 
-def read_table(path: Path, required: Sequence[str], text: str | None = None) -> Table:
-    """A CSV, TSV or JSON Lines table. Its header is the first line that has the `required` columns."""
-    text = read_text(path) if text is None else text
-    reader = _read_json_lines if path.suffix.lower() in JSON_SUFFIXES else _read_delimited
-    return reader(path, text.split("\n"), required)
+def read_table(path: Path, required: Sequence[str], encoding: str | None = None) -> Table:
+    """Read a CSV, TSV or JSON Lines table. Its header is the first line that has the `required` columns."""
+    return parse_table(path, read_text(path, encoding), required)
+
+
+def parse_table(path: Path, text: str, required: Sequence[str]) -> Table:
+    """Do the same for text that has been read already."""
+    return (_from_json_lines if path.suffix.lower() in JSON_SUFFIXES else _from_delimited)(
+        path, text, required
+    )
 
 
 def is_manifest(path: Path) -> bool:
+    """Say whether a file is a table with a column of paths."""
     if path.suffix.lower() not in TABLE_SUFFIXES:
         return False
     try:
-        lines = read_text(path, 1 << 16).split("\n")[:HEADER_SEARCH_LINES]
+        start = first_lines(path)
         if path.suffix.lower() in JSON_SUFFIXES:
-            return bool(_read_json_lines(path, lines[:-1] or lines, ["path"]))
-        return bool(_find_header(path, lines, ["path"]))
+            return bool(_from_json_lines(path, "\n".join(start[:-1] or start), ["path"]))
+        return bool(layout_with(path, "\n".join(start), ["path"]))
     except InputError:
         return False
 
 
-def _missing_columns(path: Path, required: Sequence[str], found: str) -> InputError:
-    wanted = " and ".join(repr(name) for name in required)
-    return InputError(f"{path} needs a header with the column {wanted}; it has {found or 'nothing'}.")
+def first_lines(path: Path) -> list[str]:
+    """Read enough to find a header. The names that we look for are ASCII, so any encoding will do."""
+    return read_text(path, "utf-8", 1 << 16).split("\n")[:HEADER_SEARCH_LINES]
 
 
-def _read_json_lines(path: Path, lines: list[str], required: Sequence[str]) -> Table:
-    rows, numbers = [], []
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(
-                line,
-                parse_int=str,
-                parse_float=str,
-                parse_constant={"Infinity": "inf", "-Infinity": "-inf"}.get,
-            )
-            rows.append({column_name(key): _json_cell(value) for key, value in record.items()})
-        except (ValueError, AttributeError):
-            raise InputError(f"{path}, line {number} is not one JSON object: {line[:60]!r}.") from None
-        numbers.append(number)
+def _from_json_lines(path: Path, text: str, required: Sequence[str]) -> Table:
+    found = json_rows(path, text)
+    rows = [{column_name(key): _json_cell(value) for key, value in row.items()} for row in found.values()]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     if not set(required) <= set(columns):
-        raise _missing_columns(path, required, some(columns))
-    return Table(path, columns, [dict.fromkeys(columns, "") | row for row in rows], numbers)
+        raise missing_columns(path, required, some(columns))
+    return Table(path, columns, [dict.fromkeys(columns, "") | row for row in rows], list(found))
 
 
 def _json_cell(value: object) -> str:
     return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value)
 
 
-def _read_delimited(path: Path, lines: list[str], required: Sequence[str]) -> Table:
-    skipped, separator, header = _find_header(path, lines, required)
-    columns = [name for name in header if name]
-    if len(set(columns)) < len(columns):
-        twice = {name for name in columns if columns.count(name) > 1}
-        raise InputError(f"{path} has more than one column called {some(sorted(twice))}. Rename one.")
-    rows, numbers = [], []
-    for number, cells in _records(path, lines, skipped + 1, separator):
-        if any(cells[len(header) :]):
+def _from_delimited(path: Path, text: str, required: Sequence[str]) -> Table:
+    layout = layout_with(path, text, required)
+    columns = [
+        name for name, typed in zip(layout.names, layout.header or (), strict=True) if column_name(typed)
+    ]
+    cells, rows, lines = read_cells(path, text, layout, 0), [], []
+    for line, *own in zip(cells.index.tolist(), *(cells[name].tolist() for name in columns), strict=True):
+        # A stray quote must never swallow the rows below it.
+        if any("\n" in cell and (layout.separator in cell or len(own) == 1) for cell in own):
             raise InputError(
-                f"{path}, line {number} has more cells than the header's {len(header)}. "
-                f"Quote the cells that hold {separator!r}, or name every column."
+                f"{path}, line {line} is malformed: a quote runs on into the next rows. Check its quotes."
             )
-        row = dict.fromkeys(columns, "") | {
-            name: cell for name, cell in zip(header, cells, strict=False) if name
-        }
-        repeats_header = all(column_name(row[name]) == name for name in required)
-        is_comment = any(cells[:1]) and cells[0].startswith("# ") and not any(cells[1:])
-        if any(row.values()) and not repeats_header and not is_comment:
+        row, is_comment = dict(zip(columns, own, strict=True)), own[0].startswith("# ") and not any(own[1:])
+        if any(own) and not is_comment and any(column_name(row[name]) != name for name in required):
             rows.append(row)
-            numbers.append(number)
-    return Table(path, columns, rows, numbers)
-
-
-def _records(path: Path, lines: list[str], first: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record's line number and cells. A stray quote must never swallow the rows below it."""
-    # Most programs that write tabs do not escape quotes, so there they count only around a whole cell.
-    quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-    body = (line + "\n" for line in lines[first:])
-    reader = csv.reader(body, delimiter=separator, quoting=quoting, skipinitialspace=True)
-    number = first + 1
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            if any("\n" in cell and (separator in cell or len(cells) == 1) for cell in cells):
-                raise csv.Error("a quote runs on into the next rows")
-            yield number, [unquote(cell) for cell in cells] if separator == "\t" else cells
-            number = first + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {number} is malformed; check its quotes ({error}).") from None
-
-
-def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    for index, line in enumerate(lines[:HEADER_SEARCH_LINES]):
-        for separator in "\t,;| ":
-            typed = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
-            header = [column_name(name) for name in typed]
-            # Spaces also separate the words of a title, so they count only in the first line.
-            if set(required) <= set(header) and (separator != " " or (index == 0 and len(required) > 1)):
-                return index, separator, header
-    first = next((line for line in lines if line.strip()), "")
-    raise _missing_columns(path, required, first and f"the first line {first[:80]!r}")
+            lines.append(line)
+    return Table(path, columns, rows, lines)

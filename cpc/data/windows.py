@@ -1,47 +1,15 @@
-"""Batches of windows. A batch depends on its random generator alone, so nothing has to be replayed."""
+"""Batches of windows from recordings of any kind."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from cpc.data.cache_files import worker_count
 from cpc.data.corpus import Corpus
-from cpc.data.device_jpeg import Jpeg
-from cpc.data.held import HeldSamples
 from cpc.data.resident import Flat
-from cpc.modalities.audio.cache import AudioCache
-from cpc.modalities.audio.seeking import SeekingReader
-
-T = TypeVar("T")
-
-Cutter = Literal["host", "device", "jpeg"]
-"""Who fills in a batch: the host, the device from its copy of the corpus, or the host but for JPEG files."""
-
-
-class HostBatch(NamedTuple):
-    x: np.ndarray
-    """(batch, time, channels), zero past each length; or uint8 images (batch, side, side, 3), of length 1."""
-    lengths: np.ndarray
-    sources: np.ndarray
-    """The file that each window came from."""
-    groups: np.ndarray
-    first_ids: np.ndarray
-    """Frame `t` of a window has the id `first_id + t`: the same moment has the same id in every batch."""
-    places: dict[str, np.ndarray] | None = None
-    """For `Resident.cut`. With them, x has only its shape."""
-    jpegs: dict[int, Jpeg] | None = None
-    """By row. Those rows of x are left to the device."""
-
-
-def left_to_device(shape: tuple[int, ...], **places: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """`HostBatch.x` and `HostBatch.places`. The shape travels as that of an array with no numbers."""
-    return np.ndarray(shape, np.uint8, b"\0", 0, [0] * len(shape)), places | {
-        "shape": np.empty((*shape, 0), np.uint8)
-    }
+from cpc.data.sampler import Cutter, HostBatch, left_to_device
 
 
 class WindowSampler:
@@ -67,10 +35,9 @@ class WindowSampler:
     @property
     def problems(self) -> dict[int, str]:
         """The faults that reading has met so far."""
-        return self._corpus.samples.problems if isinstance(self._corpus.samples, SeekingReader) else {}
+        return self._corpus.samples.problems
 
     def add_problems(self, problems: dict[int, str]) -> None:
-        assert isinstance(self._corpus.samples, SeekingReader)
         self._corpus.samples.add_problems(problems)
 
     @property
@@ -84,10 +51,7 @@ class WindowSampler:
 
     @cached_property
     def _flat(self) -> Flat | None:
-        samples = self._corpus.samples
-        # The plan names each token in its ids, so the host must read them anyway.
-        is_series = isinstance(samples, HeldSamples) and samples.dtype == np.float32
-        return samples.flat() if is_series or isinstance(samples, AudioCache) else None  # type: ignore[union-attr]
+        return self._corpus.samples.flat()
 
     def draw(
         self,
@@ -99,8 +63,8 @@ class WindowSampler:
     ) -> HostBatch:
         """Random windows, in runs of `per_group` that share a group. Only `rows` are read, if given."""
         runs = -(-size // per_group)
-        leaders = self._moments(rng, 0, self._ends[-1], runs)
-        groups = self._groups[self._order[self._place(leaders)]].repeat(per_group)[:size]
+        firsts = self._moments(rng, 0, self._ends[-1], runs)
+        groups = self._groups[self._order[self._place(firsts)]].repeat(per_group)[:size]
         moments = self._moments(rng, self._group_edges[groups], self._group_edges[groups + 1], size)
         chosen = self._order[places := self._place(moments)]
         if self._weighted is None:
@@ -159,7 +123,7 @@ class WindowSampler:
             first, scales = self._flat.starts[sources] + starts * shape[2], self._flat.scales[sources]
             x, places = left_to_device(shape, starts=first, lengths=lengths, scales=scales)
         else:
-            x = np.zeros(shape, getattr(self._corpus.samples, "dtype", np.float32))
+            x = np.zeros(shape, self._corpus.samples.dtype)
             # Every rank's ids name the tokens of all rows.
             self._fill(
                 x, sources, starts, lengths, range(len(x)) if rows is None or x.dtype.kind != "f" else rows
@@ -173,23 +137,9 @@ class WindowSampler:
         def fill(row: int) -> None:
             x[row, : lengths[row]] = self._corpus.samples.read(int(sources[row]), starts[row], lengths[row])
 
-        if isinstance(self._corpus.samples, SeekingReader):
+        if self._corpus.samples.decodes:
             # Each window is then decoded, which libsndfile does without holding the interpreter.
             with ThreadPoolExecutor(worker_count()) as pool:
                 list(pool.map(fill, rows))
         else:
             list(map(fill, rows))
-
-
-def prefetch(load: Callable[[int], T], steps: range, ahead: int = 1) -> Generator[T, None, None]:
-    """Load the next steps on a thread while this one is used, which hides a slow disk."""
-    pool = ThreadPoolExecutor(1)
-    try:
-        pending = deque(pool.submit(load, step) for step in steps[:ahead])
-        for step in steps[ahead:]:
-            pending.append(pool.submit(load, step))
-            yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -1,28 +1,41 @@
-"""Decide what the probe classifies: which frames form each row, and its label."""
+"""The one path from columns and alignments to labels, and from those to the rows that a probe classifies."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from cpc.data.alignments import Alignment
+from cpc.data.alignments import segment_at
 from cpc.data.corpus import Recording
 from cpc.data.items import Item
 from cpc.data.manifest import require_column
-from cpc.modalities.sequence_source import SequenceSource
+from cpc.modalities.sequence_source import along_time
+from cpc.modalities.source import Source
 from encoders.errors import InputError
+from encoders.io.text import column_name
 from encoders.messages import counted, some
-from encoders.models.sequence import SequenceModel
 
 log = logging.getLogger(__name__)
 
-MIN_FRAME_SECONDS = 0.01
+
+MOST_SHARED_ROWS = 8192
 
 
 class NoLabels(InputError):
-    pass
+    """The data has nothing that could be a label."""
+
+
+class Mark(NamedTuple):
+    """A labelled stretch, in samples of its recording. It may reach beyond either end."""
+
+    start: float
+    end: float
+    label: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,35 +60,68 @@ def label_column(items: Sequence[Item], typed: str | None) -> str:
     return default
 
 
-def label_by_column(source: SequenceSource, column: str, pool: bool) -> list[Labelled]:
-    """A label that changes within a recording makes a segment of each run."""
-    labelled = []
-    for recording in source.recordings:
-        if (track := source.track(recording, column)) is not None:
-            starts = np.concatenate([[True], track[1:] != track[:-1]])
-            if (segments := np.where(track == "", -1, starts.cumsum() - 1)).max() >= 0:
-                labelled.append(_rows(recording, segments, list(track[starts]), pool))
-        elif label := recording.item.columns.get(column):
-            labelled.append(_rows(recording, np.zeros(source.frames(recording), int), [label], pool))
-    return labelled
+def labels_change(source: Source, label: str | None, segments: Path | None) -> bool:
+    """Say whether labels belong to moments, and not to whole items."""
+    return segments is not None or source.changes(column_name(label or "label"))
 
 
-def time_tolerance(model: SequenceModel) -> float:
-    """How many seconds labels may run past their audio."""
-    return 2 * max(model.geometry.hop / model.sample_rate, MIN_FRAME_SECONDS) + 1e-9
+class Labels:
+    """The labels that --label and --segments name. `items` are those that must have the column."""
 
+    def __init__(
+        self, source: Source, label: str | None, segments: Path | None, items: Sequence[Item] | None = None
+    ) -> None:
+        self._source, self._alignments = source, None
+        if segments is None:
+            label = label_column(source.items if items is None else items, label)
+        else:
+            self._alignments = along_time(source, "--segments").alignments(segments, label)
+        self.name, self.in_time = label, labels_change(source, label, segments)
 
-def label_by_time(source: SequenceSource, alignments: dict[Path, Alignment], pool: bool) -> list[Labelled]:
-    """Each frame takes the label at its centre."""
-    model, labelled = source.model, []
-    for recording in source.recordings:
-        if (alignment := alignments.get(recording.item.path)) is None:
-            continue
-        times = model.frame_times(source.frames(recording)).numpy()
-        segments = alignment.segment_at((times + source.seconds(recording)[0]).round(9))
-        if segments.max() >= 0:
-            labelled.append(_rows(recording, segments, [label for *_, label in alignment.segments], pool))
-    return labelled
+    def of_item(self, recording: Recording) -> str:
+        """Give the label of a whole item, which is empty if it has none."""
+        return recording.item.columns.get(self.name or "", "")
+
+    def marks(self, recording: Recording) -> list[Mark] | None:
+        """Give the labels in time. None means that nobody has looked through this recording."""
+        source = along_time(self._source, "--segments")
+        if self._alignments is not None:
+            if (alignment := self._alignments.get(recording.item.path)) is None:
+                return None
+            origin, rate = source.seconds(recording)[0], source.model.sample_rate
+            # Rounded, so that an edge that falls on a frame's centre does so exactly.
+            edges = ((np.array([each[:2] for each in alignment.segments]) - origin) * rate).round(5).tolist()
+            return [
+                Mark(start, end, each[2])
+                for (start, end), each in zip(edges, alignment.segments, strict=True)
+            ]
+        if (track := source.track(recording, self.name or "")) is None:
+            return [Mark(0, recording.length, label)] if (label := self.of_item(recording)) else None
+        edges = [0, *(np.flatnonzero(track[1:] != track[:-1]) + 1).tolist(), len(track)]
+        return [Mark(start, end, track[start]) for start, end in pairwise(edges) if track[start]] or None
+
+    def rows(self, pool: str) -> list[Labelled]:
+        """Make a row of each labelled frame, or with pooling of each item or mark.
+
+        A frame goes by its centre.
+        """
+        source, labelled = self._source, []
+        # Most images have the same rows, and a million of them should not each hold a copy.
+        whole = lru_cache(MOST_SHARED_ROWS)(lambda frames, label: _rows(np.zeros(frames, int), [label], pool))
+        for recording in source.recordings:
+            frames = source.frames(recording, pool)
+            if self.in_time and (marks := self.marks(recording)):
+                segments = segment_at(marks, source.model.geometry.centres(np.arange(frames)))
+                if segments.max() >= 0:
+                    labelled.append(
+                        Labelled(recording, *_rows(segments, [mark.label for mark in marks], pool))
+                    )
+            elif not self.in_time and (label := self.of_item(recording)):
+                labelled.append(Labelled(recording, *whole(frames, label)))
+        if source.has_time:
+            return labelled
+        # SGD reads neighbouring rows together, and a set of images is usually sorted by class.
+        return [labelled[index] for index in np.random.default_rng(0).permutation(len(labelled))]
 
 
 def sample_frames(labelled: list[Labelled], most: int) -> list[Labelled]:
@@ -106,11 +152,11 @@ def count_unlabelled(
     return {"recordings": len(missing), "frames": frames}
 
 
-def _rows(recording: Recording, segments: np.ndarray, labels: list[str], pool: bool) -> Labelled:
+def _rows(segments: np.ndarray, labels: list[str], pool: str) -> tuple[np.ndarray, np.ndarray]:
     marked = segments >= 0
     rows = np.full(len(segments), -1, np.int32)
-    if pool:
+    if pool != "none":
         sources, rows[marked] = np.unique(segments[marked], return_inverse=True)
     else:
         sources, rows[marked] = segments[marked], np.arange(marked.sum())
-    return Labelled(recording, rows, np.array(labels, dtype=object)[sources])
+    return rows, np.array(labels, dtype=object)[sources]

@@ -8,7 +8,8 @@ from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.logistic import FIRST_PENALTY, LogisticProblem
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.sampling import QUICK, Budget
-from encoders.models.build import Model
+from encoders.models.base import Model
+from encoders.networks.numerics import evaluating
 
 
 class ValidationProbe:
@@ -25,12 +26,8 @@ class ValidationProbe:
         )
 
     def accuracy(self, device: torch.device) -> float:
-        was_training = self._model.training
-        self._model.eval()
-        try:
+        with evaluating(self._model):
             ((_, store),) = self._rows.stores(device, None, ["model"])
-        finally:
-            self._model.train(was_training)
         task = self._rows.task
         (train, val, _), (train_y, val_y, _) = task.ranges, task.labels.split(task.sizes)
         classifier = LogisticProblem(store.read(train), train_y, device).fit(FIRST_PENALTY)

@@ -19,11 +19,13 @@ from cpc.evaluation.sampling import Budget
 from cpc.evaluation.sgd import default_steps, fit_by_sgd
 from cpc.evaluation.task import ProbeTask
 from cpc.features.store import FeatureStore
-from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.runtime.device import choose_device, memory_advice
+from cpc.runtime.settings import override
 from cpc.runtime.world import joined
 from encoders.messages import counted, some
-from encoders.models.description import read_config
-from encoders.models.storage import fingerprint, load
+from encoders.models.build import ModelOrRun, as_model, run_name
+from encoders.models.description import CONFIG_FILE, read_config
+from encoders.models.storage import fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -40,23 +42,34 @@ class Marks(NamedTuple):
     top5: np.ndarray
 
 
-def probe(run: Path, config: ProbeConfig, budget: Budget | None = None) -> dict[str, Any]:
-    """Scores as fractions, with the protocol that gave them; docs/probe.md lists the keys.
+def probe(run: ModelOrRun, **settings: Any) -> dict[str, Any]:
+    """Score a model's features with a linear probe, beside chance, the raw input and the untrained network.
 
-    Under torchrun, every rank computes a share of the features, and the leader fits the classifiers.
+    `run` is a run folder or a loaded model, which is left unchanged. The settings are named like the flags
+    of `cpc probe`. The result is its JSON: `accuracy`, `interval`, `controls`, `gains` and `protocol`.
+
+        result = cpc.probe("runs/speech", data="recordings")
+        print(result["accuracy"], result["controls"]["untrained"])
     """
-    device, model = choose_device(config.device), load(run)
-    keep_freed_memory()
+    return run_probe(run, override(ProbeConfig(), settings))
+
+
+def run_probe(run: ModelOrRun, config: ProbeConfig, budget: Budget | None = None) -> dict[str, Any]:
+    """Give scores as fractions, with the protocol that gave them; docs/probe.md lists the keys.
+
+    Under torchrun, every rank computes a share of the features, and the main rank fits the classifiers.
+    """
+    device, model = choose_device(config.device), as_model(run)
     with joined(device) as world, memory_advice("Give --solver sgd, or --device cpu."):
         features = ProbeRows(model, config, world, budget)
-        leaks = _leaks(run.expanduser(), features, config.source.group)
+        leaks = _leaks(model.origin, features, config.source.group)
         sgd_steps = _sgd_steps(config, features.task, features.dim)
         marks, fits = {}, {}
         on_disk = sgd_steps or len(features.task.labels) * features.dim > MAX_NUMBERS_IN_MEMORY
         for name, store in features.stores(
             device, cache_folder(config.source.cache_dir) if on_disk else None
         ):
-            if world.leads:
+            if world.is_main:
                 log.info("Probing the %s features.", name)
                 marks[name], fits[name] = (
                     _vote_and_score(store, features.task)
@@ -67,7 +80,7 @@ def probe(run: Path, config: ProbeConfig, budget: Budget | None = None) -> dict[
                     log.warning("The probe on the %s features stopped short of convergence.", name)
             del store
         protocol = {
-            "run": str(run),
+            "run": run_name(run),
             "kind": model.spec.kind,
             "model": fingerprint(model),
             "data": [_place(path) for path in config.source.data],
@@ -88,7 +101,7 @@ def probe(run: Path, config: ProbeConfig, budget: Budget | None = None) -> dict[
             **leaks,
             "fits": fits,
         }
-        return world.on_leader(lambda: _scores(features.task, marks) | {"protocol": protocol})
+        return world.on_main_rank(lambda: _scores(features.task, marks) | {"protocol": protocol})
 
 
 def _place(path: Path | None) -> str | None:
@@ -163,14 +176,15 @@ def _gain(model: np.ndarray, control: np.ndarray, groups: np.ndarray) -> dict[st
     return {"difference": float(model.mean() - control.mean()), "interval": [low, high], "above": low > 0}
 
 
-def _leaks(run: Path, features: ProbeRows, group: str | None) -> dict[str, Any]:
+def _leaks(run: Path | None, features: ProbeRows, group: str | None) -> dict[str, Any]:
     """Warn of whatever lets training know the test split, and record it."""
     labelled = features.task.labelled
     train, test = ([e.recording for e in labelled if e.recording.split == s] for s in ("train", "test"))
     if group and (shared := {r.group for r in train} & {r.group for r in test}):
         log.warning("The split column puts these groups in both train and test: %s.", some(sorted(shared)))
-    seen, overlap = pretrained_on(run), None
-    run_group = read_config(run).get("training", {}).get("group")
+    seen = overlap = run_group = None
+    if run is not None and (run / CONFIG_FILE).is_file():
+        seen, run_group = pretrained_on(run), read_config(run).get("training", {}).get("group")
     if seen is not None:
         by_file = defaultdict(list)
         for span in seen:

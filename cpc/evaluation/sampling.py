@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cpc.evaluation.labels import Labelled
-from cpc.features.source import Source
 from cpc.modalities.sequence_source import SequenceSource
+from cpc.modalities.source import Source
 
 # Longer recordings are sampled in pieces of this many frames.
 PIECE_FRAMES = 1500

@@ -16,20 +16,20 @@ from sklearn.metrics import mutual_info_score
 from torch import Tensor
 
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.labels import Labelled, NoLabels, sample_frames
-from cpc.evaluation.rows import find_labels, labelled_features
+from cpc.evaluation.labels import Labelled, Labels, NoLabels, sample_frames
+from cpc.evaluation.rows import labelled_features
 from cpc.evaluation.sampling import Budget, thin
-from cpc.features.defaults import default_layer
-from cpc.features.frames import Unreadable, frames_of
+from cpc.features.extraction import frames_of
+from cpc.features.finite import require_finite
 from cpc.features.naming import utterance_ids
-from cpc.features.source import Source, open_source
-from cpc.modalities.source import Extractor, require_finite
-from cpc.runtime.device import choose_device, keep_freed_memory
+from cpc.modalities.source import Extractor, Source, Unreadable, open_source
+from cpc.runtime.device import choose_device
 from cpc.runtime.outputs import claim, read_stamp, require_same_features, stamp
 from encoders.errors import InputError
 from encoders.io.files import write_atomically, write_json
 from encoders.kinds import Layer
-from encoders.models.storage import fingerprint, load, write_tensors
+from encoders.models.build import ModelOrRun, as_model, run_name
+from encoders.models.storage import fingerprint, write_tensors
 
 log = logging.getLogger(__name__)
 
@@ -39,37 +39,35 @@ SAMPLE = Budget(items=10_000, frames=1_000_000, rows=100_000)
 
 
 def write_units(
-    run: Path, config: ProbeConfig, out: Path, count: int | None, saved: Path | None, overwrite: bool
+    run: ModelOrRun, config: ProbeConfig, out: Path, count: int | None, saved: Path | None, overwrite: bool
 ) -> dict[str, Any]:
     """Fits the centres on the train split, unless the folder `saved` has them."""
-    device, model = choose_device(config.device), load(run)
-    keep_freed_memory()
+    device, model = choose_device(config.device), as_model(run)
     source, centres = open_source(model, config.source, completes_splits=False), None
-    layer = config.layer or default_layer(source.model)
+    layer = config.layer or source.model.default_layer
     if saved is not None:
         layer, centres = _read_centres(saved, fingerprint(model), config.layer)
     claim(out, (UNITS_FILE, CENTRES_FILE, DESCRIPTION_FILE), overwrite)
     try:
-        label, labelled = find_labels(source, config, "none")
+        labels = Labels(source, config.label, config.segments)
+        label, labelled = labels.name, labels.rows("none")
     except NoLabels:
         label, labelled = None, []
-    fitting = _frames_to_fit(source)
+    fitting, extractor = _frames_to_fit(source), source.extractor("model", layer, "none", device)
     if centres is None:
-        centres = fit_centres(
-            source, fitting, source.extractor("model", layer, "none", device), count or DEFAULT_UNITS, device
-        )
+        centres = fit_centres(source, fitting, extractor, count or DEFAULT_UNITS, device)
 
     lines, usage = {}, np.zeros(len(centres), int)
     ids = utterance_ids([recording.item for recording in source.recordings])
-    for index, pieces in frames_of(source, source.recordings, layer, "none", device):
+    for index, pieces in frames_of(source, source.recordings, extractor, device):
         try:
             units = np.concatenate([assign(piece.numpy(), centres) for piece in pieces])
         except Unreadable as error:
-            log.warning("Skipped %s.", error)
+            log.warning("Skipped %s.", error.with_flags)
             continue
         lines[index] = f"{ids[index]}\t{','.join(map(str, units.tolist()))}\n".encode()
         usage += np.bincount(units, minlength=len(usage))
-    facts = {"run": str(run), "units": len(centres), "items": len(lines), "frames": int(usage.sum())}
+    facts = {"run": run_name(run), "units": len(centres), "items": len(lines), "frames": int(usage.sum())}
     facts |= {
         "used": int(np.count_nonzero(usage)),
         "perplexity": float(np.exp(stats.entropy(usage))),

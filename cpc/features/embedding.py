@@ -14,22 +14,22 @@ from torch import Tensor
 from cpc.data.cache_files import cache_name, require_mostly_good
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
-from cpc.features.defaults import default_layer
-from cpc.features.frames import Unreadable, frames_of
+from cpc.features.extraction import frames_of
 from cpc.features.naming import distinct_names
-from cpc.features.source import Source, open_source
-from cpc.features.surprise import Surprise
-from cpc.modalities.sequence_source import SequenceSource
-from cpc.modalities.tokens.chain import Start
-from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.features.surprise import measure_of
+from cpc.modalities.sequence_source import SequenceSource, along_time
+from cpc.modalities.source import Source, Unreadable, open_source
+from cpc.modalities.surprise import Start
+from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.outputs import claim, read_stamp, stamp, write_csv
 from cpc.runtime.world import joined
 from encoders.errors import InputError
 from encoders.io.files import replacing, write_json
 from encoders.kinds import Layer
 from encoders.messages import counted
-from encoders.models.output import pooled
-from encoders.models.storage import fingerprint, load
+from encoders.models.build import ModelOrRun, as_model, run_name
+from encoders.models.pooling import pool_pieces
+from encoders.models.storage import fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 
 
 def embed_all(
-    run: Path,
+    run: ModelOrRun,
     data: DataConfig,
     out: Path,
     layer: Layer | None,
@@ -53,54 +53,62 @@ def embed_all(
     start: Start | None = None,
 ) -> Outcome:
     """Under torchrun, each rank writes its own share. With a `start`, it writes surprise too."""
-    device, model = choose_device(device_name), load(run)
-    keep_freed_memory()
-    layer = layer or default_layer(model)
-    measure = None if start is None else Surprise(run, model, start)
+    device, model = choose_device(device_name), as_model(run)
+    layer = layer or model.default_layer
+    measure = None if start is None else measure_of(model, start)
     # Each file is read once, so a cache would only cost room, and round the samples.
     source = open_source(
         model, replace(data, cache="on" if data.cache == "on" else "off"), completes_splits=False
     )
-    dim = source.extractor("model", layer, pool, device).dim * (1 + (pool == "mean-std"))
+    extractor = source.extractor("model", layer, pool, device)
+    dim = extractor.dim * (1 + (pool == "mean-std"))
     with joined(device) as world, memory_advice("Give --device cpu."), ExitStack() as held:
         facts = stamp(
-            fingerprint(model), layer, run=str(run), pool=pool, dim=dim, surprise=start, **_timing(source)
+            fingerprint(model),
+            layer,
+            run=run_name(run),
+            pool=pool,
+            dim=dim,
+            surprise=start,
+            **_timing(source),
         )
         recordings = source.recordings
-        world.on_leader(lambda: _begin(out, facts | {"data": _digest(source)}, overwrite, held))
+        world.on_main_rank(lambda: _begin(out, facts | {"data": _digest(source)}, overwrite, held))
         files = [Path(FEATURES, f"{name}.npy") for name in distinct_names([r.item for r in recordings])]
-        shapes = [_shape(source, recording, pool, dim) for recording in recordings]
+        shapes = [(*source.shape(each), dim) if pool == "none" else (dim,) for each in recordings]
         counts = [(source.frames(recording),) for recording in recordings]
 
         def is_done(index: int) -> bool:
             has_surprise = measure is None or _is_whole(out / _surprise_file(files[index]), counts[index])
             return has_surprise and _is_whole(out / files[index], shapes[index])
 
-        missing = world.on_leader(lambda: [index for index in range(len(files)) if not is_done(index)])
+        missing = world.on_main_rank(lambda: [index for index in range(len(files)) if not is_done(index)])
         problems = {}
-        for number, pieces in frames_of(source, [recordings[i] for i in missing], layer, pool, device, world):
+        for number, pieces in frames_of(source, [recordings[i] for i in missing], extractor, device, world):
             index = missing[number]
             try:
                 is_pooled = pool in ("mean", "mean-std")
                 _write(
-                    out / files[index], shapes[index], iter([pooled(pieces, pool)]) if is_pooled else pieces
+                    out / files[index],
+                    shapes[index],
+                    iter([pool_pieces(pieces, pool)]) if is_pooled else pieces,
                 )
-                if measure is not None and isinstance(source, SequenceSource):
+                if measure is not None:
                     _write(
                         out / _surprise_file(files[index]),
                         counts[index],
-                        measure.over(source.corpus.blocks(recordings[index])),
+                        measure.over(along_time(source, "--surprise").corpus.blocks(recordings[index])),
                     )
             except Unreadable as error:
-                problems[index] = str(error)
+                problems[index] = error.with_flags
         problems = {index: text for share in world.everyones(problems) for index, text in share.items()}
         require_mostly_good(list(problems.values()), len(recordings))
-        if problems and isinstance(source, SequenceSource):  # Bad images are named as they are met.
+        if problems and not source.names_bad_items:
             log.warning(
                 "Skipped %s:\n  %s", counted(len(problems), "recording"), "\n  ".join(problems.values())
             )
         done = [index for index in range(len(files)) if index not in problems]
-        world.on_leader(
+        world.on_main_rank(
             lambda: _write_index(out, source, [(recordings[i], files[i]) for i in done], measure is not None)
         )
     return Outcome(len(missing) - len(problems), len(files) - len(missing))
@@ -162,16 +170,6 @@ def _begin(out: Path, facts: dict[str, Any], overwrite: bool, held: ExitStack) -
     write_json(out / DESCRIPTION_FILE, facts)
 
 
-def _shape(source: Source, recording: Recording, pool: str, dim: int) -> tuple[int, ...]:
-    if pool != "none":
-        return (dim,)
-    return (
-        (source.frames(recording), dim)
-        if isinstance(source, SequenceSource)
-        else (source.side, source.side, dim)
-    )
-
-
 def _is_whole(path: Path, shape: tuple[int, ...]) -> bool:
     """Files are not synced one by one, so after a power cut some may be short."""
     with suppress(OSError, ValueError, EOFError):
@@ -190,12 +188,11 @@ def _write(path: Path, shape: tuple[int, ...], pieces: Iterator[Tensor]) -> None
 def _write_index(
     out: Path, source: Source, done: Sequence[tuple[Recording, Path]], has_surprise: bool
 ) -> None:
-    is_sequence = isinstance(source, SequenceSource)
     own = [
         "features",
         "path",
         "split",
-        *(("start", "end") if is_sequence else ()),
+        *(("start", "end") if source.has_time else ()),
         *[SURPRISE] * has_surprise,
     ]
     columns = list(dict.fromkeys(name for recording, _ in done for name in recording.item.columns))

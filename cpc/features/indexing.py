@@ -12,18 +12,17 @@ from torch import Tensor
 
 from cpc.data.cache_files import cache_folder
 from cpc.data.config import DataConfig
-from cpc.features.defaults import default_layer
-from cpc.features.frames import Unreadable, frames_of
-from cpc.features.source import open_source
+from cpc.features.extraction import frames_of
 from cpc.features.store import FeatureStore
 from cpc.features.vector_index import build_index
-from cpc.modalities.sequence_source import SequenceSource
+from cpc.modalities.sequence_source import SequenceSource, along_time
+from cpc.modalities.source import Unreadable, open_source
 from cpc.runtime.outputs import claim, stamp
 from encoders.errors import InputError
 from encoders.io.files import replacing, write_atomically, write_json
 from encoders.kinds import Layer
-from encoders.models.build import Model
-from encoders.models.output import mean_of
+from encoders.models.base import Model
+from encoders.models.pooling import pool_pieces
 from encoders.models.storage import fingerprint, write_tensors
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,6 @@ DESCRIPTION_FILE, VECTORS_FILE, ITEMS_FILE, PLACES_FILE = (
     "items.jsonl",
     "places.safetensors",
 )
-DEFAULT_SECONDS, DEFAULT_FRAMES = 1.0, 16
 
 
 def write_index(
@@ -51,34 +49,35 @@ def write_index(
 ) -> int:
     """Returns the number of vectors. Without `pool`, sequences go in windows, and images whole."""
     source = open_source(model, data, completes_splits=False)
-    layer, is_sequence = layer or default_layer(source.model), isinstance(source, SequenceSource)
-    if seconds is not None and (pool is not None or not is_sequence):
-        raise InputError(
-            "--seconds sets the windows of a sequence. Leave it out for images, and with --pool."
+    layer, window = layer or model.default_layer, 1
+    if seconds is not None and pool is not None:
+        raise InputError("--seconds sets the windows of a sequence. Leave it out with --pool.")
+    if seconds is not None or (pool is None and source.has_time):
+        timed = along_time(source, "--seconds")
+        asked = (
+            round(seconds * timed.model.sample_rate / model.geometry.hop)
+            if seconds
+            else timed.search_frames()
         )
-    pool = pool or ("windows" if is_sequence else "mean")
-    dim = source.extractor("model", layer, pool, device).dim
+        pool, window = "windows", max(1, asked)
+    pool = pool or "mean"
+    extractor = source.extractor("model", layer, "none" if pool == "windows" else pool, device)
     claim(folder, (DESCRIPTION_FILE, VECTORS_FILE, ITEMS_FILE, PLACES_FILE), overwrite, "--index")
-    window = 1
-    if isinstance(source, SequenceSource) and pool == "windows":
-        window = max(
-            1, round((seconds or DEFAULT_SECONDS) * source.model.sample_rate / source.model.geometry.hop)
-        )
-        window = window if seconds or model.spec.kind == "audio" else DEFAULT_FRAMES
-
-    recordings = source.recordings
-    frames = [source.frames(recording) if is_sequence or pool == "none" else 1 for recording in recordings]
+    recordings, dim = source.recordings, extractor.dim
+    frames = [source.frames(recording, pool) for recording in recordings]
     spans = [_spans(count, count if pool == "mean" else window) for count in frames]
     store, order, count = FeatureStore(sum(map(len, spans)), dim, cache_folder(data.cache_dir)), [], 0
-    for index, pieces in frames_of(source, recordings, layer, pool, device):
+    for index, pieces in frames_of(source, recordings, extractor, device):
         try:
             written = count
-            for vectors in [mean_of(pieces)[None]] if pool == "mean" else _window_means(pieces, spans[index]):
+            for vectors in (
+                [pool_pieces(pieces, pool)[None]] if pool == "mean" else _window_means(pieces, spans[index])
+            ):
                 store.write(written, vectors)
                 written += len(vectors)
         except Unreadable as error:
-            if is_sequence:  # Bad images are named as they are met.
-                log.warning("Skipped %s.", error)
+            if not source.names_bad_items:
+                log.warning("Skipped %s.", error.with_flags)
             continue
         order.append(index)
         count = written

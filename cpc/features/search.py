@@ -10,13 +10,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from cpc.features.finite import require_finite
 from cpc.features.indexing import DESCRIPTION_FILE, ITEMS_FILE, PLACES_FILE, VECTORS_FILE
 from cpc.features.vector_index import unit
-from cpc.modalities.source import require_finite
+from cpc.modalities.settings import TABLE_FLAGS
+from cpc.modalities.table import KINDS
 from cpc.runtime.outputs import read_stamp, require_same_features
 from encoders.errors import InputError
 from encoders.kinds import Layer
-from encoders.models.build import Model
 from encoders.models.sequence import SequenceModel
 from encoders.models.storage import fingerprint
 
@@ -26,10 +27,10 @@ SURPLUS = 8
 
 class Index:
     def __init__(
-        self, folder: Path, model: Model, layer: Layer | None = None, reading: dict[str, Any] | None = None
+        self, folder: Path, model: Any, layer: Layer | None = None, reading: dict[str, Any] | None = None
     ) -> None:
         """`reading` has the flags for a query that is a table."""
-        self._reading = reading or {}
+        self._reading = (reading or {}) if set(TABLE_FLAGS) & set(KINDS[model.spec.kind].flags) else {}
         self.model, self.facts = model, read_stamp(folder / DESCRIPTION_FILE, "index")
         require_same_features(folder, self.facts, fingerprint(model), layer)
         try:
@@ -77,7 +78,7 @@ class Index:
         if patch is not None and (isinstance(model, SequenceModel) or pool != "none"):
             raise InputError("--patch is for an index of image patches, which --pool none builds.")
         if isinstance(model, SequenceModel):
-            frames = model.embed(query, layer=layer, **({} if model.spec.kind == "audio" else self._reading))
+            frames = model.embed(query, layer=layer, **self._reading)
             times = model.frame_times(len(frames))
             frames = frames[(times >= (start or 0)) & (times <= (torch.inf if end is None else end))]
             if not len(frames):
@@ -101,5 +102,5 @@ class Index:
             edges = (model.geometry.centres(frame - 0.5) / model.sample_rate for frame in (first, stop))
             hit["start"], hit["end"] = (round(item["start"] + max(0, edge), 6) for edge in edges)
         elif self.facts["pool"] == "none":
-            hit["patch"] = divmod(first, model.geometry.frames(model.image_size))
+            hit["patch"] = divmod(first, model.side)
         return hit | {"columns": item["columns"]}

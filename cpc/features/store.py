@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cpc.data.cache_files import require_space
-from cpc.modalities.source import require_finite
+from cpc.features.finite import require_finite
 
 CHUNK_NUMBERS = 1 << 22
 

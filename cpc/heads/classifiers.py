@@ -1,14 +1,17 @@
 """Four ways from labelled rows to a rule."""
 
-import numpy as np
-from scipy.optimize import minimize
+import warnings
 
-from cpc.heads.calibration import log_softmax
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
 from cpc.heads.classifier import Classifier, Rule, nearest_mean
 from cpc.heads.ridge import RidgePath
 
 # Ridge shrinks a rare class's score more than a common one's, so its targets are raised.
 RARITY_POWER = 0.25
+# An unlabelled row is repeated for each class that it may belong to, unless its share there is below this.
+LEAST_SHARE = 1e-4
 
 
 class Prototypes(Classifier):
@@ -64,15 +67,11 @@ class Logistic(Classifier):
         self.C = C
 
     def _solve(self, x: np.ndarray, shares: np.ndarray) -> Rule:
-        counts, classes = shares.sum(1, keepdims=True), shares.shape[1]
-
-        def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            weights, bias = flat[classes:].reshape(-1, classes), flat[:classes]
-            logs = log_softmax(x @ weights + bias)
-            errors = counts * np.exp(logs) - shares
-            gradient = np.concatenate([errors.sum(0), (x.T @ errors + weights / self.C).ravel()])
-            return np.square(weights).sum() / (2 * self.C) - (shares * logs).sum(), gradient
-
-        start = np.zeros((x.shape[1] + 1) * classes)
-        best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x
-        return Rule(best[classes:].reshape(-1, classes), best[:classes], np.zeros(classes))
+        rows, classes = np.nonzero(shares > LEAST_SHARE)
+        # For two classes, scikit-learn fits the difference of their weights, which the penalty counts double.
+        is_binary = shares.shape[1] == 2
+        with warnings.catch_warnings(action="ignore"):  # One row a class looks like regression to it.
+            fit = LogisticRegression(C=self.C * (1 + is_binary), max_iter=200)
+            fit.fit(x[rows], classes, shares[rows, classes])
+        spread = np.array([[-0.5, 0.5]]) if is_binary else np.eye(shares.shape[1])
+        return Rule(fit.coef_.T @ spread, fit.intercept_ @ spread, np.zeros(shares.shape[1]))

@@ -62,7 +62,7 @@ class HeadConfig:
 
     spec: HeadSpec = field(default_factory=HeadSpec)
     run: str | None = None
-    """The run or outside backbone whose features the head is for."""
+    """The run or pretrained backbone whose features the head is for."""
     source: DataConfig = field(default_factory=DataConfig)
     layer: Layer | None = None
     """As in cpc adapt."""

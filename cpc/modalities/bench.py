@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
+from cpc.modalities.settings import Settings
+from cpc.modalities.table import modality_of
 from cpc.runtime.device import allowing_tf32
-from encoders.models.build import Model
-from encoders.models.image import ImageModel
-from encoders.models.series import SeriesModel
-from encoders.models.tokens import TokenModel
+from encoders.models.base import Model
+from encoders.models.output import Output
+from encoders.networks.numerics import evaluating
 
 # A change below this share of the features' size is rounding.
 ROUNDING = 1e-4
@@ -43,40 +45,62 @@ def worst(values: list[float]) -> float:
 
 
 class Bench:
-    def __init__(self, model: Model, device: torch.device) -> None:
+    """Feeds a model of sequences noise. A kind of input subclasses it where its input differs."""
+
+    is_grid = False
+    unit = "samples"
+
+    def __init__(self, model: Any, device: torch.device) -> None:
         self.model, self.device, self.geometry = model, device, model.encoder.geometry
-        self.is_grid, self.generator = isinstance(model, ImageModel), torch.Generator().manual_seed(0)
+        self.generator = torch.Generator().manual_seed(0)
+
+    @staticmethod
+    def settings_for(encoder: nn.Module, channels: int) -> Settings:
+        """Give the settings of a model around a user's encoder, when there is no run to take them from."""
+        return {"sample_rate": 16_000, "channels": channels, "context_delay": 0}
 
     def noise(self, items: int, frames: int, columns: int = 1) -> Tensor:
-        """Every number is independent of every other."""
-        length = self.geometry.samples(frames)
-        if isinstance(self.model, ImageModel):
-            return torch.rand(items, length, self.geometry.samples(columns), 3, generator=self.generator)
-        shape = (items, length, self.model.channels)
-        if isinstance(self.model, TokenModel):
-            return torch.randint(self.model.size, shape, generator=self.generator)
-        return self._in_its_units(0.1 * torch.randn(shape, generator=self.generator))
+        """Draw input in which every number is independent of every other."""
+        shape = (items, self.geometry.samples(frames), self.model.channels)
+        return self.in_its_units(0.1 * torch.randn(shape, generator=self.generator))
+
+    def training_noise(self) -> Tensor:
+        """Draw a small batch of a shape that training could meet."""
+        return self.noise(2, 7)
+
+    def portable_noise(self, items: int, frames: int) -> dict[str, Tensor]:
+        """Draw the named inputs of `Model.portable`, with some padding."""
+        x = self.model.checked(F.pad(self.noise(items, frames), (0, 0, 0, 1)))
+        return {"x": x, "lengths": torch.linspace(x.shape[1] // 2, x.shape[1], items).long()}
 
     def unlike(self, x: Tensor) -> Tensor:
-        """Other noise, with another mean and spread too, so that it also moves a norm's statistics."""
-        if isinstance(self.model, TokenModel):
-            return (
-                x + torch.randint(1, max(2, self.model.size), x.shape, generator=self.generator)
-            ) % self.model.size
-        return self._in_its_units(0.2 + 0.8 * torch.rand(x.shape, generator=self.generator) ** 3)
+        """Draw other noise, with another mean and spread too, so that it also moves a norm's statistics."""
+        return self.in_its_units(0.2 + 0.8 * torch.rand(x.shape, generator=self.generator) ** 3)
 
-    def _in_its_units(self, x: Tensor) -> Tensor:
-        if not isinstance(self.model, SeriesModel):
-            return x
-        scaler = self.model.encoder.scaler
-        return scaler.mean.cpu() + 5 * scaler.deviation.cpu() * x
+    def in_its_units(self, x: Tensor) -> Tensor:
+        return x
+
+    def latents(self, x: Tensor) -> Tensor:
+        """Encode noise that is on the device."""
+        return self.model.encoder(x)
+
+    def whole_and_in_pieces(self) -> tuple[Output, list[Tensor]]:
+        """Compute latents and contexts once as training does, and once as inference does."""
+        x = self.noise(2, 40 + self.model.spec.network.context_delay)
+        blocks = [[block.numpy() for block in item.split(7 * self.geometry.hop)] for item in x]
+        pieces = [
+            torch.stack([torch.cat(list(self.model.pieces(item, layer))) for item in blocks])
+            for layer in ("latent", "context")
+        ]
+        return self.model(x.to(self.device)), pieces
+
+    def further_checks(self) -> list[Check]:
+        """Run the checks that only this kind has."""
+        return []
 
     def encode(self, x: Tensor) -> Tensor:
         with self._same_dropout():
-            x = x.to(next(self.model.parameters())) if x.is_floating_point() else x.to(self.device)
-            return (
-                self.model.latents(x) if isinstance(self.model, ImageModel) else self.model.encoder(x)
-            ).cpu()
+            return self.latents(self.model.placed(x)).cpu()
 
     def summarise(self, latent: Tensor, visible: int | None = None) -> Tensor:
         """A bidirectional context sees only the first `visible` frames or rows."""
@@ -107,16 +131,13 @@ class Bench:
 
 @contextmanager
 def on_bench(model: Model, device: torch.device) -> Iterator[Bench]:
-    """The model is left as it was found, running statistics included."""
-    home, modes = next(model.parameters()).device, {module: module.training for module in model.modules()}
+    """Lend a model to its kind's bench. It is left as it was found, running statistics included."""
+    home = next(model.parameters()).device
     buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
-    with torch.no_grad():
+    with torch.no_grad(), evaluating(model), allowing_tf32(device, False):
         try:
-            with allowing_tf32(device, False):
-                yield Bench(model.to(device).eval(), device)
+            yield modality_of(model.spec.kind).bench(model.to(device), device)
         finally:
             for name, buffer in model.to(home).named_buffers():
                 if name in buffers:
                     buffer.copy_(buffers[name])
-            for module, training in modes.items():
-                module.training = training

@@ -1,22 +1,25 @@
 """What the runs on audio, series and tokens share: their splits and their windows."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from cpc.config.training import TrainConfig
-from cpc.data.corpus import Corpus, NeedsFullRead, Seen
+from cpc.data.corpus import MOST_READ_ITEMS, Corpus, NeedsFullRead, dataset_length
 from cpc.data.dataset import ItemSampler
 from cpc.data.splits import draw_splits, hold_out_endings
 from cpc.data.windows import WindowSampler
+from cpc.modalities.setup import Setup, Throughput
+from cpc.modalities.table import KINDS
 from encoders.errors import InputError
 from encoders.messages import counted
+from encoders.models.description import CONFIG_FILE, read_config
 from encoders.models.sequence import SequenceModel
 
 log = logging.getLogger(__name__)
-
-Prepared = tuple[TrainConfig, SequenceModel, WindowSampler, WindowSampler | None, Seen]
 
 
 def window_of_frames(config: TrainConfig, model: SequenceModel) -> int:
@@ -26,12 +29,17 @@ def window_of_frames(config: TrainConfig, model: SequenceModel) -> int:
     return int(model.encoder.geometry.samples(frames))
 
 
-def split(corpus: Corpus, config: TrainConfig, model: SequenceModel) -> tuple[Corpus, Corpus]:
-    """The train and val splits, without what is too short to predict from."""
+def split(
+    corpus: Corpus, config: TrainConfig, model: SequenceModel, by_time: bool, length: Callable[[int], str]
+) -> tuple[Corpus, Corpus]:
+    """Give the train and val splits, without what is too short to predict from.
+
+    `by_time` is for `draw_splits`, and `length` puts a number of samples into words.
+    """
     least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
     if corpus.is_surveyed and corpus.recordings[0].length < max(least, model.geometry.min_samples):
         raise NeedsFullRead  # To find the few items that are long enough.
-    recordings = draw_splits(corpus.at_least(model, model.geometry.min_samples, "one frame"), model)
+    recordings = draw_splits(corpus.at_least(model, model.geometry.min_samples, "one frame"), model, by_time)
     test = replace(corpus, recordings=[r for r in recordings if r.split == "test"])
     corpus = replace(corpus, recordings=[r for r in recordings if r.split != "test"])
     corpus = corpus.at_least(model, least, "one prediction")
@@ -46,17 +54,15 @@ def split(corpus: Corpus, config: TrainConfig, model: SequenceModel) -> tuple[Co
 
     names = [recording.item.name for part in (train, val, test) for recording in part.recordings]
     are_cut = len(set(names)) < len(names)
-    noun = "sequence" if model.spec.kind == "tokens" else "stretch" if are_cut else "recording"
+    item = KINDS[model.spec.kind].item
+    noun = "stretch" if are_cut and item == "recording" else item
 
     def describe(part: Corpus) -> str:
-        samples, is_audio = sum(recording.length for recording in part.recordings), model.spec.kind == "audio"
-        amount = f"{samples / part.rate / 60:,.1f} min" if is_audio else model.duration(samples)
+        amount = length(sum(recording.length for recording in part.recordings))
         return f"{counted(len(part.recordings), noun)} ({'about ' * part.is_surveyed}{amount})"
 
-    rate = f"At {model.sample_rate} Hz: " if model.spec.kind == "audio" else ""
     log.info(
-        "%s%s to pretrain on, %s to validate on, and %s held out to test.",
-        rate,
+        "%s to pretrain on, %s to validate on, and %s held out to test.",
         *map(describe, (train, val, test)),
     )
     if config.objective.negatives.startswith("group") and not config.source.group:
@@ -74,8 +80,9 @@ def prepared(
     train: Corpus,
     val: Corpus,
     window: int,
+    throughput: Throughput,
     weights: np.ndarray | None = None,
-) -> Prepared:
+) -> Setup:
     hop = model.geometry.hop
     least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
 
@@ -85,4 +92,24 @@ def prepared(
         return WindowSampler(corpus, window, hop, weights)
 
     seen = [(recording.item, [train.span(recording)]) for recording in train.recordings]
-    return config, model, sampler(train, weights), sampler(val) if val.recordings else None, seen
+    return Setup(
+        config, model, sampler(train, weights), sampler(val) if val.recordings else None, seen, throughput
+    )
+
+
+def surveying(set_up: Callable[[bool], Setup], config: TrainConfig, dataset: Any) -> Setup:
+    """Set up from a survey of a large Dataset, unless the survey shows that it must be read in full."""
+    try:
+        return set_up(_only_surveys(config, dataset))
+    except NeedsFullRead:
+        return set_up(False)
+
+
+def _only_surveys(config: TrainConfig, dataset: Any) -> bool:
+    """Whether a Dataset is too large to read in full. A run that began by doing so goes on that way."""
+    if dataset is None or dataset_length(dataset) <= MOST_READ_ITEMS or config.schedule.energy_power:
+        return False
+    out = config.run.out and config.run.out.expanduser()
+    if config.run.resume and out and (out / CONFIG_FILE).is_file():
+        return bool(read_config(out).get("training", {}).get("data_surveyed"))
+    return True

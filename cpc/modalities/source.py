@@ -1,22 +1,134 @@
-"""One kind of features, as a function of a batch."""
+"""Data as a trained model reads it. Features, probes, predictors and reports all start from a `Source`."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from cpc.data.config import DataConfig
+from cpc.data.corpus import Recording, Span
+from cpc.data.items import Item
+from cpc.modalities.exhibits import Content
+from cpc.modalities.table import KINDS, modality_of
 from encoders.errors import InputError
+from encoders.kinds import Layer
+from encoders.models.base import Model
+from encoders.models.build import untrained_twin
 
-NON_FINITE = "The model gives non-finite features. Pretrain again with lower learning rates."
+
+class Unreadable(InputError):
+    """One item is damaged, and the others may still be used."""
+
+
+Event = tuple[float, float, str, float]
+"""Its start and end in seconds, its class, and its score."""
+
+
+def _unreadable(recording: Recording) -> Iterator[Tensor]:
+    raise Unreadable(f"{recording.item.name}: it cannot be read")
+    yield
 
 
 class Extractor(NamedTuple):
+    """One kind of features, as a function of the input."""
+
     compute: Callable[[Tensor, Tensor], Tensor]
-    """A padded batch and its lengths -> (batch, frames, dim), on the CPU. A grid is read row by row."""
+    """Maps a padded batch and its lengths to (batch, frames, dim), on the CPU. A grid is read row by row."""
     dim: int
+    stream: Callable[[Recording], Iterator[Tensor]] = _unreadable
+    """Gives the frames of a recording that no batch holds, in pieces."""
 
 
-def require_finite(features: Tensor) -> Tensor:
-    if not features.isfinite().all():
-        raise InputError(NON_FINITE)
-    return features
+class Source:
+    """The items of some data. No file is decoded before `recordings` is read."""
+
+    model: Any
+    has_time: bool
+    """Whether its items have moments, which can be cut out and labelled. If so, it is a `SequenceSource`."""
+    names_bad_items = False
+    """Whether it warns of an unreadable item itself, when it meets one."""
+
+    def __init__(self, model: Model, config: DataConfig, completes_splits: bool) -> None:
+        self.model, self.config, self._completes_splits = model, config, completes_splits
+        self.unit = KINDS[model.spec.kind].item
+
+    @cached_property
+    def items(self) -> Sequence[Item]:
+        return [recording.item for recording in self.recordings]
+
+    @cached_property
+    def recordings(self) -> Sequence[Recording]:
+        """The usable items, with their splits and groups."""
+        raise NotImplementedError
+
+    def spans(self, recording: Recording) -> list[Span]:
+        """Give the signs by which pretraining would have recorded it."""
+        raise NotImplementedError
+
+    def shape(self, recording: Recording) -> tuple[int, ...]:
+        """Give its (frames,), or (rows, cols)."""
+        raise NotImplementedError
+
+    def frames(self, recording: Recording, pool: str = "none") -> int:
+        """Count the vectors that an extractor with this `pool` gives for it."""
+        return math.prod(self.shape(recording))
+
+    def batches(self, recordings: Sequence[Recording], device: torch.device) -> Iterator[list[int]]:
+        """Divide the recordings' numbers into batches that suit the device."""
+        raise NotImplementedError
+
+    def read(self, recordings: Sequence[Recording], may_stream: bool = False) -> list[np.ndarray | None]:
+        """Read each, or give None if it is skipped or, with `may_stream`, left to `Extractor.stream`."""
+        raise NotImplementedError
+
+    def collate(self, inputs: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
+        """Join what `read` gave into a batch and its lengths."""
+        raise NotImplementedError
+
+    def extractor(self, name: str, layer: Layer, pool: str, device: torch.device) -> Extractor:
+        """Make the extractor of the `model`, of its `untrained` twin, or of the raw `input`."""
+        self.model.require_choices(layer, pool)
+        if name == "input":
+            return self.raw_input(pool)
+        model = self.model if name == "model" else untrained_twin(self.model)
+        return self.features_of(model.to(device), layer, pool)
+
+    def features_of(self, model: Any, layer: Layer, pool: str) -> Extractor:
+        """Make the extractor of any model that reads its input as this source's does."""
+        raise NotImplementedError
+
+    def raw_input(self, pool: str) -> Extractor:
+        """Make the extractor of the control that has no network."""
+        raise NotImplementedError
+
+    def changes(self, column: str) -> bool:
+        """Say whether a column's label changes within any item."""
+        return False
+
+    def for_tuning(
+        self, x: Tensor, lengths: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """Make a batch ready for `Model.pooled`. With `rng` it is mildly augmented, but never mirrored."""
+        raise NotImplementedError
+
+    def origin(self, recording: Recording, frames: range) -> str:
+        """Say where these frames are, for a report."""
+        return Path(recording.item.name).name
+
+    def exhibit(self, recording: Recording, frames: range) -> Content:
+        """Give the input of these frames, for a report."""
+        raise NotImplementedError
+
+    def event_files(self, path: Path, events: Sequence[Event]) -> dict[str, str]:
+        """Write a file's events for other programs: the text of each new file, by the end of its name."""
+        return {}
+
+
+def open_source(model: Model, config: DataConfig, completes_splits: bool = True) -> Source:
+    """Open data in the way of the model's kind."""
+    return modality_of(model.spec.kind).source(model, config, completes_splits)

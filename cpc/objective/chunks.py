@@ -21,7 +21,7 @@ MIN_ROWS = 128
 LOWEST_LOGIT = -50.0
 
 
-class _Rivals(NamedTuple):
+class _NegativeScores(NamedTuple):
     """One chunk of queries against one set of negatives. All but `exponentials` are (blocks, rows)."""
 
     exponentials: Tensor
@@ -46,7 +46,7 @@ def keep_hardest(logits: Tensor, count: int) -> Tensor:
     return logits.fill_(-torch.inf).scatter_(2, kept.indices, kept.values)
 
 
-def _rivals(
+def _score_negatives(
     queries: Tensor,
     positive_logit: Tensor,
     positive_ids: Tensor,
@@ -54,7 +54,7 @@ def _rivals(
     ids: Tensor,
     symbols: int,
     hardest: int = 0,
-) -> _Rivals:
+) -> _NegativeScores:
     excluded = left_out(positive_ids, ids)
     size = ids.shape[1] - excluded.sum(2, dtype=queries.dtype)
     logits = (queries @ keys.mT).masked_fill_(excluded, -torch.inf)
@@ -66,7 +66,7 @@ def _rivals(
         is_copy = ((positive_ids % symbols)[..., None] == (ids % symbols)[:, None]) & (logits > -torch.inf)
         best, copies = logits.masked_fill(is_copy, -torch.inf).amax(2), is_copy.sum(2, dtype=size.dtype)
     exponentials = logits.sub_(peak[..., None]).clamp_min_(LOWEST_LOGIT).exp_()
-    return _Rivals(exponentials, exponentials.sum(2), peak, best, size, copies)
+    return _NegativeScores(exponentials, exponentials.sum(2), peak, best, size, copies)
 
 
 class ChunkScorer:
@@ -111,10 +111,10 @@ class ChunkScorer:
         queries, indices = self.queries[chunk], self.task.positives[chunk]
         positives, positive_ids = _rows(self.candidates, indices), self.task.ids[indices]
         positive_logit = torch.linalg.vecdot(queries, positives)
-        own = _rivals(queries, positive_logit, positive_ids, negatives, ids, self.task.symbols)
+        own = _score_negatives(queries, positive_logit, positive_ids, negatives, ids, self.task.symbols)
         total = own.mass + (positive_logit - own.peak).exp()
         losses = total.log() + (own.peak - positive_logit)
-        best, rivals, rival_weight, copies = own.best, own.size, own.size, own.copies
+        best, count, weighted_count, copies = own.best, own.size, own.size, own.copies
 
         if self.needs_gradient:
             # A logit's gradient is its softmax, less one for the positive. Scaling the narrow queries
@@ -128,7 +128,7 @@ class ChunkScorer:
             self.candidate_gradient.index_add_(0, indices.flatten(), scaled.mul_(-mass).flatten(0, 1))
 
         if bank := self.task.bank:
-            old = _rivals(
+            old = _score_negatives(
                 queries,
                 positive_logit,
                 positive_ids,
@@ -140,7 +140,11 @@ class ChunkScorer:
             bank_weight = bank.weight * own.size * (old.size > 0)
             bank_term = (old.mass * bank_weight / old.size.clamp_min(1)).log() + (old.peak - positive_logit)
             losses = torch.logaddexp(losses, bank_term)
-            best, rivals, rival_weight = best.maximum(old.best), rivals + old.size, rival_weight + bank_weight
+            best, count, weighted_count = (
+                best.maximum(old.best),
+                count + old.size,
+                weighted_count + bank_weight,
+            )
             copies = copies + old.copies
             if self.needs_gradient:
                 bank_gradient = (old.exponentials @ bank.keys).div_(old.mass[..., None]).sub_(positives)
@@ -149,7 +153,7 @@ class ChunkScorer:
         rounding = torch.finfo(queries.dtype).eps * queries.norm(dim=2) * positives.norm(dim=2)
         hits = positive_logit > best + TIE_EPSILONS * rounding
         self.results[chunk] = torch.stack(
-            [losses, hits, (1 + copies) / (1 + rivals), rival_weight.log1p()], dim=2
+            [losses, hits, (1 + copies) / (1 + count), weighted_count.log1p()], dim=2
         )
 
 

@@ -1,6 +1,6 @@
 """InfoNCE over sequences and grids, with one bilinear scorer per predicted step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -14,7 +14,7 @@ from cpc.objective.negatives import Policy, choose_negatives
 from cpc.objective.scoring import contrast
 from cpc.objective.task import Bank, Task
 from encoders.errors import InputError
-from encoders.networks.waveform import zero_padding
+from encoders.networks.layers import zero_padding
 
 
 class Tally(NamedTuple):
@@ -165,14 +165,7 @@ class InfoNCE(nn.Module):
             )
         if rng is None:
             rng = np.random.default_rng(int(torch.randint(2**62, ())))
-        policy, sample = self.negatives, self.num_negatives
-        if latent.ndim == 4:
-            shape = (batch, frames, latent.shape[2])
-            negatives = choose_grid_negatives(policy, sample, shape, self.steps, self.directions, labels, rng)
-        elif policy == "row" or self.directions > 1:
-            raise InputError('negatives="row" and several directions need grids (batch, rows, cols, dim).')
-        else:
-            negatives = choose_negatives(policy, sample, counts, frames, labels, rng)
+        negatives = self.draw_negatives(counts, latent.shape[1:-1], labels, rng)
         return self.score(
             context,
             latent,
@@ -182,6 +175,18 @@ class InfoNCE(nn.Module):
             bank=bank,
             scored=scored,
         )
+
+    def draw_negatives(
+        self, lengths: np.ndarray, shape: Sequence[int], groups: np.ndarray | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Choose addresses for `score`. An item's latents have the `shape` (frames,) or (rows, cols)."""
+        policy, sample = self.negatives, self.num_negatives
+        if len(shape) == 2:
+            grid = (len(lengths), shape[0], shape[1])
+            return choose_grid_negatives(policy, sample, grid, self.steps, self.directions, groups, rng)
+        if policy == "row" or self.directions > 1:
+            raise InputError('negatives="row" and several directions need grids (batch, rows, cols, dim).')
+        return choose_negatives(policy, sample, lengths, shape[0], groups, rng)
 
     def score(
         self,

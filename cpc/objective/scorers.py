@@ -9,7 +9,7 @@ import torch
 
 from cpc.objective.infonce import InfoNCE
 from encoders.errors import InputError
-from encoders.models.build import Model
+from encoders.models.base import Model
 from encoders.models.storage import fingerprint, write_tensors
 
 SCORERS_FILE = "scorers.safetensors"
@@ -51,3 +51,10 @@ def load_scorers(folder: Path, model: Model) -> InfoNCE:
             f"{path} is of other weights than the model beside it. If the run is going on, try again."
         )
     return head.requires_grad_(False)
+
+
+def own_scorers(model: Model) -> InfoNCE:
+    """Load the scorers from the folder that a model came from."""
+    if model.origin is None:
+        raise InputError("This model comes from no run, so it has no scorers to predict with.")
+    return load_scorers(model.origin, model)

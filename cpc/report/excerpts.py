@@ -11,8 +11,7 @@ from cpc.data.corpus import Recording
 from cpc.evaluation.labels import Labelled, sample_frames
 from cpc.evaluation.rows import labelled_features
 from cpc.evaluation.sampling import Budget, thin
-from cpc.features.source import Source
-from cpc.modalities.sequence_source import SequenceSource
+from cpc.modalities.source import Source
 from encoders.kinds import Layer
 
 BUDGET = Budget(items=800, frames=45_000, rows=800)
@@ -32,7 +31,7 @@ def choose_excerpts(source: Source, labelled: Sequence[Labelled] | None, in_time
     """Labelled segments if `in_time`, and else equal stretches. Without labels, each is labelled ""."""
     if labelled is None:
         labelled = [Labelled(r, np.zeros(1, int), np.array([""], object)) for r in source.recordings]
-    if isinstance(source, SequenceSource) and not in_time:
+    if source.has_time and not in_time:
         labelled = [_in_stretches(source.frames(each.recording), each) for each in labelled]
     held_out = [each for each in labelled if each.recording.split != "train"]
     enough = sum(len(each.labels) for each in held_out) >= ENOUGH_HELD_OUT

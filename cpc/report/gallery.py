@@ -1,6 +1,5 @@
 """What the features look like: a map, nearest neighbours, and one recording frame by frame."""
 
-import copy
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,13 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cpc.data.corpus import Recording
 from cpc.evaluation.labels import Labelled
-from cpc.features.source import Source
+from cpc.features.finite import NON_FINITE
+from cpc.modalities.exhibits import Sound, Strip, Trace
 from cpc.modalities.sequence_source import SequenceSource
-from cpc.modalities.series.source import SeriesSource
-from cpc.modalities.source import NON_FINITE
-from cpc.modalities.tokens.source import TokenSource
+from cpc.modalities.source import Source
 from cpc.report import media
 from cpc.report.excerpts import Excerpt, choose_excerpts, embed_excerpts, flatten_to_map, nearest
 from encoders.errors import InputError
@@ -83,13 +80,18 @@ def make_gallery(
     colours = {label: number for number, label in enumerate(legend)} if counts else {"": 0}
     maps = {
         name: [
-            Point(x, y, colours.get(each.label), f"{each.label} {_origin(source, each)}".strip()[:80])
+            Point(
+                x,
+                y,
+                colours.get(each.label),
+                f"{each.label} {source.origin(each.recording, each.frames)}".strip()[:80],
+            )
             for (x, y), each in zip(points, excerpts, strict=True)
         ]
         for name in names
         if (points := flatten_to_map(vectors[name])) is not None
     }
-    count = NEAREST_CLIPS if isinstance(source, SequenceSource) else NEAREST_IMAGES
+    count = NEAREST_CLIPS if source.has_time else NEAREST_IMAGES
     near = {name: nearest(excerpts, vectors[name], count) for name in names}
     shown = _queries(excerpts, QUERIES if with_control else QUERIES // 2)
     timeline = None
@@ -126,45 +128,17 @@ def _queries(excerpts: Sequence[Excerpt], count: int) -> list[int]:
     return list(dict.fromkeys([*reversed(by_label.values()), *order]))[:count]
 
 
-def _origin(source: Source, excerpt: Excerpt) -> str:
-    name = Path(excerpt.recording.item.name).name
-    if not isinstance(source, SequenceSource):
-        return name
-    return f"{name} at {_place(source, source.cut(excerpt.recording, excerpt.frames).start)}"
-
-
-def _place(source: SequenceSource, sample: int) -> str:
-    spec = source.model.spec
-    if spec.kind == "audio" or spec.series.time_step:
-        return f"{sample / source.model.sample_rate:,.2f} s"
-    return source.model.duration(sample)
-
-
-def _trace(source: SeriesSource, stretch: Recording) -> str:
-    values, known = copy.deepcopy(source.model.encoder.scaler).cpu()(
-        torch.from_numpy(source.corpus.read(stretch))
-    )
-    return media.trace(values.where(known > 0, torch.nan).numpy())
-
-
 def _exhibit(source: Source, excerpt: Excerpt) -> Exhibit:
-    if not isinstance(source, SequenceSource):
-        return Exhibit(
-            excerpt.label, _origin(source, excerpt), image=media.thumbnail(source.original(excerpt.recording))
-        )
-    recording, stretch = excerpt.recording, source.cut(excerpt.recording, excerpt.frames)
-    if isinstance(source, SeriesSource):
-        return Exhibit(excerpt.label, _origin(source, excerpt), trace=_trace(source, stretch))
-    if isinstance(source, TokenSource):
-        return Exhibit(
-            excerpt.label, _origin(source, excerpt), text=" ".join(source.words(stretch))[:MOST_CHARACTERS]
-        )
-    rate = round(source.model.sample_rate)
-    margin = max(0, round(media.SHORTEST_CLIP_SECONDS * media.playback_rate(rate)) - stretch.length) // 2
-    samples = source.corpus.read(
-        recording, max(0, stretch.start - recording.start - margin), stretch.length + 2 * margin
-    )
-    return Exhibit(excerpt.label, _origin(source, excerpt), clip=media.clip(samples, rate))
+    exhibit = Exhibit(excerpt.label, source.origin(excerpt.recording, excerpt.frames))
+    match source.exhibit(excerpt.recording, excerpt.frames):
+        case Sound(samples, rate):
+            return exhibit._replace(clip=media.clip(samples, rate))
+        case Trace(values):
+            return exhibit._replace(trace=media.trace(values))
+        case str(text):
+            return exhibit._replace(text=text[:MOST_CHARACTERS])
+        case image:
+            return exhibit._replace(image=media.thumbnail(image))
 
 
 def _timeline(source: SequenceSource, whole: Labelled, in_time: bool, device: torch.device) -> Timeline:
@@ -176,19 +150,18 @@ def _timeline(source: SequenceSource, whole: Labelled, in_time: bool, device: to
     def features(name: str, layer: Layer) -> np.ndarray:
         return source.extractor(name, layer, "none", device).compute(*batch)[0].numpy()
 
+    drawn = [
+        *source.input_strips(features("input", "latent")),
+        Strip("Latents z", features("model", "latent")),
+        Strip("Context c", features("model", "context")),
+    ]
     strips = {
-        "Latents z": media.feature_map(features("model", "latent")),
-        "Context c": media.feature_map(features("model", "context")),
+        each.title: (media.spectrogram if each.is_spectrum else media.feature_map)(each.values)
+        for each in drawn
     }
-    if isinstance(source, SeriesSource):
-        strips = {
-            "Signals": media.feature_map(features("input", "latent")[:, : source.model.channels])
-        } | strips
-    elif not isinstance(source, TokenSource):
-        strips = {"Log-mel input": media.spectrogram(features("input", "latent"))} | strips
     runs = groupby(whole.rows[frames.start : frames.stop]) if in_time else ()
     labels = [(whole.labels[row] if row >= 0 else "", len(list(run))) for row, run in runs]
-    if isinstance(source, TokenSource) and not in_time:
-        labels = [(word, 1) for word in source.words(piece)]
-    ends = (_place(source, piece.start), _place(source, piece.start + piece.length))
+    if not in_time:
+        labels = [(word, 1) for word in source.frame_names(piece)]
+    ends = (source.place(piece.start), source.place(piece.start + piece.length))
     return Timeline(Path(piece.item.name).name, ends, strips, labels)

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy.cluster.hierarchy import leaves_list, linkage
 
+from cpc.modalities.exhibits import SHORTEST_CLIP_SECONDS, playback_rate
 from encoders.io.audio import Converter
 
-# Sound at other rates is played slower or faster, which brings bats and earthquakes into hearing.
-AUDIBLE_RATES, MP3_RATE = (8_000, 48_000), 32_000
-LONGEST_CLIP_SECONDS, SHORTEST_CLIP_SECONDS, FADE_SECONDS = 4.0, 0.4, 0.005
+MP3_RATE = 32_000
+LONGEST_CLIP_SECONDS, FADE_SECONDS = 4.0, 0.005
 THUMBNAIL_SIDE, MOST_FEATURES_SHOWN = 112, 96
 TRACE_DEVIATIONS, MOST_TRACES, MOST_TRACE_POINTS = 5, 10, 1000
 
@@ -27,10 +27,6 @@ class Clip(NamedTuple):
 
 def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def playback_rate(rate: int) -> int:
-    return min(max(rate, AUDIBLE_RATES[0]), AUDIBLE_RATES[1])
 
 
 def clip(samples: np.ndarray, rate: int) -> Clip:

@@ -18,25 +18,37 @@ from cpc.report.protocol import resolve, saved_scores_apply
 from cpc.report.runs import Run
 from cpc.report.study import Study, begin_study, examine
 from cpc.report.verdict import Verdict, judge
-from cpc.runtime.device import choose_device, keep_freed_memory
-from cpc.runtime.settings import flatten
+from cpc.runtime.device import choose_device
+from cpc.runtime.settings import flatten, override
 from encoders.errors import InputError
 from encoders.io.files import write_atomically
+from encoders.models.build import ModelOrRun
 from encoders.models.storage import fingerprint
 
 MOST_RUNS = len(charts.COLOURS)
 MAIN_SETTINGS = ("kind", "encoder", "context", "negatives", "first_step", "horizon", "steps", "batch_size")
 
 
-def write_report(paths: Sequence[Path], asked: ProbeConfig, out: Path) -> list[Verdict]:
+def write_report(*runs: ModelOrRun, out: str | os.PathLike[str], **settings: Any) -> list[str]:
+    """Write the page of `cpc report` about run folders or loaded models, and return each one's verdict.
+
+    The settings are named like that command's flags. Data and labels default to the first run's.
+
+        cpc.write_report("runs/speech", model, out="report.html", data="recordings")
+    """
+    verdicts = study_and_write(runs, override(ProbeConfig(), settings), Path(out).expanduser())
+    return [verdict.headline for verdict in verdicts]
+
+
+def study_and_write(paths: Sequence[ModelOrRun], asked: ProbeConfig, out: Path) -> list[Verdict]:
+    """Study each run, write the page, and give the verdicts."""
     if not 1 <= len(paths) <= MOST_RUNS:
         raise InputError(f"Give 1 to {MOST_RUNS} run folders, not {len(paths)}.")
-    runs, device = [Run.read(path) for path in paths], choose_device(asked.device)
+    runs, device = [Run.of(path) for path in paths], choose_device(asked.device)
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out} must end in .html.")
     out.parent.mkdir(parents=True, exist_ok=True)
-    keep_freed_memory()
-    studies = [begin_study(run, device) for run in runs]
+    studies = [begin_study(run, given, device) for run, given in zip(runs, paths, strict=True)]
     saved = [_current_probe(study) for study in studies]
     reuses = saved_scores_apply(asked, saved)
     for study, scores in zip(studies, saved, strict=True):

@@ -2,13 +2,19 @@
 
 import json
 import math
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cpc.data.config import DataConfig
+from cpc.runtime.settings import flatten
 from cpc.training.run_folder import METRICS_FILE, checkpoints_in
-from encoders.models.description import read_config, read_spec
+from encoders.errors import InputError
+from encoders.models.build import ModelOrRun, as_model, run_name
+from encoders.models.description import CONFIG_FILE, read_config, read_spec
+from encoders.models.storage import fingerprint, load_weights
 from encoders.spec import ModelSpec
 
 PROBE_FILE = "probe.json"
@@ -35,6 +41,23 @@ class Run:
             int(number) for each in checkpoints_in(path) if (number := each.stem[len("step-") :]).isdecimal()
         ]
         return cls(path, spec, read_config(path).get("training", {}), rows, max(steps, default=None))
+
+    @classmethod
+    def of(cls, given: ModelOrRun) -> "Run":
+        """A loaded model has its run's history for as long as it has that run's weights."""
+        if isinstance(given, str | os.PathLike):
+            return cls.read(Path(given))
+        model = as_model(given)
+        if model.origin is None or not (model.origin / CONFIG_FILE).is_file():
+            return cls(Path(run_name(model)), model.spec, {}, [], None)
+        run = cls.read(model.origin)
+        with suppress(InputError):
+            own = fingerprint(model)
+            load_weights(model.origin, model)
+            if fingerprint(model) == own:
+                return run
+        known = {name: value for name, value in run.settings.items() if name in flatten(DataConfig())}
+        return cls(run.path, model.spec, known, [], None)
 
     @property
     def diverged(self) -> bool:

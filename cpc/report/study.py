@@ -7,19 +7,18 @@ import torch
 
 from cpc.evaluation.audit.structure import structural_checks
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.labels import NoLabels
-from cpc.evaluation.probe import probe
-from cpc.evaluation.rows import choose_pool, find_labels, labels_change
+from cpc.evaluation.labels import Labels, NoLabels, labels_change
+from cpc.evaluation.probe import run_probe
+from cpc.evaluation.rows import choose_pool
 from cpc.evaluation.sampling import QUICK
-from cpc.features.defaults import default_layer
-from cpc.features.source import open_source
+from cpc.features.finite import NON_FINITE
 from cpc.modalities.bench import Check, on_bench
-from cpc.modalities.source import NON_FINITE
+from cpc.modalities.source import open_source
 from cpc.report.gallery import Gallery, make_gallery
 from cpc.report.runs import Run
 from encoders.errors import InputError
-from encoders.models.build import Model
-from encoders.models.storage import load
+from encoders.models.base import Model
+from encoders.models.build import ModelOrRun, as_model
 
 
 @dataclass
@@ -33,11 +32,12 @@ class Study:
     """Why there are no scores, or no gallery."""
 
 
-def begin_study(run: Run, device: torch.device) -> Study:
+def begin_study(run: Run, given: ModelOrRun, device: torch.device) -> Study:
+    """Load the model, and run the checks that need no data."""
     try:
-        model = load(run.path)
+        model = as_model(given)
     except InputError as error:
-        return Study(run, obstacle=str(error))
+        return Study(run, obstacle=error.with_flags)
     with on_bench(model, device) as bench:
         if not bench.downwards(bench.encode(bench.noise(1, 2))).isfinite().all():
             return Study(run, obstacle=NON_FINITE)
@@ -55,22 +55,22 @@ def examine(
         pool = choose_pool(source, replace(config, pool=None if config.pool == "none" else config.pool))
         pool = "mean" if pool in ("none", "mean-std") else pool
         try:
-            labelled = find_labels(source, config, pool)[1] or None
+            labelled = Labels(source, config.label, config.segments).rows(pool) or None
         except NoLabels as error:
-            study.obstacle = f"{error} Even a few dozen labelled items can tell."
+            study.obstacle = f"{error.with_flags} Even a few dozen labelled items can tell."
         _ = source.recordings
     except InputError as error:
         if was_asked_for:
             raise
-        study.obstacle = f"The run's data could not be used, so give --data. {error}"
+        study.obstacle = f"The run's data could not be used, so give --data. {error.with_flags}"
         return
     try:
         layer, in_time = (
-            config.layer or default_layer(source.model),
-            bool(labelled) and labels_change(source, config),
+            config.layer or source.model.default_layer,
+            bool(labelled) and labels_change(source, config.label, config.segments),
         )
         study.gallery = make_gallery(source, labelled, in_time, layer, pool, is_alone, device)
         if study.scores is None and study.obstacle is None:
-            study.scores = probe(study.run.path, config, QUICK)
+            study.scores = run_probe(study.model, config, QUICK)
     except InputError as error:
-        study.obstacle = str(error)
+        study.obstacle = error.with_flags

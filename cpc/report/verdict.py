@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from cpc.evaluation.outcome import outcome_of
+from cpc.modalities.table import KINDS
 from cpc.report.runs import Run, is_number
 from cpc.training.health import diagnose
 from encoders.messages import counted
@@ -107,18 +108,6 @@ def _remedies(run: Run, scores: dict[str, Any]) -> Iterator[str]:
         if run.is_unfinished and not run.diverged
         else "Train for longer: raise --steps."
     )
-    near = run.settings.get("negatives") in ("recording", "group")
-    if run.spec.kind == "image":
-        yield "Augment away what the labels ignore, such as colour, and try another --patch-size."
-    elif run.spec.kind == "series":
-        yield "Augment away only what the labels ignore (--turn, --scale), and try another --frame-samples."
-    elif run.spec.kind == "tokens":
-        yield "Pretrain on more text of the same kind. It needs no labels."
-    elif protocol["segments"] and not near:
-        yield (
-            "These labels change within a recording. Use --negatives recording, as --preset "
-            "speech-small does."
-        )
-    elif not protocol["segments"] and run.settings.get("negatives") != "batch":
-        yield "If these labels describe what lasts, such as a speaker or a place, try --preset speaker-small."
+    if advice := KINDS[run.spec.kind].advice(run.settings, protocol):
+        yield advice
     yield f"Probe the other layer: --layer {'latent' if protocol['layer'] == 'context' else 'context'}."

@@ -3,37 +3,41 @@
 import logging
 import os
 from collections.abc import Iterable
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 import rich.progress
 from rich.console import Console
 
 T = TypeVar("T")
 
-# Under torchrun, the first process speaks for all, and only it draws progress bars.
-SPEAKS = os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
 FROM_ANY_RANK = {"from_any_rank": True}
 """The `extra` of a warning about something that only one rank may have seen."""
 
-console = Console(
-    stderr=True,
-    markup=False,
-    highlight=False,
-    emoji=False,
-    soft_wrap=True,
-    force_terminal=None if SPEAKS else False,
-)
+
+def speaks() -> bool:
+    """Under torchrun, the first process speaks for all, and only it draws progress bars."""
+    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+
+
+@cache
+def console() -> Console:
+    """Give the one console. It reads the environment, so it is made only when it is first needed."""
+    plain: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji"), False)
+    return Console(stderr=True, soft_wrap=True, force_terminal=None if speaks() else False, **plain)
 
 
 def track(items: Iterable[T], description: str, total: int | None) -> Iterable[T]:
-    if not console.is_terminal:
+    if not console().is_terminal:
         return items
-    return rich.progress.track(items, description, total, console=console, transient=True)
+    return rich.progress.track(items, description, total, console=console(), transient=True)
 
 
 class ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if not (SPEAKS or hasattr(record, "from_any_rank")):
+        if not (speaks() or hasattr(record, "from_any_rank")):
             return
         warns = record.levelno >= logging.WARNING
-        console.print(("Warning: " if warns else "") + record.getMessage(), style="yellow" if warns else None)
+        console().print(
+            ("Warning: " if warns else "") + record.getMessage(), style="yellow" if warns else None
+        )

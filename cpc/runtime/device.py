@@ -1,9 +1,7 @@
-"""Choose a device, and set the process up to compute quickly on it."""
+"""Choose a device, and compute on it."""
 
-import ctypes
 import logging
 import os
-import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,10 +12,6 @@ import torch
 from encoders.errors import InputError
 
 log = logging.getLogger(__name__)
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_OLD_GLIBC_MMAP_LIMIT = 1 << 25
-KEPT_BYTES = 1 << 30
 
 
 def choose_device(name: str) -> torch.device:
@@ -104,18 +98,3 @@ def allowing_tf32(device: torch.device, allowed: bool) -> Iterator[None]:
 def synchronise(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each step's temporaries to the kernel, only to fault them in again.
-
-    A user who set either threshold in the environment keeps that choice.
-    """
-    if platform.libc_ver()[0] != "glibc" or {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"} & set(
-        os.environ
-    ):
-        return
-    mallopt = ctypes.CDLL(None).mallopt
-    if not mallopt(_M_MMAP_THRESHOLD, KEPT_BYTES):
-        mallopt(_M_MMAP_THRESHOLD, _OLD_GLIBC_MMAP_LIMIT)
-    mallopt(_M_TRIM_THRESHOLD, KEPT_BYTES)

@@ -1,4 +1,4 @@
-"""The processes of a `torchrun` job, or a lone process. Rank 0 is the leader: only it writes files."""
+"""The processes of a `torchrun` job, or a lone process. Rank 0 is the main rank: only it writes files."""
 
 import logging
 import os
@@ -35,7 +35,7 @@ class World:
     """A group on the CPU for decisions, so that making one never waits for a GPU."""
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def highest(self, *numbers: int) -> list[int]:
@@ -48,10 +48,10 @@ class World:
             dist.all_gather_object(values, value, self.control)
         return values
 
-    def on_leader(self, action: Callable[[], T]) -> T:
-        """Every rank gets the leader's result, or its complaint."""
+    def on_main_rank(self, action: Callable[[], T]) -> T:
+        """Every rank gets the main rank's result, or its complaint."""
         outcome: Any = None
-        if self.leads:
+        if self.is_main:
             try:
                 outcome = action()
             except (InputError, OSError) as error:
@@ -65,13 +65,13 @@ class World:
         return range(self.rank, count, self.size)
 
     def collect(self, own_results: Iterable[T], count: int) -> Iterator[T]:
-        """The results of all `count` jobs, in order, on the leader. The others yield nothing."""
+        """The results of all `count` jobs, in order, on the main rank. The others yield nothing."""
         results = iter(own_results)
         for first in range(0, count, self.size):
             arrived: list[Any] = [next(results, None)] * self.size
             if self.size > 1:
-                dist.gather_object(arrived[0], arrived if self.leads else None, 0, self.control)
-            if self.leads:
+                dist.gather_object(arrived[0], arrived if self.is_main else None, 0, self.control)
+            if self.is_main:
                 yield from arrived[: count - first]
 
     def vote(self, *numbers: int) -> Callable[[], list[int]]:
@@ -98,7 +98,7 @@ class World:
         return torch.cat([share[:size] for share, size in zip(shares, sizes, strict=True)])
 
     @torch.no_grad()
-    def copy_leaders(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors if self.size > 1 else ():
             dist.broadcast(shared := tensor.contiguous(), 0)
             tensor.copy_(shared)
@@ -151,8 +151,8 @@ def _unreachable() -> str | None:
     if "GLOO_SOCKET_IFNAME" in os.environ or "MASTER_ADDR" not in os.environ:
         return None
     with suppress(OSError):
-        own, leaders = map(socket.gethostbyname, (socket.gethostname(), os.environ["MASTER_ADDR"]))
-        if own.startswith("127.") and not leaders.startswith("127."):
+        own, main = map(socket.gethostbyname, (socket.gethostname(), os.environ["MASTER_ADDR"]))
+        if own.startswith("127.") and not main.startswith("127."):
             return (
                 f"The name {socket.gethostname()} resolves to {own}, which other machines cannot reach. If "
                 "the job fails to connect, set GLOO_SOCKET_IFNAME on each to its interface, such as eth0."
@@ -164,7 +164,7 @@ def _name_of_attempt(store: Any, rank: int, size: int) -> str:
     """A fresh name that all ranks share. torchrun may keep its store over a restart, with dead addresses.
 
     Its count of restarts differs between machines. So each rank asks under a random name of its own, and
-    the leader answers whatever names it finds until every rank has confirmed.
+    the main rank answers whatever names it finds until every rank has confirmed.
     """
     own = uuid.uuid4().hex
     if rank:

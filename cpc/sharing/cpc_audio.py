@@ -10,13 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpc.sharing.folder import write_model
+from cpc.sharing.folder import write_shared_model
 from encoders.errors import InputError
 from encoders.io.text import read_text
 from encoders.messages import some
-from encoders.models.build import Model, build_model
+from encoders.models.base import Model
+from encoders.models.build import build_model
+from encoders.networks.catalogue import NetworkSpec
 from encoders.networks.waveform import WAVEFORM_LAYERS
-from encoders.spec import AudioSpec, ModelSpec, NetworkSpec
+from encoders.spec import AudioSpec, ModelSpec
 
 ARGUMENTS_FILE = "checkpoint_args.json"
 # The first of each is CPC_audio's default.
@@ -48,7 +50,7 @@ def import_checkpoint(path: Path, out: Path, overwrite: bool) -> Model:
         raise InputError(
             f"The weights in {path} do not fit its arguments: {' '.join(str(error).split())[:300]}"
         ) from None
-    write_model(model, out, overwrite, imported={"from": "CPC_audio", **chosen})
+    write_shared_model(model, out, overwrite, imported={"from": "CPC_audio", **chosen})
     return model
 
 

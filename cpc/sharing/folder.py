@@ -12,37 +12,34 @@ from cpc.runtime.outputs import claim
 from cpc.runtime.settings import flatten
 from encoders.errors import InputError
 from encoders.io.files import write_atomically
-from encoders.models.audio import AudioModel
-from encoders.models.build import Model
+from encoders.models.base import Model
+from encoders.models.build import ModelOrRun, as_model
 from encoders.models.description import CONFIG_FILE, read_config
-from encoders.models.sequence import SequenceModel
-from encoders.models.series import SeriesModel
-from encoders.models.storage import WEIGHTS_FILE, fingerprint, load, write_config, write_tensors
+from encoders.models.storage import WEIGHTS_FILE, fingerprint, write_model
 
 CARD_FILE = "README.md"
 
 
-def export_folder(path: Path, out: Path, overwrite: bool) -> None:
+def export_folder(given: ModelOrRun, out: Path, overwrite: bool) -> None:
     """It holds no checkpoint, and no path of this machine."""
-    run, model = Run.read(path), load(path)
+    run, model = Run.of(given), as_model(given)
     private = {*flatten(RunConfig()), *flatten(DataConfig()), "data_digest"} - {"group"}
     recipe = {name: value for name, value in run.settings.items() if name not in private}
     origin = {name: value for name, value in read_config(run.path).items() if name == "imported"}
-    head = load_scorers(path, model) if (run.path / SCORERS_FILE).is_file() else None
-    write_model(model, out, overwrite, training=recipe, **origin)
+    head = load_scorers(run.path, model) if (run.path / SCORERS_FILE).is_file() else None
+    write_shared_model(model, out, overwrite, training=recipe, **origin)
     if head is not None:
         save_scorers(out, head, model)
     write_atomically(out / CARD_FILE, _card(run, model, bool(origin)).encode(errors="replace"))
 
 
-def write_model(model: Model, out: Path, overwrite: bool, **sections: Any) -> None:
+def write_shared_model(model: Model, out: Path, overwrite: bool, **sections: Any) -> None:
     if (out / "checkpoints").exists():
         raise InputError(f"--out {out} is a training run, which would be lost. Choose another folder.")
     claim(out, (CONFIG_FILE, WEIGHTS_FILE, SCORERS_FILE, CARD_FILE), overwrite)
     for stale in (SCORERS_FILE, CARD_FILE):
         (out / stale).unlink(missing_ok=True)
-    write_tensors(out / WEIGHTS_FILE, model.state_dict())
-    write_config(out, model.spec, **sections)
+    write_model(out, model, model.spec, **sections)
 
 
 def _card(run: Run, model: Model, is_imported: bool) -> str:
@@ -52,27 +49,7 @@ def _card(run: Run, model: Model, is_imported: bool) -> str:
         "Context": f"{spec.network.context}, {model.context_dim} wide",
         "Weights": f"{sum(weight.numel() for weight in model.parameters()):,}",
     }
-    if isinstance(model, AudioModel):
-        hop, ahead = (
-            1000 * samples / model.sample_rate for samples in (model.geometry.hop, model.geometry.look_ahead)
-        )
-        facts["Input"] = f"Audio, resampled to {model.sample_rate:,} Hz"
-        facts["Frames"] = f"Every {hop:.4g} ms, seeing {ahead:.4g} ms past their time"
-    elif isinstance(model, SeriesModel):
-        step = "one row" if spec.series.time_step is None else f"{spec.series.time_step:g} s"
-        facts["Input"] = f"The signals {_literal(', '.join(model.signals))}, {step} apart"
-        facts["Frames"] = f"Of {model.geometry.receptive_field} samples, {model.geometry.hop} apart"
-    elif isinstance(model, SequenceModel):
-        known = (
-            "of any names"
-            if spec.text.lexinvariant
-            else f"from a vocabulary of {len(spec.text.vocabulary):,}"
-        )
-        facts["Input"] = f"{str(spec.text.tokens).title()}, {known}"
-    else:
-        side = model.geometry.frames(model.image_size)
-        facts["Input"] = f"Images, resized and cut to {model.image_size} pixels"
-        facts["Grid"] = f"{side}x{side} patches of {model.geometry.receptive_field} pixels"
+    facts |= model.card(_literal)
     if is_imported:
         facts["Pretraining"] = "Imported from a checkpoint of facebookresearch/CPC_audio"
     elif run.saved_step is not None and "data_count" in settings:

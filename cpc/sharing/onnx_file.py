@@ -1,66 +1,53 @@
 """Write a model as one ONNX file, after checking it against torch."""
 
-import json
-import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from cpc.modalities.bench import Bench, worst
-from cpc.modalities.source import require_finite
+from cpc.features.finite import require_finite
+from cpc.modalities.bench import on_bench, worst
 from cpc.runtime.outputs import claim
-from cpc.sharing.portable import PortableImage, PortableSequence
 from encoders.errors import InputError
 from encoders.extras import require_extra
 from encoders.io.files import write_atomically
-from encoders.models.build import Model
-from encoders.models.sequence import SequenceModel
-from encoders.models.storage import fingerprint, load
+from encoders.models.base import Model
+from encoders.models.build import ModelOrRun, as_model
+from encoders.models.storage import fingerprint
+from encoders.networks.custom import BUILT_IN
 
 OPSET = 18
 # Of the features' largest value. Beyond it, the export is wrong, not rounded.
 LARGEST_ERROR = 1e-3
 
 
-def export_onnx(run: Path, out: Path, overwrite: bool) -> float:
+def export_onnx(run: ModelOrRun, out: Path, overwrite: bool) -> float:
     """Returns the largest difference from torch, on noise of another shape than the traced one."""
     require_extra("onnx", "Exporting to ONNX", "onnx", "onnxscript", "onnxruntime")
     import onnx
     import onnxruntime
 
-    model = load(run)
+    model = as_model(run)
     claim(out.parent, [out.name], overwrite)
-    traced, other = _example(model, 3, 300), _example(model, 2, 71)
-    with torch.no_grad():
+    with on_bench(model, torch.device("cpu")) as bench:
+        traced, other = bench.portable_noise(3, 300), bench.portable_noise(2, 71)
         expected = [require_finite(each) for each in model(*other.values())[:2]]
-    facts: dict[str, object]
-    shapes: tuple[object, ...]
-    dynamic = torch.export.Dim.DYNAMIC
-    if isinstance(model, SequenceModel):
-        portable: torch.nn.Module = PortableSequence(model)
-        shapes, outputs = ({0: dynamic, 1: dynamic}, {0: dynamic}), ["latent", "context", "frames"]
-        facts = {
-            "sample_rate": model.sample_rate,
-            "hop": model.geometry.hop,
-            "min_samples": model.geometry.min_samples,
-        }
-        facts |= {"first_frame_seconds": float(model.frame_times(1))}
-        lists = {"signals": model.spec.series.signals, "vocabulary": model.spec.text.vocabulary}
-        facts |= {name: json.dumps(values) for name, values in lists.items() if values}
-    else:
-        portable, shapes, outputs = PortableImage(model), ({0: dynamic},), ["latent", "context"]
-        facts = {"image_size": model.image_size, "short_side": model.spec.image.short_side}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    # An axis on which the two examples differ may have any size.
+    shapes = tuple(
+        {axis: torch.export.Dim.DYNAMIC for axis in range(x.ndim) if x.shape[axis] != other[name].shape[axis]}
+        for name, x in traced.items()
+    )
+    outputs, facts = ["latent", "context", "frames"][: 1 + len(traced)], model.input_facts()
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), _blaming_own_modules(model):
         program = torch.onnx.export(
-            portable.eval(),
+            _Portable(model).eval(),
             tuple(traced.values()),
             input_names=list(traced),
             output_names=outputs,
-            dynamic_shapes=shapes,
+            dynamic_shapes=(shapes,),
             opset_version=OPSET,
             verbose=False,
         )
@@ -72,9 +59,10 @@ def export_onnx(run: Path, out: Path, overwrite: bool) -> float:
         proto, {name: str(value) for name, value in (facts | {"model": fingerprint(model)}).items()}
     )
     content = proto.SerializeToString()
-    found = onnxruntime.InferenceSession(content).run(
-        outputs[:2], {name: each.numpy() for name, each in other.items()}
-    )
+    with _blaming_own_modules(model):
+        found = onnxruntime.InferenceSession(content).run(
+            outputs[:2], {name: x.numpy() for name, x in other.items()}
+        )
     error = worst(
         [float((torch.from_numpy(a) - b).abs().max()) for a, b in zip(found, expected, strict=True)]
     )
@@ -87,10 +75,21 @@ def export_onnx(run: Path, out: Path, overwrite: bool) -> float:
     return error
 
 
-def _example(model: Model, items: int, frames: int) -> dict[str, Tensor]:
-    bench = Bench(model, torch.device("cpu"))
-    if not isinstance(model, SequenceModel):
-        return {"x": torch.rand(items, 3, model.image_size, model.image_size, generator=bench.generator)}
-    x = model.checked(F.pad(bench.noise(items, frames), (0, 0, 0, 1)))
-    samples = x.shape[1]
-    return {"x": x, "lengths": torch.linspace(samples // 2, samples, items).long()}
+class _Portable(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.model.portable(*inputs)
+
+
+@contextmanager
+def _blaming_own_modules(model: Model) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The exporter and ONNX Runtime raise many types.
+        if model.custom == BUILT_IN:
+            raise
+        cause = " ".join(str(error.__cause__ or error).split())[:300]
+        raise InputError(f"Your own module does not export to ONNX for input of any size: {cause}") from error

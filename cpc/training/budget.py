@@ -9,11 +9,12 @@ from pathlib import Path
 
 import torch
 
+from cpc.modalities.setup import Setup
 from cpc.runtime.device import synchronise
 from cpc.runtime.world import World
 from cpc.training.checkpoints import Position, save_checkpoint
+from cpc.training.extra_loss import LossFunction
 from cpc.training.learner import Learner
-from cpc.training.setup import Setup
 from cpc.training.supply import supply
 from cpc.training.validation import validate
 
@@ -22,10 +23,17 @@ log = logging.getLogger(__name__)
 LEAST_UPDATES = 3
 
 
-def steps_within(minutes: float, setup: Setup, run: Path, device: torch.device, world: World) -> int:
+def steps_within(
+    minutes: float,
+    setup: Setup,
+    run: Path,
+    device: torch.device,
+    world: World,
+    extra_loss: LossFunction | None = None,
+) -> int:
     """Time a throwaway copy, validation and checkpoints included, and fill what is left of the budget."""
     began, budget = time.perf_counter(), 60 * minutes
-    learner = Learner(copy.deepcopy(setup.model), setup.config, device, world)
+    learner = Learner(copy.deepcopy(setup.model), setup.config, device, world, copy.deepcopy(extra_loss))
 
     def seconds_per_update(at_least: float) -> float:
         count, start = 0, time.perf_counter()
@@ -55,7 +63,7 @@ def steps_within(minutes: float, setup: Setup, run: Path, device: torch.device, 
         if device.type == "cuda":
             seconds_per_update(0)  # Only now is the graph captured.
         update = seconds_per_update(min(5.0, budget / 25))
-        steps = world.on_leader(fitting_steps)
+        steps = world.on_main_rank(fitting_steps)
     log.info(
         "An update takes %.0f ms, so --minutes %g, less this trial and validation, is --steps %d.",
         *(1000 * update, minutes, steps),

@@ -29,7 +29,7 @@ class Position(NamedTuple):
 
 def save_checkpoint(path: Path, learner: Learner, position: Position, settings: dict[str, Any]) -> None:
     tensors = dict(learner.state_dict())
-    states = {weight: state for each in learner.optimisers for weight, state in each.state.items()}
+    states = {weight: state for each in learner.optimiser.members for weight, state in each.state.items()}
     for name, weight in learner.named_parameters():
         for key, value in states.get(weight, {}).items():
             tensors[f"{_OPTIMISER}/{name}/{key}"] = value
@@ -64,6 +64,9 @@ def load_checkpoint(path: Path, learner: Learner) -> Position:
     for key in [key for key in tensors if key.startswith(f"{_OPTIMISER}/")]:
         _, name, moment = key.split("/")
         moments.setdefault(name, {})[moment] = tensors.pop(key).clone()
+    if ("extra_loss.sums" in tensors) != (learner.extra_loss is not None):
+        began = "without" if learner.extra_loss else "with"
+        raise InputError(f"{path} is of a run that began {began} an extra_loss, and it must go on that way.")
     try:
         learner.load_state_dict(tensors)
     except RuntimeError as error:
@@ -74,7 +77,7 @@ def load_checkpoint(path: Path, learner: Learner) -> Position:
             # The fused optimiser pairs numbers by their place in memory, and convolutions are channels-last.
             if value.shape == weight.shape:
                 moments[name][key] = torch.empty_like(weight).copy_(value)
-    for optimiser in learner.optimisers:
+    for optimiser in learner.optimiser.members:
         ordered = [names[weight] for group in optimiser.param_groups for weight in group["params"]]
         state = {index: moments[name] for index, name in enumerate(ordered) if name in moments}
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

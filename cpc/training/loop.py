@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -12,53 +13,72 @@ from torch import nn
 from cpc.config.training import TrainConfig
 from cpc.data.seen import pretrained_on
 from cpc.evaluation.audit.structure import require_no_leaks
-from cpc.runtime.device import choose_device, keep_freed_memory, memory_advice
+from cpc.modalities.setup import Setup
+from cpc.modalities.table import KINDS
+from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.settings import flatten
 from cpc.runtime.world import World, joined
 from cpc.training.budget import steps_within
 from cpc.training.checkpoints import Position, checksum, load_checkpoint
+from cpc.training.extra_loss import LossFunction
 from cpc.training.learner import Learner
 from cpc.training.meter import Meter, divergence
 from cpc.training.progress import TrainingProgress
-from cpc.training.recorder import Recorder
+from cpc.training.recorder import Callback, Recorder
 from cpc.training.resume import as_resumed
 from cpc.training.run_folder import RunFolder
-from cpc.training.setup import Setup, set_up
+from cpc.training.setup import set_up
 from cpc.training.signals import StopRequest, exit_as
 from cpc.training.supply import supply
 from cpc.training.warm_start import require_same_model, start_from
 from encoders.errors import InputError, flag
-from encoders.models.build import Model
 
 log = logging.getLogger(__name__)
 
 FIRST_LOG_STEP = 5
 
 
-def train(config: TrainConfig, *, dataset: Any = None, encoder: nn.Module | None = None) -> Model:
+def train(
+    config: TrainConfig,
+    dataset: Any = None,
+    encoder: nn.Module | None = None,
+    context: nn.Module | None = None,
+    extra_loss: LossFunction | None = None,
+    callbacks: Iterable[Callback] = (),
+) -> Any:
     """Pretrain, write the run folder, and return the model as `encoders.load` would.
 
-    dataset: a torch Dataset instead of `data`. Its items are what `embed` takes as arrays.
-    encoder: your own module, which is trained in place. For audio and series it maps (batch, time,
-        channels) to (batch, frames, dim), and for images patches (n, channels, size, size) to (n, dim). It
-        has an attribute `geometry = encoders.Geometry(hop, receptive_field)`, in samples or pixels.
+        model = cpc.train(cpc.make_config("speech-small", data="recordings", out="runs/speech"))
 
-    Ctrl-C and SIGTERM save a checkpoint, and then raise KeyboardInterrupt and SystemExit.
+    Your own modules are trained in place. Ctrl-C and SIGTERM save a checkpoint, and then raise
+    KeyboardInterrupt and SystemExit.
+
+    Args:
+        config: The settings, from `cpc.make_config`.
+        dataset: A map-style torch Dataset instead of `data`. Its items are what `embed` takes as arrays.
+        encoder: Your own encoder. For audio and series it maps (batch, time, channels) to (batch, frames,
+            dim), and for images patches (n, channels, size, size) to (n, dim). It has the attribute
+            `geometry = encoders.Geometry(hop, receptive_field)`, in samples or pixels.
+        context: Your own causal context. It maps (batch, frames, dim), or (batch, rows, cols, dim), to
+            contexts of any width. It may return a tuple that starts with them, as `nn.GRU` does.
+        extra_loss: Maps a batch's `out`, with its `latent`, `context` and `lengths`, to a number that is
+            added to InfoNCE. If it is a module, its weights are trained too.
+        callbacks: Each is called as `callback(row, model)` with every row of metrics, which it may add
+            to. If one returns True, the run is saved and ends there.
     """
     folder, device = RunFolder(config.run), choose_device(config.run.device)
-    keep_freed_memory()
     with (
         joined(device) as world,
         memory_advice(_memory_advice(config, device, world.size)),
         ExitStack() as held,
     ):
-        world.on_leader(folder.check)
-        setup = set_up(config, dataset, encoder)
+        world.on_main_rank(folder.check)
+        setup = set_up(config, dataset, encoder, context)
         _require_agreement(setup, world)
-        world.on_leader(lambda: require_no_leaks(setup.model, device, config.run.allow_leaks))
-        recorder = Recorder(setup, folder, device)
-        world.on_leader(recorder.prepare)
-        setup, learner, position = _start(setup, folder, device, world, held)
+        world.on_main_rank(lambda: require_no_leaks(setup.model, device, config.run.allow_leaks))
+        recorder = Recorder(setup, folder, device, callbacks)
+        world.on_main_rank(recorder.prepare)
+        setup, learner, position = _start(setup, folder, device, world, held, extra_loss)
         if position.step < (last := setup.config.schedule.steps):
             where = str(device) if world.size == 1 else f"{world.size} {device.type} processes"
             log.info(
@@ -74,16 +94,22 @@ def train(config: TrainConfig, *, dataset: Any = None, encoder: nn.Module | None
                     last,
                     _length_flag(config),
                 )
-            world.on_leader(lambda: folder.save(learner, position, setup.settings()))
+            world.on_main_rank(lambda: folder.save(learner, position, setup.settings()))
     if stopped_by:
         exit_as(stopped_by)
+    setup.model.origin = folder.path.absolute()
     return setup.model.cpu().eval()
 
 
 def _start(
-    setup: Setup, folder: RunFolder, device: torch.device, world: World, held: ExitStack
+    setup: Setup,
+    folder: RunFolder,
+    device: torch.device,
+    world: World,
+    held: ExitStack,
+    extra_loss: LossFunction | None,
 ) -> tuple[Setup, Learner, Position]:
-    checkpoint = world.on_leader(lambda: held.enter_context(folder.claimed()))
+    checkpoint = world.on_main_rank(lambda: held.enter_context(folder.claimed()))
     init = setup.config.run.init.expanduser() if setup.config.run.init and checkpoint is None else None
     if init is not None:
         require_same_model(init, setup.config.model)
@@ -91,10 +117,10 @@ def _start(
         setup = as_resumed(setup, checkpoint)
     elif setup.config.schedule.minutes is not None:
         setup = setup.with_steps(
-            steps_within(setup.config.schedule.minutes, setup, folder.path, device, world)
+            steps_within(setup.config.schedule.minutes, setup, folder.path, device, world, extra_loss)
         )
 
-    learner = held.enter_context(closing(Learner(setup.model, setup.config, device, world)))
+    learner = held.enter_context(closing(Learner(setup.model, setup.config, device, world, extra_loss)))
     seen = setup.spans()
     position = Position() if checkpoint is None else load_checkpoint(checkpoint, learner)
     if position.step > setup.config.schedule.steps:
@@ -108,7 +134,7 @@ def _start(
         if len(set(world.everyones(checksum("", learner.state_dict())))) > 1:
             raise InputError(f"The ranks read different weights from {init}. Wait until that run has ended.")
     resumes_at = None if checkpoint is None else position.step
-    world.on_leader(lambda: folder.begin(setup.config.model, setup.settings(), seen, resumes_at))
+    world.on_main_rank(lambda: folder.begin(setup.config.model, setup.settings(), seen, resumes_at))
     return setup, learner, position
 
 
@@ -116,14 +142,15 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, 
     """Returns the signal that cut the run short, or 0."""
     run, last, world = setup.config.run, setup.config.schedule.steps, learner.world
     started, saved_at = time.perf_counter() - start.seconds, time.monotonic()
-    meter, last_vote = Meter(learner), world.vote(0, 0)
+    meter, last_vote = Meter(learner, setup.throughput), world.vote(0, 0)
     # A GPU would idle while the ranks confer, so there they act on the vote of the update before.
     votes_ahead = learner.device.type == "cuda" and world.size > 1
     last_saved = start.step
 
-    def write(row: dict[str, Any], validates: bool, probes: bool) -> None:
-        recorder.record(row, validates, probes)
+    def write(row: dict[str, Any], validates: bool, probes: bool) -> bool:
+        is_enough = recorder.record(row, validates, probes)
         progress.show(row)
+        return is_enough
 
     updates = closing(supply(setup, learner, range(start.step, last)))
     with StopRequest() as stop, TrainingProgress(start.step, last) as progress, updates as prepared:
@@ -143,20 +170,21 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, 
             probes = run.probe_every > 0 and (done % run.probe_every == 0 or done == last)
             logs = validates or probes or done % run.log_every == 0
             if (saves or logs or learner.device.type == "cpu") and learner.guard.has_diverged():
-                world.on_leader(partial(folder.log, {"step": done, "diverged": True}))
+                world.on_main_rank(partial(folder.log, {"step": done, "diverged": True}))
                 raise divergence(done)
+            is_enough = False
             try:
                 if logs:
                     row = meter.take_row(done) | {"seconds": time.perf_counter() - started}
-                    world.on_leader(partial(write, row, validates, probes))
+                    is_enough = world.on_main_rank(partial(write, row, validates, probes))
             finally:  # A validation that fails must not cost the checkpoint.
-                if saves:
+                if saves or is_enough:
                     position = Position(done, time.perf_counter() - started)
-                    world.on_leader(partial(folder.save, learner, position, setup.settings()))
+                    world.on_main_rank(partial(folder.save, learner, position, setup.settings()))
                     saved_at, last_saved = time.monotonic(), done
             if logs:
                 meter.restart()
-            if stopped_by and done < last:
+            if (stopped_by or is_enough) and done < last:
                 log.info("Stopped, and saved update %d.", done)
                 return stopped_by
     return 0
@@ -181,9 +209,6 @@ def _memory_advice(config: TrainConfig, device: torch.device, ranks: int) -> str
     remedies = [f"--recompute {max(1, held // 4)}, which keeps the same updates"] if held > 1 else []
     remedies += [f"--accumulate {2 * run.accumulate}"] if share > 1 else []
     remedies += ["--no-cuda-graphs"] if run.cuda_graphs and device.type == "cuda" else []
-    sizes = [
-        "--batch-size",
-        {"image": "--image-size", "audio": "--window-seconds"}.get(config.model.kind, "--window-frames"),
-    ]
+    sizes = ["--batch-size", KINDS[config.model.kind].size_flag]
     sizes += ["--bank-size"] if config.objective.bank_size else []
     return f"Give {'; or '.join([*remedies, 'a lower ' + ', '.join(sizes)])}."

@@ -4,9 +4,12 @@ import logging
 import time
 from typing import Any
 
+import torch
+
+from cpc.modalities.setup import Throughput
 from cpc.objective.infonce import Tally
+from cpc.training.guard import MAX_SKIPPED_IN_A_ROW
 from cpc.training.learner import Learner
-from cpc.training.optimiser import MAX_SKIPPED_IN_A_ROW
 from cpc.training.schedule import learning_rate
 from cpc.training.validation import summarise
 from encoders.errors import InputError
@@ -17,8 +20,8 @@ log = logging.getLogger(__name__)
 class Meter:
     """Time and data since the last row. The learner sums the loss, on its device."""
 
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
+    def __init__(self, learner: Learner, rate: Throughput) -> None:
+        self._learner, self._rate = learner, rate
         self.restart()
 
     def restart(self) -> None:
@@ -34,6 +37,9 @@ class Meter:
         means, skipped = summarise(Tally(*learner.sums.cpu())), int(learner.guard.skipped)
         elapsed = time.perf_counter() - self._started
         learner.sums.zero_()
+        if learner.extra_loss is not None:
+            means["extra_loss"] = float(torch.div(*learner.extra_loss.sums))
+            learner.extra_loss.sums.zero_()
         learner.guard.skipped.zero_()
         # Under fp16, a few overflows are routine.
         if skipped and learner.precision != "fp16":
@@ -46,7 +52,7 @@ class Meter:
             "learning_rate": learning_rate(learner.config.schedule, step - 1),
             "skipped_updates": skipped,
             **({"loss_scale": float(learner.guard.loss_scale)} if learner.precision == "fp16" else {}),
-            **learner.feed.throughput(self._amount / elapsed),
+            f"{self._rate.unit}_per_second": self._amount / elapsed / self._rate.samples,
             "data_wait_share": self._waited / elapsed,
         }
 

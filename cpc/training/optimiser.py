@@ -1,4 +1,4 @@
-"""The optimisers, behind a guard that skips non-finite gradients. On CUDA, the host never learns which."""
+"""From a loss to new weights: the backward pass, the sum over ranks, clipping, and AdamW or Muon."""
 
 from collections import defaultdict
 from typing import Any
@@ -8,15 +8,70 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from cpc.config.training import TrainConfig
+from cpc.training.gradient_sum import GradientSum
+from cpc.training.guard import Guard
 from cpc.training.muon import Muon
 
-MAX_SKIPPED_IN_A_ROW = 5
 # Their weights map vectors to vectors, unlike a table of embeddings or of biases.
 MUON_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.RNNBase)
-# As in torch's GradScaler: the scale halves at an overflow, and doubles over 2,000 good updates.
-FIRST_LOSS_SCALE, MAX_LOSS_SCALE, LOSS_SCALE_GROWTH = 2.0**16, 2.0**24, 2 ** (1 / 2000)
 
 _Groups = defaultdict[tuple[float, float], list[Tensor]]
+
+
+class Optimiser:
+    """Steps several of torch's optimisers as one, and skips a gradient that is not finite.
+
+    On CUDA, the host never learns which updates were skipped.
+    """
+
+    def __init__(
+        self,
+        members: list[Optimizer],
+        clip_norm: float | None,
+        guard: Guard,
+        gradient_sum: GradientSum | None = None,
+    ) -> None:
+        self.members, self._clip_norm, self._guard, self._gradient_sum = (
+            members,
+            clip_norm,
+            guard,
+            gradient_sum,
+        )
+
+    def zero_grad(self) -> None:
+        for member in self.members:
+            member.zero_grad()
+
+    def backward(self, loss: Tensor) -> None:
+        (loss * self._guard.loss_scale if self._guard.scales_loss else loss).backward()
+
+    def step(self, learning_rate: Tensor) -> Tensor:
+        """Apply the gradient, free it, and give whether it was finite."""
+        if self._gradient_sum is not None:
+            self._gradient_sum()
+        groups = [group for member in self.members for group in member.param_groups]
+        gradients = [w.grad for group in groups for w in group["params"] if w.grad is not None]
+        # torch has no public way to treat a list of tensors in one kernel.
+        if self._guard.scales_loss:
+            torch._foreach_div_(gradients, self._guard.loss_scale)
+        norm = nn.utils.get_total_norm(gradients, foreach=True if gradients[0].is_cuda else None)
+        if self._clip_norm is not None:
+            torch._foreach_div_(gradients, (norm / self._clip_norm).clamp_min_(1))
+        failed = ~(finite := norm < torch.inf)
+        rate = (
+            learning_rate if learning_rate.is_cuda else learning_rate.item()
+        )  # Only CUDA reads it on the device.
+        for group in groups:
+            group["lr"] = rate if group["rate_share"] == 1 else group["rate_share"] * rate
+        # This is how torch's GradScaler tells a fused optimiser to skip. On MPS, some versions ignore it.
+        found_inf = failed.float() if norm.is_cuda else None
+        for member in self.members:
+            member.found_inf = found_inf  # type: ignore[attr-defined]
+            if norm.is_cuda or finite:
+                member.step()
+        self.zero_grad()
+        self._guard.count(failed)
+        return finite
 
 
 def make_optimisers(owner: nn.Module, config: TrainConfig, device: torch.device) -> list[Optimizer]:
@@ -44,58 +99,3 @@ def make_optimisers(owner: nn.Module, config: TrainConfig, device: torch.device)
     if by_muon:
         optimisers.append(Muon(described(by_muon)))
     return optimisers
-
-
-class Guard(nn.Module):
-    """Applies finite gradients, counts the others, and keeps fp16's loss scale."""
-
-    skipped: Tensor
-    """Since the last row of metrics."""
-    skipped_in_a_row: Tensor
-    """Stays at its limit once there, so the host can look at any later time."""
-    loss_scale: Tensor
-
-    def __init__(self, clip_norm: float | None, scales_loss: bool) -> None:
-        super().__init__()
-        self.clip_norm, self.scales_loss = clip_norm, scales_loss
-        self.register_buffer("skipped", torch.tensor(0))
-        self.register_buffer("skipped_in_a_row", torch.tensor(0))
-        self.register_buffer("loss_scale", torch.tensor(FIRST_LOSS_SCALE))
-
-    def scaled(self, loss: Tensor) -> Tensor:
-        return loss * self.loss_scale if self.scales_loss else loss
-
-    def has_diverged(self) -> bool:
-        """This waits for the device."""
-        return bool(self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW)
-
-    def step(self, optimisers: list[Optimizer], learning_rate: Tensor | float) -> Tensor:
-        """Returns whether the gradient was applied."""
-        groups = [group for optimiser in optimisers for group in optimiser.param_groups]
-        gradients = [w.grad for group in groups for w in group["params"] if w.grad is not None]
-        if self.scales_loss:
-            torch._foreach_div_(gradients, self.loss_scale)
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        if self.clip_norm is not None:
-            torch._foreach_div_(gradients, (norm / self.clip_norm).clamp_min_(1))
-        failed = ~(finite := norm < torch.inf)
-        for group in groups:
-            group["lr"] = learning_rate if group["rate_share"] == 1 else group["rate_share"] * learning_rate
-        # This is how torch's GradScaler tells a fused optimiser to skip. On MPS, some versions ignore it.
-        found_inf = failed.float() if norm.is_cuda else None
-        for optimiser in optimisers:
-            optimiser.found_inf = found_inf  # type: ignore[attr-defined]
-            if norm.is_cuda or finite:
-                optimiser.step()
-            optimiser.zero_grad()
-        self._count(failed)
-        return finite
-
-    def _count(self, skips: Tensor) -> None:
-        self.skipped += (failed := skips)
-        if self.scales_loss:
-            # An overflow is how the scale finds its level, and a failure only when it can fall no further.
-            failed = failed & (self.loss_scale <= 1)
-            self.loss_scale.mul_(torch.where(skips, 0.5, LOSS_SCALE_GROWTH)).clamp_(1, MAX_LOSS_SCALE)
-        stays = failed | (self.skipped_in_a_row == MAX_SKIPPED_IN_A_ROW)
-        self.skipped_in_a_row.add_(1).mul_(stays).clamp_max_(MAX_SKIPPED_IN_A_ROW)

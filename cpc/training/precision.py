@@ -19,18 +19,19 @@ CPU_HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def choose_precision(config: TrainConfig, device: torch.device) -> str:
+    """Resolve `auto` by what the catalogue says of the two networks.
+
+    A user's own may not survive the casts.
+    """
     if config.run.precision != "auto":
         return config.run.precision
-    network = config.model.network
-    if device.type == "cpu" and CPU_HAS_BF16:
-        # These were measured to gain. torch has no fused GRU for CPUs, and that loses what the rest wins.
-        return "bf16" if network.encoder in ("mel", "small") and network.context != "gru" else "fp32"
-    if device.type != "cuda":
-        return "fp32"
-    # These have too little arithmetic to gain from the casts, and a user's own may not survive them.
-    if network.encoder in ("mel", "small", "frames", "token", "sentence", "custom"):
-        return "tf32"
-    return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
+    encoder, context = config.model.rows()
+    if device.type == "cuda":
+        if "cuda" not in encoder.half_precision_on or context.name == "custom":
+            return "tf32"
+        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
+    gains = all("cpu" in each.half_precision_on for each in (encoder, context))
+    return "bf16" if device.type == "cpu" and CPU_HAS_BF16 and gains else "fp32"
 
 
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:

@@ -19,16 +19,18 @@ class TrainingProgress:
         self._first_step, self._steps = first_step, steps
         self._started, self._last_line = time.monotonic(), -SECONDS_BETWEEN_LINES
         columns = (BarColumn(bar_width=12), MofNCompleteColumn(), TextColumn("{task.description}"))
-        self._bar = Progress(*columns, console=console, refresh_per_second=2, disable=not console.is_terminal)
+        self._bar = Progress(
+            *columns, console=console(), refresh_per_second=2, disable=not console().is_terminal
+        )
         self._task = self._bar.add_task("starting", total=steps, completed=first_step)
 
     def __enter__(self) -> Self:
-        if console.is_terminal:
+        if console().is_terminal:
             self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if console.is_terminal:
+        if console().is_terminal:
             self._bar.stop()
 
     def advance(self) -> None:
@@ -38,14 +40,16 @@ class TrainingProgress:
         step, elapsed = row["step"], time.monotonic() - self._started
         left = timedelta(seconds=round(elapsed / (step - self._first_step) * (self._steps - step)))
         name = next(name for name in row if name.endswith("_per_second"))
-        unit = "x real time" if name.startswith("audio") else f" {name.removesuffix('_per_second')}/s"
+        unit = (
+            "x real time" if name.endswith("seconds_per_second") else f" {name.removesuffix('_per_second')}/s"
+        )
         speed = f"{row[name]:,.{int(row[name] < 100)}f}{unit}"
         text = (
             f"loss {row['loss']:.2f}  acc {row['accuracy']:.1%} (chance {row['chance']:.1%})  "
             f"{speed}  {left} left"
         )
         self._bar.update(self._task, description=text)
-        if not console.is_terminal and (
+        if not console().is_terminal and (
             elapsed >= self._last_line + SECONDS_BETWEEN_LINES or step == self._steps
         ):
             self._last_line = elapsed

@@ -1,27 +1,40 @@
-"""Completes a row of metrics with what only the leader measures, and writes it."""
+"""Completes a row of metrics with what only the main rank measures, and writes it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.monitor import ValidationProbe
+from cpc.modalities.setup import Setup
 from cpc.training.health import diagnose
 from cpc.training.learner import Learner
 from cpc.training.run_folder import RunFolder
-from cpc.training.setup import Setup
 from cpc.training.tensorboard import Board, require_tensorboard
 from cpc.training.validation import validate
 from encoders.errors import InputError
+from encoders.networks.numerics import evaluating
 
 log = logging.getLogger(__name__)
 
 
+Callback = Callable[[dict[str, Any], Any], bool | None]
+"""It gets a row of metrics and the model. True ends the run."""
+
+
 class Recorder:
-    def __init__(self, setup: Setup, folder: RunFolder, device: torch.device) -> None:
+    """Only the first rank calls it."""
+
+    def __init__(
+        self, setup: Setup, folder: RunFolder, device: torch.device, callbacks: Iterable[Callback] = ()
+    ) -> None:
+        self._callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+        if not all(map(callable, self._callbacks)):
+            raise InputError("Each of the callbacks must be a function of a row of metrics and the model.")
         self._setup, self._folder, self._device, self._warned = setup, folder, device, set[str]()
         self._probe: ValidationProbe | None = None
         self._board: Board | None = None
@@ -38,13 +51,13 @@ class Recorder:
             try:
                 self._probe = ValidationProbe(self._setup.model, config)
             except InputError as error:
-                hint = "Here those flags begin with --probe-, as in --probe-label."
-                raise InputError(f"--probe-every: {error} {hint}") from None
+                hint = "Here those settings begin with probe, as in --probe-label."
+                raise InputError(f"--probe-every: {error.with_flags} {hint}") from None
 
     @contextmanager
     def recording(self, learner: Learner, first_step: int) -> Iterator[None]:
         self._learner = learner
-        if self._setup.config.run.tensorboard and learner.world.leads:
+        if self._setup.config.run.tensorboard and learner.world.is_main:
             self._board = Board(self._folder.path, first_step)
         try:
             yield
@@ -52,7 +65,8 @@ class Recorder:
             if self._board is not None:
                 self._board.close()
 
-    def record(self, row: dict[str, Any], validates: bool, probes: bool) -> None:
+    def record(self, row: dict[str, Any], validates: bool, probes: bool) -> bool:
+        """Write a row, and give whether a callback asks to stop."""
         try:
             if validates and self._setup.val is not None:
                 row |= validate(self._learner, self._setup.val)
@@ -61,6 +75,8 @@ class Recorder:
                 log.info(
                     "At update %d, the probe scores %.1f%% on val.", row["step"], 100 * row["probe_accuracy"]
                 )
+            with evaluating(self._setup.model):
+                answers = [callback(row, self._setup.model) for callback in self._callbacks]
         finally:
             self._folder.log(row)
         if self._board is not None:
@@ -69,3 +85,4 @@ class Recorder:
         if problem and problem not in self._warned:
             self._warned.add(problem)
             log.warning("At update %d: %s", row["step"], problem)
+        return any(answer is True or answer is np.True_ for answer in answers)

@@ -1,5 +1,6 @@
-"""Whether a user's encoder may be replayed. A graph repeats kernels, and skips all Python between them."""
+"""Whether a user's modules may be replayed. A graph repeats kernels, and skips all Python between them."""
 
+import copy
 import random
 from typing import Any
 
@@ -10,8 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from cpc.modalities.bench import on_bench
-from encoders.models.build import Model
-from encoders.models.image import ImageModel
+from cpc.training.extra_loss import ExtraLoss
+from encoders.models.base import Model
 
 
 def reads_on_host(operation: Any, arguments: Any, result: Any) -> bool:
@@ -30,27 +31,37 @@ class _Watcher(TorchDispatchMode):
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operation(*args, **kwargs or {})
         if reads_on_host(operation, args, result):
-            self.reason = f"your encoder reads a value back from the device ({operation})."
+            self.reason = f"your module reads a value back from the device ({operation})."
         return result
 
 
-def why_not_replayable(model: Model, device: torch.device) -> str | None:
-    """Tries two forward passes in training mode, since the first may fill a cache."""
+def why_not_replayable(model: Model, device: torch.device, extra_loss: ExtraLoss | None = None) -> str | None:
+    """Try two forward passes in training mode, since the first may fill a cache."""
+    if extra_loss is not None and not isinstance(extra_loss.function, nn.Module):
+        return "extra_loss is a plain function, whose state cannot be watched. Make it an nn.Module."
+    # The trial must leave no trace in the loss's own buffers.
+    loss = copy.deepcopy(extra_loss)
+    watched = nn.ModuleList([model] if loss is None else [model, loss])
     with on_bench(model, device) as bench, torch.random.fork_rng([]):
-        x, encode = (
-            bench.noise(2, 4).to(device),
-            model.latents if isinstance(model, ImageModel) else model.encoder,
-        )
+        x, weight = bench.training_noise().to(device), torch.ones((), device=device)
+        shape = model.latent_shape(x.shape[1])
+        frames = torch.full((len(x),), shape[0], device=device)
+
+        def run() -> None:
+            context = model.summarise(latent := bench.latents(x), frames)
+            if loss is not None:
+                loss(latent, context, frames, weight)
+
         model.train()
         with _Watcher() as watcher:
-            encode(x)
-        before = _host_state(model)
-        encode(x)
+            run()
+        before = _host_state(watched)
+        run()
         changed = next(
-            (name for name, state in _host_state(model).items() if before.get(name) != state), None
+            (name for name, state in _host_state(watched).items() if before.get(name) != state), None
         )
     return watcher.reason or (
-        changed and f"each call of your encoder changes {changed}, which is on the host."
+        changed and f"each call of your module changes {changed}, which is on the host."
     )
 
 
@@ -61,7 +72,7 @@ def _host_state(model: nn.Module) -> dict[str, object]:
         "torch's random state": torch.default_generator,
     }
     attributes = {
-        f"its attribute {name!r} in {type(module).__name__} {place}": value
+        f"its attribute {name!r} in {type(module).__name__} {place[2:]}": value
         for place, module in model.named_modules()
         for name, value in (
             vars(module) | {"_buffers": None} | dict(module.named_buffers(recurse=False))

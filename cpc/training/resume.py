@@ -6,9 +6,9 @@ from typing import Any
 
 from cpc.config.training import TrainConfig
 from cpc.data.seen import pretrained_on
+from cpc.modalities.setup import Setup
 from cpc.runtime.settings import flatten
 from cpc.training.checkpoints import read_header
-from cpc.training.setup import Setup
 from encoders.errors import InputError, flag
 from encoders.messages import counted, some
 
@@ -46,8 +46,8 @@ def as_resumed(setup: Setup, checkpoint: Path) -> Setup:
 
 
 def _data_change(setup: Setup, saved: dict[str, Any], run: Path) -> str:
-    if saved["kind"] == "image" and saved["cache"] != setup.config.source.cache:
-        return f"--cache (was {saved['cache']}), which decides how images are recognised"
+    if setup.digests_follow_the_cache and saved["cache"] != setup.config.source.cache:
+        return f"--cache (was {saved['cache']}), which decides how its items are recognised"
     detail = f"it had {counted(saved['data_count'], 'item')} and now has {len(setup.seen):,}"
     if before := set(pretrained_on(run) or ()):
         new = [item.name for item, spans in setup.seen if before.isdisjoint(spans)]

@@ -33,7 +33,7 @@ RESTART_COUNTS = ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT")
 
 
 class RunFolder:
-    """Only the leader calls its methods. Nothing that a run holds is changed before `begin`."""
+    """Only the main rank calls its methods. Nothing that a run holds is changed before `begin`."""
 
     def __init__(self, config: RunConfig) -> None:
         if config.out is None:
@@ -141,7 +141,7 @@ class RunFolder:
             try:
                 read_tensors(path)
             except DamagedCheckpoint as error:
-                log.warning("%s Trying the one before.", error)
+                log.warning("%s Trying the one before.", error.with_flags)
                 self._damaged.append(path)
             else:
                 return path
@@ -179,7 +179,8 @@ def checkpoints_in(run: Path) -> list[Path]:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+    """JSON has no NaN, and a callback may have added a tensor or an array."""
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list):
         return [_finite(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

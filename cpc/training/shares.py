@@ -4,7 +4,6 @@ Every rank draws the whole batch's random choices and keeps its own rows of them
 their augmentation do not depend on how the batch is divided.
 """
 
-from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,11 +13,8 @@ from cpc.config.training import TrainConfig
 from cpc.runtime.world import World
 from encoders.errors import InputError
 
-# Draws that the whole batch shares. All others have the same number of rows for each item.
-SHARED_DRAWS = frozenset({"noise", "reflections", "padded", "axes", "centred"})
 
-
-class Part(NamedTuple):
+class Share(NamedTuple):
     """Rows of the global batch."""
 
     own: range
@@ -31,7 +27,7 @@ class Part(NamedTuple):
     """Of every rank's `own`."""
 
 
-def divide(config: TrainConfig, world: World) -> list[Part]:
+def divide(config: TrainConfig, world: World) -> list[Share]:
     batch, run, objective = config.schedule.batch_size, config.run, config.objective
     if batch < run.accumulate * world.size:
         raise InputError(
@@ -45,11 +41,11 @@ def divide(config: TrainConfig, world: World) -> list[Part]:
         shares = _split(rows, world.size)
         own = shares[world.rank]
         pool = own if objective.local_negatives else rows
-        parts.append(Part(own, pool, own if stays_within_item else pool, tuple(map(len, shares))))
+        parts.append(Share(own, pool, own if stays_within_item else pool, tuple(map(len, shares))))
     return parts
 
 
-def own_rows(parts: list[Part]) -> list[int]:
+def own_rows(parts: list[Share]) -> list[int]:
     return [row for part in parts for row in part.own]
 
 
@@ -57,15 +53,6 @@ def take(values: np.ndarray, rows: range, among: range) -> np.ndarray:
     """The share of `rows` in an array that has equally many entries for each row of `among`."""
     each = len(values) // len(among)
     return values[(rows.start - among.start) * each : (rows.stop - among.start) * each]
-
-
-def take_all(arrays: Mapping[str, np.ndarray], rows: range, among: range) -> dict[str, np.ndarray]:
-    if rows == among:
-        return dict(arrays)
-    return {
-        name: values if name.rpartition("/")[2] in SHARED_DRAWS else take(values, rows, among)
-        for name, values in arrays.items()
-    }
 
 
 def _split(rows: range, count: int) -> list[range]:

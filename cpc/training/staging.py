@@ -4,12 +4,14 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from cpc.data.batch import narrowed
 
 Arrays = Mapping[str, np.ndarray]
 Inputs = Mapping[str, Tensor]
@@ -75,16 +77,16 @@ def stage(layout: Layout, fill: Callable[[np.ndarray], object], device: torch.de
         return Staged(layout, pinned.to(device, non_blocking=True), stream.record_event())
 
 
+def stage_arrays(arrays: Arrays, device: torch.device) -> Staged:
+    """Pack and stage arrays. It is safe to call from another thread, while an earlier update runs."""
+    return stage(layout := Layout.of(arrays), partial(layout.pack, arrays), device)
+
+
 @contextmanager
 def beside_updates(device: torch.device) -> Iterator[torch.cuda.Stream]:
     # Without the device, a new thread would set up the first GPU in every process.
     with DEVICE_LOCK, torch.cuda.device(device), torch.cuda.stream(stream := _feeding_stream(device)):
         yield stream
-
-
-def as_tensors(arrays: Arrays) -> dict[str, Tensor]:
-    """CPU tensors, with floats as float32."""
-    return {name: torch.from_numpy(x.astype(_narrowed(x.dtype), copy=False)) for name, x in arrays.items()}
 
 
 def under(inputs: Inputs, prefix: str) -> Inputs:
@@ -101,13 +103,9 @@ def _feeding_stream(device: torch.device) -> torch.cuda.Stream:
 def _layout(arrays: tuple[tuple[str, np.dtype, tuple[int, ...]], ...]) -> Layout:
     entries, size = [], 0
     for name, dtype, shape in arrays:
-        entries.append(Entry(name, dtype := _narrowed(dtype), shape, size))
+        entries.append(Entry(name, dtype := narrowed(dtype), shape, size))
         size += -(-math.prod(shape) * dtype.itemsize // ALIGNMENT) * ALIGNMENT
     return Layout(tuple(entries), size)
-
-
-def _narrowed(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float32) if dtype.kind == "f" else dtype
 
 
 @cache

@@ -16,11 +16,13 @@ import torch
 from cpc.data.cache_files import worker_count
 from cpc.data.device_jpeg import Jpeg, decode_squares
 from cpc.data.resident import Resident
-from cpc.data.windows import Cutter, prefetch
+from cpc.data.sampler import Cutter
+from cpc.modalities.setup import Setup
+from cpc.runtime.prefetch import prefetch
 from cpc.runtime.randomness import Purpose, generator, seeded_globals
 from cpc.training.learner import Learner
-from cpc.training.setup import Setup
-from cpc.training.staging import Arrays, Staged, beside_updates
+from cpc.training.shares import own_rows
+from cpc.training.staging import Arrays, Staged, beside_updates, stage_arrays
 from cpc.training.workers import Workers
 from encoders.errors import InputError
 
@@ -131,16 +133,16 @@ class _Supplier:
 
     def _here(self, step: int) -> Supplied:
         arrays, note = self._plan(step, self.cutter)
-        return self._finish(self._learner.stage(arrays), note, step)
+        return self._finish(stage_arrays(arrays, self._learner.device), note, step)
 
     def _seeded(self, step: int) -> AbstractContextManager[None]:
         """For a Dataset that draws at random. Not for the thread, which shares the update's generators."""
-        row = self._learner.parts[0].own.start if self._setup.train.reads_own_rows else 0
+        row = self._learner.shares[0].own.start if self._setup.train.reads_own_rows else 0
         return seeded_globals(generator(self._setup.config.model.seed, Purpose.DATASET, step, row))
 
     def _plan(self, step: int, cutter: Cutter) -> tuple[Arrays, _Note]:
-        batch = self._setup.batch(step, self._learner.parts, cutter)
-        return self._learner.plan(batch, step), _Note(int(batch.lengths.sum()), {}, batch.jpegs or {})
+        batch = self._setup.batch(step, own_rows(self._learner.shares), cutter)
+        return self._learner.planner.pack(batch, step), _Note(int(batch.lengths.sum()), {}, batch.jpegs or {})
 
     def _finish(self, staged: Staged, note: _Note, step: int) -> Supplied:
         if not note.jpegs:
@@ -148,7 +150,7 @@ class _Supplier:
         views = staged.layout.views(staged.buffer)
         places = {
             row: square
-            for number, part in enumerate(self._learner.parts)
+            for number, part in enumerate(self._learner.shares)
             for row, square in zip(part.own, views[f"{number}/x"], strict=True)
         }
         try:
@@ -157,7 +159,7 @@ class _Supplier:
                 return Supplied(staged._replace(ready=stream.record_event()), note.amount)
         except RuntimeError as error:
             self._warn(f"The GPU could not decode a batch ({error}). If it recurs, give --jpeg-decoder cpu.")
-            return Supplied(self._learner.stage(self._plan(step, "host")[0]), note.amount)
+            return Supplied(stage_arrays(self._plan(step, "host")[0], self._learner.device), note.amount)
 
     def _warn(self, message: str) -> None:
         if not self._has_warned:

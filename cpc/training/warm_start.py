@@ -11,7 +11,6 @@ from encoders.errors import InputError, flag
 from encoders.messages import some
 from encoders.models.description import read_spec
 from encoders.models.storage import load_weights
-from encoders.networks.token_encoders import TokenEncoder
 from encoders.spec import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -29,16 +28,16 @@ def require_same_model(run: Path, spec: ModelSpec) -> None:
 
 
 def start_from(run: Path, learner: Learner) -> None:
-    """The optimiser, the schedule and the bank start afresh."""
-    encoder = learner.model.encoder
-    # Negatives will be drawn from the new data, so the probabilities of tokens must rest on its counts.
-    recounts = isinstance(encoder, TokenEncoder) and learner.config.schedule.steps > 0
-    counts = {"counts": encoder.get_buffer("counts").clone()} if recounts else {}
+    """Load a run's model and scorers. The optimiser, the schedule and the bank start afresh."""
+    encoder, trains = learner.model.encoder, learner.config.schedule.steps > 0
+    measured = {name: encoder.get_buffer(name).clone() for name in encoder.follows_the_data if trains}
     load_weights(run, learner.model)
-    encoder.load_state_dict(counts, strict=False)
+    for name, values in measured.items():
+        encoder.get_buffer(name).copy_(values)
     if not _load_scorers(run, learner):
         log.info("%s has no scorers for this objective, so they start untrained.", run)
-    learner.reset_momentum()
+    if learner.bank_filler is not None:
+        learner.bank_filler.reset_average()
 
 
 def _load_scorers(run: Path, learner: Learner) -> bool:

@@ -76,8 +76,8 @@ def read_documents(
     path: Path, reading: Remembered, unit: str | None, group: str | None = None
 ) -> list[Document]:
     if path.suffix.lower() not in TEXT_SUFFIXES or (reading.text and "text" not in reading.optional):
-        return list(table_documents(Roles(read_sheet(path), reading, group=group)))
-    text = read_text(path).strip()
+        return list(table_documents(Roles(read_sheet(path, reading.encoding), reading, group=group)))
+    text = read_text(path, reading.encoding).strip()
     require_short_lines(path, text, MAX_LINE_CHARACTERS)
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     named = [
@@ -86,7 +86,9 @@ def read_documents(
         for line in lines
     ]
     if len(lines) > 1 and all(named) and len({match[1] for match in named if match}) < len(lines):
-        return list(table_documents(Roles(read_sheet(path), reading, group=group)))  # Labels, then texts.
+        return list(
+            table_documents(Roles(read_sheet(path, reading.encoding), reading, group=group))
+        )  # Labels, then texts.
     if unit != "symbols" and (unit is not None or not looks_like_symbols(text)):
         return [Document(text)]
     if all(named):  # As cpc units writes them.

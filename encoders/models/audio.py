@@ -2,34 +2,41 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from encoders.errors import InputError
 from encoders.io.audio import BLOCK_SAMPLES, MUCH_ENERGY, Converter, as_samples, open_audio
 from encoders.kinds import IMAGE_SUFFIXES, SERIES_SUFFIXES
 from encoders.models.sequence import SequenceModel
 from encoders.models.stream import Intake
-from encoders.networks.logmel import LogMel
-from encoders.networks.waveform import CustomEncoder, Encoder, MelEncoder, WaveformEncoder
+from encoders.networks.custom import CustomModules
 from encoders.spec import ModelSpec
 
 
 class AudioModel(SequenceModel):
-    encoder: Encoder
+    """A model of sound. It reads files and arrays at any rate, and resamples them to its own."""
+
     sample_rate: int
 
-    def __init__(self, spec: ModelSpec, custom_encoder: nn.Module | None = None) -> None:
+    def __init__(self, spec: ModelSpec, custom: CustomModules) -> None:
         assert spec.audio.sample_rate is not None
-        super().__init__(
-            spec, _build_encoder(spec, custom_encoder), spec.audio.sample_rate, spec.audio.channels
+        super().__init__(spec, custom, spec.audio.sample_rate, spec.audio.channels)
+
+    def card(self, quote: Callable[[str], str]) -> dict[str, str]:
+        hop, ahead = (
+            1000 * samples / self.sample_rate for samples in (self.geometry.hop, self.geometry.look_ahead)
         )
+        return {
+            "Input": f"Audio, resampled to {self.sample_rate:,} Hz",
+            "Frames": f"Every {hop:.4g} ms, seeing {ahead:.4g} ms past their time",
+        }
 
     def checked(self, x: Any) -> Tensor:
         if isinstance(x, Tensor) and x.dtype in (torch.int16, torch.int32):
@@ -75,7 +82,7 @@ class AudioModel(SequenceModel):
             hint = " This model takes audio." * (
                 not is_file or Path(name).suffix.lower() in IMAGE_SUFFIXES | SERIES_SUFFIXES
             )
-            raise InputError(f"Cannot embed {name}: {error}.{hint}") from None
+            raise InputError(f"Cannot embed {name}: {error.with_flags}.{hint}") from None
         if converter.discarded_energy > MUCH_ENERGY:
             warnings.warn(
                 f"Resampling {name} from {rate} Hz to the model's {self.sample_rate} Hz discards "
@@ -95,30 +102,13 @@ class _AudioIntake(Intake):
         try:
             self._converter = Converter(rate, model.sample_rate, model.channels)
         except InputError as error:
-            raise InputError(f"Cannot stream this audio: {error}.") from None
+            raise InputError(f"Cannot stream this audio: {error.with_flags}.") from None
 
     def take(self, chunk: Any) -> np.ndarray:
         try:
             return self._converter.convert_block(as_samples(chunk, may_be_tiny=True))
         except InputError as error:
-            raise InputError(f"Cannot take this chunk of audio: {error}.") from None
+            raise InputError(f"Cannot take this chunk of audio: {error.with_flags}.") from None
 
     def rest(self) -> np.ndarray | None:
         return self._converter.finish()
-
-
-def _build_encoder(spec: ModelSpec, custom: nn.Module | None) -> Encoder:
-    network, norm = spec.network, spec.network.encoder_norm == "layer"
-    if custom is not None:
-        return CustomEncoder(custom, spec.audio.channels)
-    if network.encoder == "waveform":
-        return WaveformEncoder(spec.audio.channels, network.latent_dim, norm)
-    return MelEncoder(
-        LogMel(spec.audio),
-        network.latent_dim,
-        network.encoder_width,
-        network.encoder_layers,
-        network.mel_stack,
-        network.mel_stride,
-        norm,
-    )

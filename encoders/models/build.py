@@ -1,21 +1,27 @@
-"""Build the model that a spec describes."""
+"""Build the model that a spec describes, or load it from a folder."""
 
+import copy
+import os
 from collections.abc import Callable
-from typing import TypeVar, cast
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
-import torch
 from torch import nn
 
 from encoders.errors import InputError
 from encoders.models.audio import AudioModel
+from encoders.models.base import Model
+from encoders.models.description import CONFIG_FILE, read_spec
+from encoders.models.hub import download, is_hub_id
 from encoders.models.image import ImageModel
-from encoders.models.sequence import SequenceModel
 from encoders.models.series import SeriesModel
+from encoders.models.storage import WEIGHTS_FILE, load_weights
 from encoders.models.tokens import TokenModel
+from encoders.networks.custom import CustomModules, untrained_copy
+from encoders.networks.numerics import seeded_torch
 from encoders.spec import ModelSpec
 
-Model = SequenceModel | ImageModel
-_MODELS: dict[str, Callable[[ModelSpec, nn.Module | None], Model]] = {
+_MODELS: dict[str, Callable[[ModelSpec, CustomModules], Model]] = {
     "audio": AudioModel,
     "image": ImageModel,
     "series": SeriesModel,
@@ -23,25 +29,77 @@ _MODELS: dict[str, Callable[[ModelSpec, nn.Module | None], Model]] = {
 }
 _M = TypeVar("_M", bound=Model)
 
+ModelOrRun = Model | str | os.PathLike[str]
 
-def build_model(spec: ModelSpec, custom_encoder: nn.Module | None = None) -> Model:
-    """The initial weights depend on `spec` alone, so the untrained twin of any run can be rebuilt."""
-    if (spec.network.encoder == "custom") != (custom_encoder is not None):
+
+def build_model(spec: ModelSpec, encoder: nn.Module | None = None, context: nn.Module | None = None) -> Model:
+    """Build an untrained model. Our networks' weights depend on `spec` alone, so they can be drawn again."""
+    custom = CustomModules(encoder, context)
+    for role, module in custom._asdict().items():
+        if (name := getattr(spec.network, role)) == "custom" and module is None:
+            raise InputError(
+                f"This model uses your own {role}, so it needs that module. In Python, pass {role}=module. "
+                f"On the command line, name its class, as in --{role} package.module:Class."
+            )
+        if module is not None and name != "custom":
+            raise InputError(f"This model has the built-in {name} {role}. Leave --{role} out.")
+        if module is not None and not isinstance(module, nn.Module):
+            raise InputError(f"Your {role} must be an instance of torch.nn.Module, not {module!r}.")
+    with seeded_torch(spec.seed):
+        return _MODELS[spec.kind](spec, custom)
+
+
+def load(
+    run: str | os.PathLike[str], *, encoder: nn.Module | None = None, context: nn.Module | None = None
+) -> Any:
+    """Load the model of a run folder, a model folder or a Hugging Face Hub id, on the CPU and in eval mode.
+
+    No code is ever imported from the folder. A model that was trained with your own `encoder` or `context`
+    needs a module of the same class, into which its weights are loaded.
+
+        model = encoders.load("runs/speech")
+        features = model.embed("clip.flac")  # (frames, model.context_dim)
+    """
+    from_hub = isinstance(run, str) and is_hub_id(run)
+    folder = download(str(run), (CONFIG_FILE, WEIGHTS_FILE)) if from_hub else Path(run).expanduser()
+    model = build_model(read_spec(folder), encoder, context)
+    load_weights(folder, model)
+    model.origin = folder.absolute()
+    return model.eval()
+
+
+def as_model(model_or_run: ModelOrRun) -> Model:
+    """Load a run, or copy a loaded model, so that the caller's own keeps its device, mode and weights."""
+    if isinstance(model_or_run, Model):
+        return copy.deepcopy(model_or_run).cpu().float().eval()
+    if not isinstance(model_or_run, str | os.PathLike):
         raise InputError(
-            "This model uses your own encoder, so it needs that module, in Python: "
-            "cpc.train(config, encoder=module) or encoders.load(run, encoder=module)."
-            if custom_encoder is None
-            else f"This model has the built-in {spec.network.encoder} encoder; leave out `encoder=`."
+            f"Expected a run folder, or a model from encoders.load or cpc.train; not "
+            f"{type(model_or_run).__name__}."
         )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(spec.seed)
-        return _MODELS[spec.kind](spec, custom_encoder)
+    return load(model_or_run)
+
+
+def run_name(model_or_run: ModelOrRun) -> str:
+    """Say where a model came from, for results and messages."""
+    return (
+        str(model_or_run.origin or "a loaded model")
+        if isinstance(model_or_run, Model)
+        else os.fspath(model_or_run)
+    )
 
 
 def untrained_twin(model: _M) -> _M:
-    """The run's network as it was before its first update, with what it measured of the data."""
-    twin = cast(_M, build_model(model.spec))
+    """Rebuild the network as it was before its first update, with what it measured of the data.
+
+    A user's modules are initialised afresh, since their first weights are not known.
+    """
+    with seeded_torch(model.spec.seed):
+        fresh = [None if module is None else untrained_copy(module) for module in model.custom]
+    twin = cast(_M, build_model(model.spec, *fresh))
+    learned = {buffer for module in model.custom if module is not None for buffer in module.buffers()}
     for name, measured in model.named_buffers():
-        twin.get_buffer(name).copy_(measured)
+        if measured not in learned:
+            twin.get_buffer(name).copy_(measured)
     twin.eval()
     return twin

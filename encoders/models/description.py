@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from encoders.errors import InputError
-from encoders.spec import AudioSpec, ImageSpec, ModelSpec, NetworkSpec, SeriesSpec, TokenSpec
+from encoders.networks.catalogue import NetworkSpec
+from encoders.spec import AudioSpec, ImageSpec, ModelSpec, SeriesSpec, TokenSpec
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"

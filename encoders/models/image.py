@@ -1,45 +1,45 @@
 """The image model that users hold: a patch encoder, a context network and their preprocessing."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from encoders.errors import InputError
 from encoders.io.image import centre_square, fit_short_side, image_from_array, read_image
 from encoders.kinds import AUDIO_SUFFIXES, Layer
-from encoders.models.output import Output, require_layer_and_pool
-from encoders.networks.bidirectional import BidirectionalGrid
-from encoders.networks.grid_context import GridContext
+from encoders.models.base import Model
+from encoders.models.output import Output
+from encoders.models.pooling import pool_grid
+from encoders.networks.custom import CustomGridContext, CustomModules, custom_patch_encoder
+from encoders.networks.layers import sliding_windows
 from encoders.networks.patches import PatchEncoder, cut_patches
 from encoders.spec import ModelSpec
 
-Pool = Literal["none", "mean", "2x2"]
+MAX_DEFAULT_FEATURES = 2048
 
 
-def pool_grid(grid: Tensor, pool: Pool | None) -> Tensor:
-    """(batch, rows, cols, dim) -> (batch, dim), or (batch, 4 * dim). An odd middle is in both halves."""
-    if pool == "2x2":
-        return F.adaptive_avg_pool2d(grid.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1).flatten(1)
-    return grid.mean((1, 2)) if pool == "mean" else grid
+class ImageModel(Model):
+    """A model of images. It resizes them, cuts them into a grid of patches, and encodes each patch."""
 
+    pools = ("none", "mean", "2x2")
 
-class ImageModel(nn.Module):
-    def __init__(self, spec: ModelSpec, custom_encoder: nn.Module | None = None) -> None:
-        super().__init__()
+    def __init__(self, spec: ModelSpec, custom: CustomModules) -> None:
+        super().__init__(spec, custom)
         assert spec.image.image_size is not None
-        self.spec, self.image_size = spec, spec.image.image_size
-        self.encoder = PatchEncoder(spec.image, spec.network, custom_encoder)
-        self.context = (BidirectionalGrid if spec.network.is_masked else GridContext)(
-            self.encoder.dim, spec.network
-        )
-        self.geometry = self.encoder.geometry
-        self.directions = spec.network.directions
-        self.latent_dim = self.encoder.dim
-        self.context_dim = self.directions * spec.network.context_dim
+        self.image_size, self.geometry = spec.image.image_size, spec.image.grid
+        self.directions, self.side = spec.network.directions, int(self.geometry.frames(self.image_size))
+        if custom.encoder is None:
+            net = self._built_in_encoder().to(memory_format=torch.channels_last)
+            encoder = PatchEncoder(spec.image, net, net.dim, standardises=True)
+        else:
+            encoder = custom_patch_encoder(custom.encoder, spec.image)
+        self._stack(encoder, partial(CustomGridContext, side=self.side, directions=self.directions))
 
     def forward(self, x: Tensor, lengths: None = None) -> Output:
         """x is (batch, 3, height, width) in 0..1, of any size that holds a patch. One channel is grey."""
@@ -60,19 +60,19 @@ class ImageModel(nn.Module):
         latent = self.latents(x.expand(-1, 3, -1, -1).permute(0, 2, 3, 1))
         return Output(latent, self.context(latent), torch.full((len(x),), latent.shape[1]))
 
-    def embed(self, source: Any, *, layer: Layer = "context", pool: Pool | None = None) -> Tensor:
+    def embed(self, source: Any, *, layer: Layer = "context", pool: str | None = None) -> Tensor:
         """Features of a file, Pillow image or (height, width, channels) array: (rows, cols, dim), or pooled.
 
         The image is resized and cut to its central square. The result is on the CPU.
         """
-        require_layer_and_pool(layer, pool, ("none", "mean", "2x2"))
+        self.require_choices(layer, pool)
         is_file = isinstance(source, str | os.PathLike)
         try:
             image = read_image(Path(source).expanduser()) if is_file else image_from_array(source)
         except InputError as error:
             name = os.fspath(source) if is_file else "the array"
             hint = " This model takes images." * (not is_file or Path(name).suffix.lower() in AUDIO_SUFFIXES)
-            raise InputError(f"Cannot embed {name}: {error}.{hint}") from None
+            raise InputError(f"Cannot embed {name}: {error.with_flags}.{hint}") from None
         pixels = centre_square(fit_short_side(image, self.spec.image.short_side), self.image_size)
         return self.features(torch.tensor(pixels)[None], layer, pool)[0]
 
@@ -80,12 +80,51 @@ class ImageModel(nn.Module):
         raise InputError("This model takes whole images, so it cannot stream. Call `embed` on each.")
 
     @torch.no_grad()
-    def features(self, pixels: Tensor, layer: Layer, pool: Pool | None = None) -> Tensor:
-        """One layer of `forward` for uint8 (batch, height, width, 3), on the CPU."""
+    def features(self, pixels: Tensor, layer: Layer, pool: str | None = None) -> Tensor:
+        """Compute one layer of `forward` for uint8 (batch, height, width, 3). The result is on the CPU."""
         weight = next(self.parameters())
-        latent = self.latents(pixels.to(weight.device).to(weight.dtype) / 255)
-        return pool_grid(self.context(latent) if layer == "context" else latent, pool).cpu()
+        return self.pooled(pixels.to(weight.device).to(weight.dtype) / 255, None, layer, pool).cpu()
+
+    def pooled(self, x: Tensor, lengths: Tensor | None, layer: Layer, pool: str | None) -> Tensor:
+        latent = self.latents(x)
+        return pool_grid(self.context(latent) if layer == "context" else latent, pool)
 
     def latents(self, images: Tensor) -> Tensor:
         """Of (batch, height, width, 3) in 0..1."""
         return self.encoder(cut_patches(images.to(next(self.parameters()).dtype), self.geometry))
+
+    @property
+    def default_layer(self) -> Layer:
+        # A causal context has seen only part of an image, where a bidirectional one is a ViT's output.
+        return "context" if self.spec.network.is_masked else "latent"
+
+    def default_pool(self, layer: Layer) -> str:
+        return "2x2" if 4 * self.width(layer) <= MAX_DEFAULT_FEATURES else "mean"
+
+    def latent_shape(self, samples: int) -> tuple[int, ...]:
+        return self.side, self.side
+
+    def count_frames(self, lengths: np.ndarray) -> np.ndarray:
+        return np.full(len(lengths), self.side)
+
+    def summarise(
+        self, latent: Tensor, frames: Tensor, hidden: Tensor | None = None, unused: int = 0
+    ) -> Tensor:
+        return self.context(latent, hidden) if self.spec.network.is_masked else self.context(latent, unused)
+
+    def undelayed(self, x: Tensor, lengths: Tensor) -> Output:
+        return self(centre_square(x, self.image_size).permute(0, 3, 1, 2) / 255)
+
+    def portable(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        patches = sliding_windows(sliding_windows(inputs[0], self.geometry, axis=3), self.geometry, axis=2)
+        latent = self.encoder(patches.permute(0, 2, 4, 3, 5, 1))
+        return latent, self.context(latent)
+
+    def input_facts(self) -> dict[str, object]:
+        return {"image_size": self.image_size, "short_side": self.spec.image.short_side}
+
+    def card(self, quote: Callable[[str], str]) -> dict[str, str]:
+        return {
+            "Input": f"Images, resized and cut to {self.image_size} pixels",
+            "Grid": f"{self.side}x{self.side} patches of {self.geometry.receptive_field} pixels",
+        }

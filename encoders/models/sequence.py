@@ -1,6 +1,7 @@
 """What the models of audio, series and tokens share: an encoder under a context."""
 
 import itertools
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,29 +12,33 @@ from torch import Tensor, nn
 from encoders.errors import InputError
 from encoders.geometry import DelayedGeometry
 from encoders.kinds import Layer
-from encoders.models.output import Output, joined, pooled, require_layer_and_pool
-from encoders.models.stream import Intake, Stream, StreamLayer
+from encoders.models.base import Model
+from encoders.models.output import Output, joined
+from encoders.models.pooling import pool_pieces, pool_segments
+from encoders.models.stream import CHUNK_SAMPLES, Intake, Stream, StreamLayer, latent_chunks
+from encoders.networks.base import Encoder
 from encoders.networks.bidirectional import BidirectionalContext
-from encoders.networks.causal_transformer import RecurrentContext, TransformerContext
-from encoders.networks.waveform import WaveformEncoder, zero_padding
+from encoders.networks.custom import CustomContext, CustomEncoder, CustomModules
+from encoders.networks.layers import zero_padding
 from encoders.spec import ModelSpec
 
-# Inference holds activations for this many samples, and frames, of each recording at a time.
-CHUNK_SAMPLES, CHUNK_FRAMES = 1 << 18, 1 << 12
-# The waveform encoder's activations are then small enough for the allocator to reuse.
-CPU_WAVEFORM_CHUNK_SAMPLES = 1 << 17
 
-
-class SequenceModel(nn.Module):
+class SequenceModel(Model):
     """Inside, every input is (batch, time, channels). A token is a sample, and comes once a second."""
 
-    def __init__(self, spec: ModelSpec, encoder: Any, sample_rate: float, channels: int) -> None:
-        super().__init__()
-        self.spec, self.sample_rate, self.channels, self.encoder = spec, sample_rate, channels, encoder
-        self.context = _build_context(spec, self.encoder.dim)
+    pools = ("none", "mean", "mean-std")
+
+    def __init__(self, spec: ModelSpec, custom: CustomModules, sample_rate: float, channels: int) -> None:
+        super().__init__(spec, custom)
+        self.sample_rate, self.channels = sample_rate, channels
+        self._stack(
+            self._built_in_encoder() if custom.encoder is None else self._adapted(custom.encoder),
+            CustomContext,
+        )
         self.geometry = DelayedGeometry.of(self.encoder.geometry, spec.network.context_delay)
-        self.latent_dim: int = self.encoder.dim
-        self.context_dim = spec.network.context_dim
+
+    def _adapted(self, encoder: nn.Module) -> Encoder:
+        return CustomEncoder(encoder, self.channels)
 
     def checked(self, x: Any) -> Tensor:
         """A user's batch as the encoder takes it."""
@@ -77,24 +82,24 @@ class SequenceModel(nn.Module):
         An array is taken to be at the model's own rate unless `sample_rate` says otherwise.
         `reading` takes the flags that say how to read a table. The result is on the CPU.
         """
-        require_layer_and_pool(layer, pool, ("none", "mean", "mean-std"))
+        self.require_choices(layer, pool)
         pieces = self.pieces(self.read(source, sample_rate, **reading), layer)
-        return joined(pieces) if pool in (None, "none") else pooled(pieces, str(pool))
+        return joined(pieces) if pool in (None, "none") else pool_pieces(pieces, str(pool))
 
     def stream(self, *, layer: Layer = "context", sample_rate: float | None = None) -> Stream:
         """An object whose `push(chunk)` and `flush()` return frames as they complete."""
-        require_layer_and_pool(layer, None, ())
+        self.require_choices(layer, None)
         if self.spec.network.is_masked:
             raise InputError(
                 "This model was trained with --objective masked. Its context looks ahead, so it cannot "
                 "stream. Call `embed` on whole recordings."
             )
-        return Stream(self, layer, lambda: self.intake(sample_rate))
+        return Stream(self, self.sample_rate, self.channels, layer, lambda: self.intake(sample_rate))
 
     def pieces(self, blocks: Iterable[np.ndarray], layer: StreamLayer) -> Iterator[Tensor]:
         """The frames of one recording whose blocks are ready for the encoder, in bounded memory."""
         if layer == "latent" or not self.spec.network.is_masked:
-            return Stream(self, layer, Intake).over(blocks)
+            return Stream(self, self.sample_rate, self.channels, layer, Intake).over(blocks)
         return self._contexts_both_ways(self.pieces(blocks, "latent"))
 
     def _contexts_both_ways(self, latents: Iterator[Tensor]) -> Iterator[Tensor]:
@@ -108,20 +113,50 @@ class SequenceModel(nn.Module):
                 yield context
                 held, done = held[max(0, ready - margin) :], min(ready, margin)
 
-    def summarise(self, latent: Tensor, frames: Tensor) -> Tensor:
-        """Only a context that looks ahead needs to know where the padding starts."""
-        return self.context(latent, frames if self.spec.network.is_masked else None)[0]
+    def latent_shape(self, samples: int) -> tuple[int, ...]:
+        return (int(self.encoder.geometry.frames(samples)),)
 
-    def placed(self, x: Tensor) -> Tensor:
-        weight = next(self.parameters())
-        return x.to(weight) if x.is_floating_point() else x.to(weight.device)
+    def count_frames(self, lengths: np.ndarray) -> np.ndarray:
+        return self.encoder.geometry.frames(lengths)
+
+    def summarise(
+        self, latent: Tensor, frames: Tensor, hidden: Tensor | None = None, unused: int = 0
+    ) -> Tensor:
+        # Only a context that looks ahead needs to know where the padding starts.
+        return (
+            self.context(latent, frames, hidden) if self.spec.network.is_masked else self.context(latent)
+        )[0]
+
+    def pooled(self, x: Tensor, lengths: Tensor, layer: Layer, pool: str) -> Tensor:
+        out = self(x, lengths)
+        frames = getattr(out, layer)
+        items = torch.where(
+            torch.arange(frames.shape[1]) < out.lengths[:, None], torch.arange(len(x))[:, None], -1
+        )
+        return pool_segments(frames.flatten(0, 1), items.flatten(), len(x), pool)
+
+    def portable(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        x, lengths = inputs
+        latent, frames = self.encoder.portable(x, lengths), self.geometry.frames(lengths)
+        context, delay = self.context.portable(latent, frames), self.spec.network.context_delay
+        kept = torch.arange(latent.shape[1] - delay)
+        return zero_padding(latent[:, kept], frames), zero_padding(context[:, kept + delay], frames), frames
+
+    def input_facts(self) -> dict[str, object]:
+        lists = {"signals": self.spec.series.signals, "vocabulary": self.spec.text.vocabulary}
+        return {
+            "sample_rate": self.sample_rate,
+            "hop": self.geometry.hop,
+            "min_samples": self.geometry.min_samples,
+            "first_frame_seconds": float(self.frame_times(1)),
+            **{name: json.dumps(values) for name, values in lists.items() if values},
+        }
 
     def too_short(self, samples: int) -> str:
         needed = self.duration(self.geometry.min_samples)
         return f"too short: {self.duration(samples)}, where one frame needs {needed}"
 
     def undelayed(self, x: Tensor, lengths: Tensor) -> Output:
-        """What training sees: context `t` ends with latent `t`, and the geometry is the encoder's."""
         frames = self.encoder.geometry.frames(lengths)
         latent = zero_padding(
             self.encoder(x.to(next(self.parameters()).dtype) if x.is_floating_point() else x, lengths), frames
@@ -139,7 +174,7 @@ class SequenceModel(nn.Module):
         """One layer of `forward` for a batch on the CPU, in chunks so that any length fits the device."""
         chunks, state = [], None
         frames = range(self.encoder.geometry.frames(x.shape[1]))
-        latents = self.latent_chunks(x, lengths, frames, chunk_samples)
+        latents = latent_chunks(self, x, lengths, frames, chunk_samples)
         if layer == "context" and self.spec.network.is_masked:
             return self.summarise(torch.cat(list(latents), 1), self.geometry.frames(lengths)).cpu()
         for latent in latents:
@@ -150,38 +185,3 @@ class SequenceModel(nn.Module):
     def _align(self, features: Tensor, layer: Layer) -> Tensor:
         delay = self.spec.network.context_delay
         return features[:, delay:] if layer == "context" else features[:, : features.shape[1] - delay]
-
-    def latent_chunks(
-        self, x: Tensor, lengths: Tensor, frames: range, chunk_samples: int = CHUNK_SAMPLES
-    ) -> Iterator[Tensor]:
-        """The encoder's undelayed `frames`, a bounded number at a time."""
-        weight, geometry = next(self.parameters()), self.encoder.geometry
-        if isinstance(self.encoder, WaveformEncoder) and weight.device.type == "cpu":
-            chunk_samples = min(chunk_samples, CPU_WAVEFORM_CHUNK_SAMPLES)
-        most = min(max(1, chunk_samples // geometry.hop), CHUNK_FRAMES)
-        for first in frames[::most]:
-            span = min(most, frames.stop - first)
-            # Frames at a chunk's edges see padding that the whole recording lacks, so cut wider.
-            margin = min(first, geometry.edge_frames)
-            start = (first - margin) * geometry.hop
-            piece = x[:, start : start + geometry.samples(margin + span + geometry.edge_frames)]
-            remaining = (lengths - start).clamp(0, piece.shape[1])
-            padded = bool(remaining.min() < piece.shape[1])
-            yield self.encoder(self.placed(piece), remaining if padded else None)[:, margin : margin + span]
-
-
-def _build_context(
-    spec: ModelSpec, latent_dim: int
-) -> RecurrentContext | TransformerContext | BidirectionalContext:
-    network = spec.network
-    if network.is_masked:
-        return BidirectionalContext(latent_dim, network)
-    if network.context == "transformer":
-        return TransformerContext(
-            latent_dim,
-            network.context_dim,
-            network.context_depth,
-            network.attention_heads,
-            network.attention_window,
-        )
-    return RecurrentContext(network.context, latent_dim, network.context_dim, network.context_depth)

@@ -1,7 +1,7 @@
 """The model of sensor series that users hold. It knows its signals by name, and their time step."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,13 @@ from encoders.io.tables.files import holds_arrays, read_sheet
 from encoders.io.tables.reading import Reading, Remembered
 from encoders.io.tables.roles import Roles
 from encoders.io.tables.sheet import as_sheet
-from encoders.kinds import SERIES_SUFFIXES
+from encoders.kinds import SERIES_SUFFIXES, Layer
 from encoders.messages import counted, some
-from encoders.models.sequence import CHUNK_SAMPLES, SequenceModel
-from encoders.models.stream import Intake
-from encoders.networks.series_encoder import SeriesEncoder
+from encoders.models.sequence import SequenceModel
+from encoders.models.stream import CHUNK_SAMPLES, Intake
+from encoders.networks.base import Encoder
+from encoders.networks.custom import CustomModules
+from encoders.networks.series_encoder import CustomSeriesEncoder, SeriesEncoder
 from encoders.spec import ModelSpec
 
 # `embed` keeps one grid of times through a table's gaps, if they are at most this many samples.
@@ -31,12 +33,30 @@ MOST_SAMPLES_IN_GAPS = 1_000_000
 
 
 class SeriesModel(SequenceModel):
+    """A model of sensor series.
+
+    It finds its `signals` in a table by name, and resamples them to its time step.
+    """
+
     encoder: SeriesEncoder
 
-    def __init__(self, spec: ModelSpec, custom_encoder: nn.Module | None = None) -> None:
+    def __init__(self, spec: ModelSpec, custom: CustomModules) -> None:
         rate = float(f"{1 / (spec.series.time_step or 1):.12g}")
-        super().__init__(spec, SeriesEncoder(spec, custom_encoder), rate, len(spec.series.signals))
+        super().__init__(spec, custom, rate, len(spec.series.signals))
         self.signals = spec.series.signals
+
+    def _adapted(self, encoder: nn.Module) -> Encoder:
+        return CustomSeriesEncoder(encoder, self.channels)
+
+    def default_pool(self, layer: Layer) -> str:
+        return "mean-std"  # How a series moves within a window is in its frames' deviation.
+
+    def card(self, quote: Callable[[str], str]) -> dict[str, str]:
+        step = "one row" if self.spec.series.time_step is None else f"{self.spec.series.time_step:g} s"
+        return {
+            "Input": f"The signals {quote(', '.join(self.signals))}, {step} apart",
+            "Frames": f"Of {self.geometry.receptive_field} samples, {self.geometry.hop} apart",
+        }
 
     def checked(self, x: Any) -> Tensor:
         if not isinstance(x, Tensor) or x.ndim != 3 or x.shape[2] != self.channels or x.is_complex():
@@ -82,7 +102,7 @@ class SeriesModel(SequenceModel):
                 raise InputError(
                     f"{name} holds {counted(len(arrays), 'array')}. Pass one of them, or use cpc embed."
                 )
-            source = read_sheet(path) if arrays is None else arrays[0]
+            source = read_sheet(path, reading.encoding) if arrays is None else arrays[0]
         elif isinstance(source, pd.DataFrame):
             source = as_sheet(source, name := "the table")
         else:

@@ -1,7 +1,6 @@
-"""Save and load a model folder: `config.json` and `model.safetensors`."""
+"""The files of a model folder: `config.json` and `model.safetensors`."""
 
 import hashlib
-import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -14,24 +13,10 @@ from torch import Tensor, nn
 
 from encoders.errors import InputError
 from encoders.io.files import write_atomically, write_json
-from encoders.models.build import Model, build_model
-from encoders.models.description import CONFIG_FILE, FORMAT_VERSION, read_spec
-from encoders.models.hub import download, is_hub_id
+from encoders.models.description import CONFIG_FILE, FORMAT_VERSION
 from encoders.spec import ModelSpec
 
 WEIGHTS_FILE = "model.safetensors"
-
-
-def load(run: str | os.PathLike[str], *, encoder: nn.Module | None = None) -> Model:
-    """The model of a run folder or of a Hugging Face Hub id, on the CPU and in eval mode.
-
-    A run that was trained with your own encoder needs a module of the same class as `encoder`.
-    """
-    from_hub = isinstance(run, str) and is_hub_id(run)
-    folder = download(str(run), (CONFIG_FILE, WEIGHTS_FILE)) if from_hub else Path(run).expanduser()
-    model = build_model(read_spec(folder), encoder)
-    load_weights(folder, model)
-    return model.eval()
 
 
 def load_weights(folder: Path, model: nn.Module) -> None:
@@ -66,3 +51,13 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
         separate[name] = tensor.clone() if storage in storages else tensor
         storages.add(storage)
     write_atomically(path, safetensors.torch.save(separate, metadata))
+
+
+def write_model(folder: Path, model: nn.Module, spec: ModelSpec, **sections: Any) -> None:
+    """Write both files.
+
+    The description goes last, so a folder that was cut short is not taken for a model.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    write_tensors(folder / WEIGHTS_FILE, model.state_dict())
+    write_config(folder, spec, **sections)

@@ -1,15 +1,16 @@
 """Features of a recording that arrives in chunks."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from encoders.models.sequence import SequenceModel
+from encoders.models.base import Model
 
+# Inference holds activations for this many samples, and frames, of each recording at a time.
+CHUNK_SAMPLES, CHUNK_FRAMES = 1 << 18, 1 << 12
 # `both` is each latent beside the context that ends with it, as in training.
 StreamLayer = Literal["context", "latent", "both"]
 
@@ -27,10 +28,17 @@ class Intake:
 class Stream:
     """Together, the frames that `push` and `flush` return are those of `embed`. Memory stays constant."""
 
-    def __init__(self, model: "SequenceModel", layer: StreamLayer, intake: Callable[[], Intake]) -> None:
-        self._model, self._layer, self._new_intake = model, layer, intake
+    def __init__(
+        self,
+        model: Model,
+        sample_rate: float,
+        channels: int,
+        layer: StreamLayer,
+        intake: Callable[[], Intake],
+    ) -> None:
+        self._model, self._channels, self._layer, self._new_intake = model, channels, layer, intake
         self._dim = model.latent_dim * (layer != "context") + model.context_dim * (layer != "latent")
-        self.latency = model.geometry.look_ahead / model.sample_rate
+        self.latency = model.geometry.look_ahead / sample_rate
         """Seconds of input past a frame's time that complete it. Resampling adds its own buffer."""
         self._restart()
 
@@ -52,7 +60,7 @@ class Stream:
     def _restart(self) -> None:
         self._intake = self._new_intake()
         # Joined to floats or to whole numbers, this takes their type.
-        self._samples, self._dropped = np.zeros((0, self._model.channels), np.int8), 0
+        self._samples, self._dropped = np.zeros((0, self._channels), np.int8), 0
         self._latents_done, self._state = 0, None
         self._held = torch.empty(0, self._dim, dtype=next(self._model.parameters()).dtype)
 
@@ -66,7 +74,7 @@ class Stream:
         ready = int(geometry.frames(total if is_last else total - geometry.padding))
         x, lengths = torch.from_numpy(self._samples)[None], torch.tensor([len(self._samples)])
         offset, pieces = self._dropped // geometry.hop, [self._held]
-        for latent in model.latent_chunks(x, lengths, range(first - offset, ready - offset)):
+        for latent in latent_chunks(model, x, lengths, range(first - offset, ready - offset)):
             piece, self._state = (
                 (latent, None) if self._layer == "latent" else model.context(latent, self._state)
             )
@@ -83,3 +91,22 @@ class Stream:
         complete = max(0, len(frames) - delay)
         self._held = frames[complete:].clone()
         return frames[:complete]
+
+
+def latent_chunks(
+    model: Model, x: Tensor, lengths: Tensor, frames: range, chunk_samples: int = CHUNK_SAMPLES
+) -> Iterator[Tensor]:
+    """Yield the encoder's undelayed `frames`, a bounded number at a time."""
+    weight, geometry = next(model.parameters()), model.encoder.geometry
+    if weight.device.type == "cpu":
+        chunk_samples = min(chunk_samples, model.encoder.cpu_chunk_samples)
+    most = min(max(1, chunk_samples // geometry.hop), CHUNK_FRAMES)
+    for first in frames[::most]:
+        span = min(most, frames.stop - first)
+        # Frames at a chunk's edges see padding that the whole recording lacks, so cut wider.
+        margin = min(first, geometry.edge_frames)
+        start = (first - margin) * geometry.hop
+        piece = x[:, start : start + geometry.samples(margin + span + geometry.edge_frames)]
+        remaining = (lengths - start).clamp(0, piece.shape[1])
+        padded = bool(remaining.min() < piece.shape[1])
+        yield model.encoder(model.placed(piece), remaining if padded else None)[:, margin : margin + span]

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -17,34 +16,41 @@ from encoders.io.tables.reading import Reading
 from encoders.io.tokens import read_documents, sentences, tokenise
 from encoders.kinds import ARRAY_SUFFIXES, AUDIO_SUFFIXES, IMAGE_SUFFIXES, TOKEN_SUFFIXES, Layer
 from encoders.messages import counted
-from encoders.models.sequence import CHUNK_FRAMES, CHUNK_SAMPLES, SequenceModel
-from encoders.models.stream import Intake, Stream, StreamLayer
-from encoders.networks.token_encoders import NO_WORD, UNKNOWN, SentenceEncoder, SlotEncoder, TokenEncoder
-from encoders.spec import MAX_ALPHABET, ModelSpec
+from encoders.models.sequence import SequenceModel
+from encoders.models.stream import CHUNK_FRAMES, CHUNK_SAMPLES, Intake, Stream, StreamLayer
+from encoders.networks.base import Encoder
+from encoders.networks.custom import CustomModules
+from encoders.networks.token_encoders import (
+    NO_WORD,
+    UNKNOWN,
+    by_first_appearance,
+    require_few_symbols,
+)
+from encoders.spec import ModelSpec
 
 
 class TokenModel(SequenceModel):
-    encoder: TokenEncoder | SentenceEncoder | SlotEncoder
+    """A model of text or events. It splits text into tokens, and numbers them by its `vocabulary`."""
 
-    def __init__(self, spec: ModelSpec, custom_encoder: nn.Module | None = None) -> None:
-        if custom_encoder is not None:
-            raise InputError("A model of tokens cannot take your own encoder. Leave `encoder=` out.")
-        text, network = spec.text, spec.network
-        size, by_sentence = len(text.vocabulary) + 1, network.encoder == "sentence"
-        encoder = (
-            SlotEncoder(network)
-            if text.lexinvariant
-            else (SentenceEncoder if by_sentence else TokenEncoder)(size, network)
-        )
-        super().__init__(spec, encoder, 1, text.sentence_words if by_sentence else 1)
+    def __init__(self, spec: ModelSpec, custom: CustomModules) -> None:
+        text, by_sentence = spec.text, spec.network.encoder == "sentence"
+        super().__init__(spec, custom, 1, text.sentence_words if by_sentence else 1)
         self.vocabulary, self.is_lexinvariant, self.by_sentence = (
             text.vocabulary,
             text.lexinvariant,
             by_sentence,
         )
-        self.size = text.alphabet or 1 if text.lexinvariant else size
+        self.size = text.alphabet or 1 if text.lexinvariant else len(text.vocabulary) + 1
         """How many different tokens it predicts among."""
+        self.symbols = 0 if by_sentence or text.lexinvariant else self.size
         self._numbers = {token: number for number, token in enumerate(text.vocabulary, 1)}
+
+    def _adapted(self, encoder: nn.Module) -> Encoder:
+        raise InputError("A model of tokens cannot take your own encoder. Leave --encoder out.")
+
+    def card(self, quote: Callable[[str], str]) -> dict[str, str]:
+        known = "of any names" if self.is_lexinvariant else f"from a vocabulary of {len(self.vocabulary):,}"
+        return {"Input": f"{str(self.spec.text.tokens).title()}, {known}"}
 
     def encode(self, content: Any) -> Tensor:
         """Text, or a sequence of symbols, as the numbers that calling the model takes: (time, channels)."""
@@ -93,7 +99,7 @@ class TokenModel(SequenceModel):
             for start in range(0, len(block), CHUNK_FRAMES)
         )
         if self.is_lexinvariant:
-            return Stream(self, layer, lambda: _TokenIntake(self)).over(cut)
+            return Stream(self, self.sample_rate, self.channels, layer, lambda: _TokenIntake(self)).over(cut)
         return super().pieces(cut, layer)
 
     def duration(self, samples: int) -> str:
@@ -132,21 +138,6 @@ def _names_a_file(text: str) -> bool:
     suffix = os.path.splitext(text)[1].lower()  # noqa: PTH122
     is_named_so = suffix in TOKEN_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES
     return is_named_so and (not re.search(r"\s", text) or os.path.isfile(text))  # noqa: PTH113
-
-
-def require_few_symbols(count: int, name: str = "A sequence") -> None:
-    if count > MAX_ALPHABET:
-        raise InputError(
-            f"{name} has over {MAX_ALPHABET:,} different symbols, the limit for a lexinvariant model. Cut "
-            "it into shorter sequences."
-        )
-
-
-def by_first_appearance(x: Tensor) -> Tensor:
-    """Each row of (batch, time, 1), with its symbols renamed 0, 1, 2 in the order in which they appear."""
-    rows = np.stack([pd.factorize(row[:, 0])[0] for row in x.numpy(force=True)])
-    require_few_symbols(int(rows.max(initial=0)) + 1)
-    return torch.from_numpy(rows)[..., None].to(x.device)
 
 
 def as_symbols(content: Any) -> str | list[str]:

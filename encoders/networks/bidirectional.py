@@ -1,22 +1,29 @@
 """The contexts of the masked objective, which look both ways. Hidden latents never reach them."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
+from encoders.networks.base import Context
+from encoders.networks.catalogue import NetworkSpec
 from encoders.networks.causal_transformer import ATTENTION_SPAN, SHARP_SLOPE
 from encoders.networks.grid_context import MAX_DISTANCE
 from encoders.networks.norms import LayerNorm
 from encoders.networks.transformer import Block
-from encoders.spec import NetworkSpec
 
 
-class _Bidirectional(nn.Module):
+class _Bidirectional(Context):
     def __init__(self, latent_dim: int, network: NetworkSpec) -> None:
         super().__init__()
         dim, layers = network.context_dim, network.context_depth
         self.project, self.stand_in = nn.Linear(latent_dim, dim), nn.Parameter(0.1 * torch.randn(latent_dim))
         self.blocks = nn.ModuleList(Block(dim, network.attention_heads) for _ in range(layers))
         self.norm = LayerNorm(dim)
+
+    @classmethod
+    def from_spec(cls, network: NetworkSpec, latent_dim: int) -> Self:
+        return cls(latent_dim, network)
 
     def _attend(self, latent: Tensor, hidden: Tensor | None, mask: Tensor) -> Tensor:
         x = self.project(latent if hidden is None else torch.where(hidden[..., None], self.stand_in, latent))
@@ -31,7 +38,7 @@ class BidirectionalContext(_Bidirectional):
     def __init__(self, latent_dim: int, network: NetworkSpec) -> None:
         super().__init__(latent_dim, network)
         self.window, heads = network.attention_window, network.attention_heads
-        self.field = len(self.blocks) * (self.window - 1) + 1
+        self.field: int = len(self.blocks) * (self.window - 1) + 1
         """How many latents a context depends on, to either side."""
         # Heads start out preferring near frames, on one side each, so that order is known from the start.
         offsets, sides = torch.arange(1 - self.window, self.window), 1 - torch.arange(heads) % 2 * 2
@@ -66,11 +73,12 @@ class BidirectionalContext(_Bidirectional):
             unseen = unseen | ((places >= lengths.to(latent.device)[:, None, None, None]) & (offsets != 0))
         return self._attend(latent, hidden, torch.where(unseen, -torch.inf, bias.view(1, -1, *offsets.shape)))
 
+    def portable(self, latent: Tensor, frames: Tensor) -> Tensor:
+        return self.at_once(latent, frames)
+
 
 class BidirectionalGrid(_Bidirectional):
     """A Vision Transformer over all patches, with a learned bias per head and offset."""
-
-    field = None
 
     def __init__(self, latent_dim: int, network: NetworkSpec) -> None:
         super().__init__(latent_dim, network)

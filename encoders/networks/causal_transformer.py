@@ -1,48 +1,28 @@
-"""Causal context networks: latents (batch, frames, dim) and a state -> contexts and the next state."""
+"""The causal transformer context."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from encoders.networks.gru import can_loop, run_gru
+from encoders.networks.base import Context
+from encoders.networks.catalogue import NetworkSpec
 from encoders.networks.norms import LayerNorm
-from encoders.networks.numerics import full_precision
-from encoders.networks.recurrence import can_fuse_loop, run_fused
 from encoders.networks.transformer import Block, KeysValues
 
 # Attention costs the square of this, however long the recording is.
 ATTENTION_SPAN = 256
 SHARP_SLOPE = 6.0
+PORTABLE_BLOCK = 128
 
 
-class RecurrentContext(nn.Module):
-    def __init__(self, cell: str, latent_dim: int, dim: int, layers: int) -> None:
-        super().__init__()
-        self.rnn = {"gru": nn.GRU, "lstm": nn.LSTM}[cell](latent_dim, dim, layers, batch_first=True)
-
-    def forward(self, latent: Tensor, state: Any = None) -> tuple[Tensor, Any]:
-        if state is None and can_fuse_loop(self.rnn, latent):
-            return run_fused(
-                self.rnn, latent
-            ), None  # Only an update is fused, and it has no use for a state.
-        if isinstance(self.rnn, nn.GRU) and can_loop(self.rnn, latent):
-            return run_gru(self.rnn, latent, state)
-        if latent.is_cpu and isinstance(self.rnn, nn.LSTM) and torch.is_autocast_enabled("cpu"):
-            return self.rnn(latent, state)
-        # Autocast would pick float16 for cuDNN's recurrence, whose gradients then need loss scaling.
-        with full_precision(latent.device):
-            return self.rnn(latent.to(self.rnn.get_parameter("weight_ih_l0").dtype), state)
-
-
-class TransformerContext(nn.Module):
+class TransformerContext(Context):
     """Each layer attends to the last `window` frames, with a learned bias per head and distance."""
 
     def __init__(self, latent_dim: int, dim: int, layers: int, heads: int, window: int) -> None:
         super().__init__()
         self.window = window
-        self.field = layers * (window - 1) + 1
-        """How many latents a context depends on."""
+        self.field: int = layers * (window - 1) + 1
         self.project = nn.Linear(latent_dim, dim)
         self.blocks = nn.ModuleList(Block(dim, heads) for _ in range(layers))
         self.norm = LayerNorm(dim)
@@ -52,6 +32,16 @@ class TransformerContext(nn.Module):
         bias = -(float(window) ** -torch.linspace(0, 1, heads))[:, None] * distances
         bias[:sharp] = -SHARP_SLOPE * (distances - torch.arange(1, sharp + 1)[:, None]).abs()
         self.distance_bias = nn.Parameter(bias)
+
+    @classmethod
+    def from_spec(cls, network: NetworkSpec, latent_dim: int) -> Self:
+        sizes = (
+            network.context_dim,
+            network.context_depth,
+            network.attention_heads,
+            network.attention_window,
+        )
+        return cls(latent_dim, *sizes)
 
     def forward(self, latent: Tensor, state: list[KeysValues] | None = None) -> tuple[Tensor, Any]:
         contexts = []
@@ -74,3 +64,18 @@ class TransformerContext(nn.Module):
         bias = self.distance_bias.index_select(1, distance.clamp(0, self.window - 1).flatten())
         hidden = (distance < 0) | (distance >= self.window)
         return bias.view(1, -1, *distance.shape).masked_fill(hidden, -torch.inf)
+
+    def portable(self, latent: Tensor, _: Tensor) -> Tensor:
+        """Attend in blocks that each start with the frames that their field needs, so memory is linear."""
+        frames, before = latent.shape[1], self.field - 1
+        size = max(PORTABLE_BLOCK, before)
+        # One block to spare, because the exporter would fix a count that might be 1.
+        places = torch.arange(frames // size + 2)[:, None] * size + torch.arange(-before, size)
+        x = self.project(latent)[:, places.clamp_min(0).minimum(torch.full((), frames - 1))]
+        is_padding = (places[:, None, None] < 0) & (places[:, None, :, None] >= 0)
+        mask = self.mask(before + size, 0).masked_fill(is_padding, -torch.inf)
+        mask, blocks = mask[None].expand(latent.shape[0], -1, -1, -1, -1).flatten(0, 1), x.flatten(0, 1)
+        for block in self.blocks:
+            blocks, _ = block(blocks, mask)
+        wanted = torch.arange(frames)
+        return self.norm(blocks.reshape(x.shape)[:, wanted // size, wanted % size + before])

@@ -20,8 +20,6 @@ CPU_CONVOLVES_QUICKLY = torch.backends.cpu.get_cpu_capability() == "AVX512" and 
 )
 # Winograd's F(4, 2) evaluates at these points and at infinity. For few outputs, its weights cost too much.
 TILE, POINTS, LEAST_TILED_OUTPUTS = 4, (0.0, 1.0, -1.0, 0.5), 256
-# Factoring a layer costs the square of its inputs.
-MOST_FACTORED_INPUTS = 40
 # Tensor cores read rows whose length is a multiple of this.
 ALIGNED_INPUTS = 8
 
@@ -36,56 +34,29 @@ _OF_INPUTS, _OF_WEIGHTS, _OF_PRODUCTS = (
 )
 
 
-def convolve_narrow(
-    x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry, norm: nn.Module
-) -> tuple[Tensor, Tensor | None]:
-    """For few input channels, where kernels are slow. It gives `convolve_wide` its `x` and `factor`.
-
-    With so few inputs, the variance over the outputs is a small quadratic form of them. So the norm can
-    scale the inputs, and never reads the largest tensor of the network.
-    """
-    seen = (
-        F.pad(x, (0, 0, layer.padding, layer.padding)).unfold(1, layer.receptive_field, layer.hop).flatten(2)
-    )
+def convolve_narrow(x: Tensor, conv: nn.Conv1d, layer: Geometry, norm: nn.Module) -> Tensor:
+    """Convolve few input channels, where kernels are slow, as one product."""
+    padded = F.pad(x, (0, 0, layer.padding, layer.padding))
+    seen, weight = padded.unfold(1, layer.receptive_field, layer.hop).flatten(2), conv.weight.flatten(1)
     if x.is_cuda:
         filling = (0, -seen.shape[2] % ALIGNED_INPUTS)
-        seen, weight = F.pad(seen, filling), F.pad(weight.flatten(1), filling)
-    if not is_eager_on_cpu(x) or seen.shape[2] > MOST_FACTORED_INPUTS:
-        return _activated(partial(F.linear, seen, weight.flatten(1)), bias, norm), None
-    rows, factor = F.pad(seen, (0, 1), value=1), torch.cat([weight.flatten(1), bias[:, None]], 1).T
-    if not isinstance(norm, nn.LayerNorm):
-        return rows, factor
-    factor = factor - factor.mean(1, keepdim=True)
-    # In float32, the form would cancel where the filters reject their input.
-    exact_rows, exact_factor = rows.double(), factor.double()
-    variance = torch.linalg.vecdot(exact_rows @ (exact_factor @ exact_factor.T / len(weight)), exact_rows)
-    rows = rows * (variance + norm.eps).rsqrt().to(rows)[..., None]
-    return F.pad(rows, (0, 1), value=1), torch.cat([factor * norm.weight, norm.bias[None]])
+        seen, weight = F.pad(seen, filling), F.pad(weight, filling)
+    return _activated(partial(F.linear, seen, weight), conv.get_parameter("bias"), norm)
 
 
-def convolve_wide(
-    x: Tensor, weight: Tensor, bias: Tensor, layer: Geometry, norm: nn.Module, factor: Tensor | None
-) -> Tensor:
-    """For many input channels, and a kernel that is two hops long.
-
-    With a `factor`, the input is `relu(x @ factor)`, which is formed only once x has been padded.
-    """
-
-    def expand(rows: Tensor) -> Tensor:
-        return rows if factor is None else (rows @ factor).relu_()
-
-    if x.device.type != "cpu" or CPU_CONVOLVES_QUICKLY:
-        return _activated(partial(_convolve_channels_last, expand(x), weight, layer), bias, norm)
-    frames = layer.frames(x.shape[1])
+def convolve_wide(x: Tensor, conv: nn.Conv1d, layer: Geometry, norm: nn.Module) -> Tensor:
+    """Convolve many input channels, with a kernel that is two hops long."""
+    frames, bias = layer.frames(x.shape[1]), conv.get_parameter("bias")
+    # With no norm to follow, a CPU is quicker with the channels first.
+    if not x.is_cpu or (CPU_CONVOLVES_QUICKLY and not isinstance(norm, nn.Identity)):
+        return _activated(partial(_convolve_channels_last, x, conv.weight, layer), bias, norm)
     # Half precision is too coarse for the differences that tiles take.
-    is_tiled = len(x) * frames >= LEAST_TILED_OUTPUTS and is_eager_on_cpu(x)
-    # Tiled items lie end to end, and the last tile of each is not used.
-    hops = TILE * (frames // TILE + 2) if is_tiled else frames + 1
-    padded = expand(F.pad(x, (0, 0, layer.padding, hops * layer.hop - layer.padding - x.shape[1])))
-    blocks = padded.reshape(len(x), hops, -1)
-    if not is_tiled:
-        return relu(norm(_convolve_by_halves(blocks, weight, bias)))
-    tiled = _Tiles.apply(blocks.view(-1, TILE, blocks.shape[2]), weight, bias)
+    if CPU_CONVOLVES_QUICKLY or len(x) * frames < LEAST_TILED_OUTPUTS or not is_eager_on_cpu(x):
+        return relu(norm(conv(x.mT).mT))
+    # The items lie end to end, and the last tile of each is not used.
+    hops = TILE * (frames // TILE + 2)
+    padded = F.pad(x, (0, 0, layer.padding, hops * layer.hop - layer.padding - x.shape[1]))
+    tiled = _Tiles.apply(padded.reshape(-1, TILE, layer.hop * x.shape[2]), conv.weight, bias)
     return relu(norm(tiled.view(len(x), hops, -1)[:, :frames]))
 
 
@@ -96,15 +67,8 @@ def _activated(convolve: Callable[[Tensor | None], Tensor], bias: Tensor, norm: 
     return relu(norm(convolve(bias)))
 
 
-def _convolve_by_halves(blocks: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """One product scores each hop of input against both halves of the kernel."""
-    halves = weight.unflatten(2, (2, -1)).permute(2, 0, 3, 1).reshape(2 * len(weight), -1)
-    first, second = F.linear(blocks, halves).chunk(2, dim=2)
-    return (first[:, :-1] + second[:, 1:]).add_(bias)
-
-
 class _Tiles(torch.autograd.Function):
-    """Four outputs from five products, where their halves take eight.
+    """Winograd's F(4, 2) gives four outputs from five products, where the plain method takes eight.
 
     torch's own gradient of this spends a fifth of an update on copies.
     """

@@ -1,12 +1,16 @@
 """Context networks for a grid of latents (batch, rows, cols, dim). A context sees its row and those above."""
 
+from collections.abc import Callable
+from typing import Self
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from encoders.networks.base import Context
+from encoders.networks.catalogue import NetworkSpec
 from encoders.networks.norms import LayerNorm
 from encoders.networks.transformer import Block
-from encoders.spec import NetworkSpec
 
 # Patches further apart than this, in rows or columns, share one attention bias.
 MAX_DISTANCE = 7
@@ -69,22 +73,18 @@ class RowCausalTransformer(nn.Module):
         return self.norm(x).unflatten(1, (rows, cols))
 
 
-class GridContext(nn.Module):
+class GridContext(Context):
     """One network per direction. Their outputs stand side by side, each at its own patch."""
 
-    def __init__(self, latent_dim: int, network: NetworkSpec) -> None:
+    def __init__(
+        self, latent_dim: int, dim: int, directions: int, downwards: Callable[[], nn.Module]
+    ) -> None:
+        """`downwards` makes a network of width `dim` whose contexts see their own row and those above."""
         super().__init__()
-        dim, layers = network.context_dim, network.context_depth
-        self.field = layers + 1 if network.context == "pixelcnn" else None
-        """How many rows a context depends on; None for all."""
         self.projections, self.networks = nn.ModuleList(), nn.ModuleList()
-        for _ in range(network.directions):
+        for _ in range(directions):
             self.projections.append(nn.Identity() if dim == latent_dim else nn.Linear(latent_dim, dim))
-            self.networks.append(
-                PixelCNN(dim, network.pixelcnn_width, layers)
-                if network.context == "pixelcnn"
-                else RowCausalTransformer(dim, network.attention_heads, layers)
-            )
+            self.networks.append(downwards())
 
     def forward(self, latent: Tensor, unused: int = 0) -> Tensor:
         """The last `unused` rows of each direction are left zero: in training they have no target."""
@@ -94,3 +94,25 @@ class GridContext(nn.Module):
             context = network(x[:, : x.shape[1] - unused])
             contexts.append(restore(F.pad(context, (0, 0, 0, 0, 0, unused)), direction))
         return torch.cat(contexts, dim=3)
+
+
+class PixelCNNContext(GridContext):
+    """The paper's context for images: masked convolutions."""
+
+    @classmethod
+    def from_spec(cls, network: NetworkSpec, latent_dim: int) -> Self:
+        dim, layers = network.context_dim, network.context_depth
+        context = cls(
+            latent_dim, dim, network.directions, lambda: PixelCNN(dim, network.pixelcnn_width, layers)
+        )
+        context.field = layers + 1
+        return context
+
+
+class RowCausalContext(GridContext):
+    """A transformer for each direction."""
+
+    @classmethod
+    def from_spec(cls, network: NetworkSpec, latent_dim: int) -> Self:
+        sizes = (network.context_dim, network.attention_heads, network.context_depth)
+        return cls(latent_dim, network.context_dim, network.directions, lambda: RowCausalTransformer(*sizes))

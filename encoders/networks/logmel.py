@@ -1,7 +1,8 @@
-"""The log-mel front end."""
+"""The log-mel front end, and the base of the encoders that read it."""
 
 import warnings
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torchaudio.functional import melscale_fbanks
 
 from encoders.errors import InputError
 from encoders.geometry import Geometry
+from encoders.networks.base import Encoder
+from encoders.networks.layers import sliding_windows, zero_padding
 from encoders.networks.numerics import full_precision
 from encoders.spec import AudioSpec
 
@@ -64,6 +67,26 @@ class LogMel(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.compress(self.power(x))
 
+    def portable(self, x: Tensor) -> Tensor:
+        """Compute `forward` for ONNX. Few runtimes have a Fourier transform, but all have a product."""
+        frames = sliding_windows(x.transpose(1, 2), self.geometry, axis=2)
+        real, imaginary = (frames @ self._fourier_matrix).transpose(1, 2).square().chunk(2, dim=3)
+        # The exporter's optimiser takes so small a scalar for zero and drops it, but it keeps a vector.
+        power = (real + imaginary) @ self.filters + torch.full_like(self.filters[0], POWER_FLOOR)
+        return (power.log().flatten(2) - self.mean) / self.deviation
+
+    @property
+    def _fourier_matrix(self) -> Tensor:
+        """(samples, 2 * bins), with the window.
+
+        It is made in NumPy, so that the exporter stores a constant.
+        """
+        turns = np.outer(np.arange(len(self.window)), np.arange(self.fft_size // 2 + 1)) % self.fft_size
+        angles = turns * (2 * np.pi / self.fft_size)
+        return self.window[:, None] * torch.from_numpy(
+            np.hstack([np.cos(angles), np.sin(angles)], dtype=np.float32)
+        )
+
     @torch.no_grad()
     def calibrate(self, x: Tensor, lengths: Tensor) -> None:
         """Measure each band's mean and deviation on a padded batch."""
@@ -72,6 +95,28 @@ class LogMel(nn.Module):
         self.mean.copy_(logs.mean(0))
         # A band that was empty in training must not blow up when a later file uses it.
         self.deviation.copy_(logs.std(0, correction=0).clamp_min(0.5))
+
+
+class SpectralEncoder(Encoder):
+    """An encoder of log-mel frames. A subclass sets `geometry` and `dim`, and defines `from_frames`."""
+
+    batch_samples = 1 << 22
+
+    def __init__(self, front_end: LogMel) -> None:
+        super().__init__()
+        self.front_end = front_end
+
+    def from_frames(self, frames: Tensor) -> Tensor:
+        """Map standardised log-mel frames (batch, frames, front_end.dim) to latents."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """x is a waveform, or the mel power (batch, frames, channels, bands) that training has augmented."""
+        power = x if x.ndim == 4 else self.front_end.power(zero_padding(x, lengths))
+        return self.from_frames(self.front_end.compress(power))
+
+    def portable(self, x: Tensor, lengths: Tensor) -> Tensor:
+        return self.from_frames(self.front_end.portable(zero_padding(x, lengths)))
 
 
 def _mel_filters(audio: AudioSpec, rate: int, length: int) -> tuple[int, Tensor]:

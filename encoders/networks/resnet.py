@@ -1,14 +1,14 @@
 """Pre-activation ResNets (He et al. 2016) for one patch at a time, cut after the third stage."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from encoders.networks.activation import add_norm_relu
 from encoders.networks.norms import PatchNorm
 from encoders.networks.numerics import is_fused
+from encoders.spec import ModelSpec
 
 
 class Stage(NamedTuple):
@@ -45,17 +45,8 @@ class _Terms(NamedTuple):
 
 class Conv(nn.Conv2d):
     def terms(self, x: Tensor) -> _Terms:
-        y = self._conv_forward(x.permute(0, 3, 1, 2), self.weight, None)
+        y = F.conv2d(x.permute(0, 3, 1, 2), self.weight, None, self.stride, self.padding)
         return _Terms(y.permute(0, 2, 3, 1), self.get_parameter("bias"))
-
-    def forward(self, x: Tensor) -> Tensor:
-        if (x.shape[2:], self.kernel_size, self.stride) != ((2, 2), (3, 3), (1, 1)):
-            return super().forward(x)
-        # Small patches end as 2x2 pixels, where five of nine taps fall on padding. One product skips them.
-        taps = self.weight.permute(0, 2, 3, 1)
-        dense = torch.cat([taps[:, row : row + 2, col : col + 2] for row in (1, 0) for col in (1, 0)])
-        y = F.linear(x.permute(0, 2, 3, 1).flatten(1), dense.flatten(1), self.get_parameter("bias").repeat(4))
-        return y.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
 
 
 def _conv(inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1.0) -> Conv:
@@ -119,6 +110,12 @@ class ResNet(nn.Sequential):
                 self.append(ResidualBlock(self.dim, stage, 2 if number and not index else 1, norm, gain))
                 self.dim = stage.width
         self.append(_patch_norm(self.dim, norm))
+
+    @classmethod
+    def from_spec(cls, spec: ModelSpec) -> Self:
+        return cls(
+            spec.network.encoder, spec.image.channels, spec.image.grid.receptive_field, spec.network.has_norm
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         if not is_fused(x):

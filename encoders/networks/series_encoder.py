@@ -1,13 +1,17 @@
 """The encoder of series: (batch, time, signals) in their own units, with NaN for missing -> latents."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from encoders.geometry import Geometry
-from encoders.networks.waveform import CustomEncoder, perceptron
+from encoders.networks.base import Encoder
+from encoders.networks.catalogue import NetworkSpec
+from encoders.networks.custom import CustomEncoder
+from encoders.networks.layers import perceptron, sliding_windows
 from encoders.spec import ModelSpec
 
 # In deviations. A spike beyond this would drown every other signal of its frame.
@@ -46,43 +50,63 @@ class Scaler(nn.Module):
         self.deviation.copy_(torch.from_numpy(np.where(deviation > 1e-7 * np.abs(mean), deviation, 0)))
 
 
-class SeriesEncoder(nn.Module):
-    """A perceptron on each frame. With no padding, z cannot tell position."""
+class SeriesEncoder(Encoder):
+    """The base of the encoders of series. Training calibrates its `scaler`."""
 
-    def __init__(self, spec: ModelSpec, custom: nn.Module | None) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        series, network, channels = spec.series, spec.network, len(spec.series.signals)
-        self.scaler, self.custom = (
-            Scaler(channels),
-            None if custom is None else CustomEncoder(custom, channels),
-        )
-        if self.custom is not None:
-            self.geometry, self.dim = self.custom.geometry, self.custom.dim
-            return
-        assert series.frame_samples and series.hop_samples
-        self.geometry, self.dim = Geometry(series.hop_samples, series.frame_samples), network.latent_dim
-        inputs = channels * (series.frame_samples + 3)
-        self.layers = perceptron(
-            inputs, network.encoder_width, network.encoder_layers, self.dim, network.encoder_norm == "layer"
-        )
-
-    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
-        if self.custom is not None:
-            return self.custom(self.scaler(x)[0], lengths)
-        return self.from_frames(*self.frames(x))
+        self.scaler = Scaler(channels)
 
     def frames(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The scaler's two results, as (batch, frames, signals, samples)."""
+        """Cut the scaler's two results into (batch, frames, signals, samples)."""
         values, known = (
             each.unfold(1, self.geometry.receptive_field, self.geometry.hop) for each in self.scaler(x)
         )
         return values, known
 
-    def from_frames(self, values: Tensor, known: Tensor) -> Tensor:
+
+class FrameEncoder(SeriesEncoder):
+    """A perceptron on each frame. With no padding, z cannot tell position."""
+
+    def __init__(self, channels: int, geometry: Geometry, network: NetworkSpec) -> None:
+        super().__init__(channels)
+        self.geometry, self.dim = geometry, network.latent_dim
+        inputs = channels * (geometry.receptive_field + 3)
+        self.layers = perceptron(
+            inputs, network.encoder_width, network.encoder_layers, self.dim, network.has_norm
+        )
+
+    @classmethod
+    def from_spec(cls, spec: ModelSpec) -> Self:
+        series = spec.series
+        assert series.frame_samples and series.hop_samples
+        return cls(len(series.signals), Geometry(series.hop_samples, series.frame_samples), spec.network)
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return self._from_frames(*self.frames(x))
+
+    def portable(self, x: Tensor, lengths: Tensor) -> Tensor:
+        return self._from_frames(
+            *(sliding_windows(each, self.geometry).transpose(2, 3) for each in self.scaler(x))
+        )
+
+    def _from_frames(self, values: Tensor, known: Tensor) -> Tensor:
         level, spread, shape = level_and_shape(values, known)
         return self.layers(
             torch.cat([level, spread.log() / 2 + 1, 1 - known.mean(3, keepdim=True), shape], 3).flatten(2)
         )
+
+
+class CustomSeriesEncoder(SeriesEncoder):
+    """A user's module, which gets standardised signals with 0 for what is missing."""
+
+    def __init__(self, module: nn.Module, channels: int) -> None:
+        super().__init__(channels)
+        self.custom = CustomEncoder(module, channels)
+        self.geometry, self.dim = self.custom.geometry, self.custom.dim
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return self.custom(self.scaler(x)[0], lengths)
 
 
 def level_and_shape(values: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:

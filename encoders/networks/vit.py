@@ -1,12 +1,15 @@
 """A Vision Transformer within one patch, so that a latent sees nothing of the patches that it predicts."""
 
+from typing import Self
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from encoders.networks.catalogue import NetworkSpec
 from encoders.networks.norms import optional_norm
 from encoders.networks.transformer import Block
-from encoders.spec import NetworkSpec
+from encoders.spec import ModelSpec
 
 TOKEN_PIXELS, MOST_TOKENS_ACROSS = 4, 8
 
@@ -27,9 +30,13 @@ class VisionTransformer(nn.Module):
         # A mean over the tokens would lose their layout, which is most of what a small patch has.
         self.read_out = nn.Sequential(
             nn.Linear(self.across**2 * width, self.dim),
-            optional_norm(self.dim, network.encoder_norm == "layer"),
+            optional_norm(self.dim, network.has_norm),
             nn.ReLU(inplace=True),
         )
+
+    @classmethod
+    def from_spec(cls, spec: ModelSpec) -> Self:
+        return cls(spec.image.channels, spec.image.grid.receptive_field, spec.network)
 
     def forward(self, x: Tensor) -> Tensor:
         missing = self.across * self.side - x.shape[2]

@@ -99,13 +99,13 @@ def test_fine_tuning_brings_its_control(image_run, pictures):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"shots": 16}, "high has 15 labelled items, too few for --shots 16"),
+        ({"shots": 16}, "high has 15 labelled items, too few for `shots=16`"),
         ({"shots": 15}, "no item left"),
-        ({"ways": 3}, "--ways is 3"),
+        ({"ways": 3}, "`ways` is 3"),
         ({"shots": 2, "group": "folder"}, None),
-        ({"shots": 0}, "--shots takes"),
+        ({"shots": 0}, "`shots` takes"),
     ],
 )
 def test_impossible_episodes_name_their_flag(settings, message, tiny_run, tones):
-    with pytest.raises(InputError, match=message or "--group"):
+    with pytest.raises(InputError, match=message or "`group`"):
         cpc.fewshot(tiny_run, data=tones, **settings)

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from cpc.adaptation.scores import by_row, marks, two_way_interval
 from cpc.adaptation.tuning import prototypical, supervised_contrastive
 from cpc.heads import BayesianRidge, GaussianBayes, Logistic, Prototypes, RidgeClassifier
-from cpc.heads.calibration import folds, sharpness
+from cpc.heads.calibration import folds, log_softmax, sharpness
 from cpc.heads.ridge import RidgePath
 
 CLASSIFIERS = [Prototypes, GaussianBayes, RidgeClassifier, Logistic]
@@ -170,3 +170,12 @@ def test_the_losses_equal_plain_loops():
         -(-torch.cdist(x[6:], means).square() / 0.2).log_softmax(1)[range(6), [0, 0, 1, 1, 1, 2]].mean()
     )
     torch.testing.assert_close(prototypical(x[:6], x[6:], labels[:6]), expected)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_logistic_minimises_the_penalised_softmax_loss_on_soft_labels(classes):
+    rng = np.random.default_rng(0)
+    x, shares = rng.normal(size=(40, 4)), rng.dirichlet([0.3] * classes, 40)
+    rule = Logistic(0.5)._solve(x, shares)
+    errors = np.exp(log_softmax(x @ rule.weights + rule.bias)) - shares
+    assert np.abs(x.T @ errors + rule.weights / 0.5).max() < 0.02 and np.abs(errors.sum(0)).max() < 0.02

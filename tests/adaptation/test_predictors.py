@@ -101,7 +101,7 @@ def test_base_classes_tune_the_model_and_must_be_other_classes(tiny_run, tones, 
     base, settings = write_tones(tmp_path / "base", {"x": 800, "y": 1500}, 4), QUICKLY | {"fine_tune": "all"}
     facts = cpc.adapt(tiny_run, data=tones, base=base, out=tmp_path / "p", **settings)
     assert facts["model"] != cpc.adapt(tiny_run, data=tones, out=tmp_path / "frozen")["model"]
-    with pytest.raises(InputError, match="--base must hold other classes"):
+    with pytest.raises(InputError, match="`base` must hold other classes"):
         cpc.adapt(tiny_run, data=tones, base=tones, out=tmp_path / "q", **settings)
 
 
@@ -268,7 +268,7 @@ def test_unlabelled_data_is_never_read_for_labels_and_a_predictor_is_not_lost(ti
         "high",
         "low",
     ]
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="`overwrite`"):
         cpc.adapt(tiny_run, data=tones, out=out)
     with pytest.raises(InputError, match="Label another class"):
         cpc.adapt(tiny_run, data=more, out=out, overwrite=True)

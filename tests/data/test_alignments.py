@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cpc.data.alignments import read_alignments
+from cpc.data.alignments import read_alignments, segment_at
 from encoders import InputError
 
 AUDIO = Path("/corpus/spk/utt-1.flac")
@@ -44,7 +44,10 @@ def read(tmp_path, name, text, encoding="utf-8", label=None):
 
 
 def labels_at(alignment, times):
-    return [alignment.segments[index][2] if index >= 0 else None for index in alignment.segment_at(times)]
+    return [
+        alignment.segments[index][2] if index >= 0 else None
+        for index in segment_at(alignment.segments, times)
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -112,11 +115,11 @@ def test_folders_tell_timits_repeated_names_apart(tmp_path):
     ("name", "text", "message"),
     [
         ("utt-1.TextGrid", "not a grid", "not a readable TextGrid"),
-        ("utt-1.TextGrid", SHORT_GRID.replace("phones", "notes"), "words, notes. Choose one with --label"),
+        ("utt-1.TextGrid", SHORT_GRID.replace("phones", "notes"), "words, notes. Choose one with `label`"),
         ("utt-1.phn", "0.0 0.3 a", "whole samples"),
         ("a.ctm", "utt-1 0.0 0.3 a", "line 1 should read"),
         ("a.csv", "utterance,start,end,label\nutt-1,0.4,0.3,x", "line 2: the segment ends"),
-        ("a.csv", "utterance,start,end,a,b\nutt-1,0,1,x,y", "with --label"),
+        ("a.csv", "utterance,start,end,a,b\nutt-1,0,1,x,y", "with `label`"),
         ("a.csv", "start,end,label\n0,1,x", "column called utterance"),
         ("a.csv", "utterance,start,end,label\nutt-2,0,1,x", "No utterance in"),
     ],

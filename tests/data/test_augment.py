@@ -3,10 +3,10 @@ import pytest
 import torch
 from helpers import tone
 
-from cpc.data.config import AugmentConfig
+from cpc.data.batch import as_tensors
 from cpc.modalities.audio.augment import augment_mel, augment_waveform
 from cpc.modalities.audio.draws import draw_for_mel, draw_for_waveform
-from cpc.training.staging import as_tensors
+from cpc.modalities.audio.settings import AudioAugmentConfig
 from encoders.networks.logmel import LogMel
 from encoders.spec import AudioSpec
 
@@ -20,7 +20,7 @@ def view(request):
 
     def augment(clip, seed=0, length=None, **settings):
         x, rng = torch.from_numpy(clip)[None, :, None].expand(48, -1, 1), np.random.default_rng(seed)
-        config, lengths = AugmentConfig(**settings), torch.full((48,), length or len(clip))
+        config, lengths = AudioAugmentConfig(**settings), torch.full((48,), length or len(clip))
         if request.param == "waveform":
             draws = as_tensors(draw_for_waveform(config, rng, x.shape, 160))
             return FRONT_END.power(augment_waveform(x, lengths, 160, draws))[:, :, 0]
@@ -86,6 +86,6 @@ def test_the_asked_share_of_time_is_dropped(view):
 def test_waveform_padding_stays_zero():
     x, lengths = torch.randn(2, 4000, 2), torch.tensor([4000, 1500])
     x[1, 1500:] = 0
-    draws = draw_for_waveform(AugmentConfig(**EVERYTHING), np.random.default_rng(0), x.shape, 160)
+    draws = draw_for_waveform(AudioAugmentConfig(**EVERYTHING), np.random.default_rng(0), x.shape, 160)
     augmented = augment_waveform(x, lengths, 160, as_tensors(draws))
     assert augmented[1, :1500].any() and not augmented[1, 1500:].any()

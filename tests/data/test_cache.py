@@ -7,10 +7,10 @@ from helpers import tone, write_audio
 
 import cpc.modalities.audio.cache
 from cpc.data.config import DataConfig
-from cpc.data.corpus import audio_corpus
 from cpc.data.items import Item
 from cpc.data.windows import WindowSampler
 from cpc.modalities.audio.cache import AudioCache
+from cpc.modalities.audio.corpus import audio_corpus
 from cpc.modalities.audio.survey import native_rate
 from encoders import InputError
 

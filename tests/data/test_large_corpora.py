@@ -7,12 +7,12 @@ import soundfile
 from helpers import TINY_FLAGS, tone, write_audio
 
 from cpc.data.config import DataConfig
-from cpc.data.corpus import audio_corpus
 from cpc.data.items import Item
 from cpc.data.windows import WindowSampler
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.probe import probe
+from cpc.evaluation.probe import run_probe
 from cpc.modalities.audio.cache import AudioCache
+from cpc.modalities.audio.corpus import audio_corpus
 from cpc.modalities.audio.energy import block_energies
 from cpc.modalities.audio.seeking import SeekingReader
 from cpc.modalities.audio.survey import decoded_samples, file_digest
@@ -140,7 +140,7 @@ def test_the_frame_probe_from_disk_and_with_a_cap_agrees_with_the_one_in_memory(
     (manifest := tmp_path / "manifest.csv").write_text("\n".join(["path,split,start,end", *sorted(rows)]))
     options = {"source": DataConfig((manifest,)), "segments": synthetic / "phones.tsv"}
     exact, disk, capped, again = (
-        probe(tiny_run, ProbeConfig(**options, **extra))
+        run_probe(tiny_run, ProbeConfig(**options, **extra))
         for extra in ({}, {"solver": "sgd"}, {"max_frames": 600}, {"max_frames": 600})
     )
     assert disk["accuracy"] == pytest.approx(exact["accuracy"], abs=0.06) and capped == again

@@ -11,6 +11,7 @@ from cpc.data.corpus import Recording
 from cpc.data.items import Item
 from cpc.data.manifest import list_items
 from cpc.data.splits import complete_splits
+from cpc.modalities.audio.corpus import AUDIO_FILES
 from encoders import InputError
 
 CLEAN = "path,start,end,split,speaker\nsub/caf\xe9.wav,0.5,1.25,train,007\nb b.wav,,,test,NA\n"
@@ -23,7 +24,7 @@ def touch(folder, *names):
 
 
 def listing(*paths, **options):
-    return list_items(DataConfig(paths, **options))
+    return list_items(DataConfig(paths, **options), AUDIO_FILES)
 
 
 def test_a_plain_folder_works_and_strays_are_ignored(tmp_path):

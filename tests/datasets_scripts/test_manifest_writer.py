@@ -10,6 +10,7 @@ from manifest_writer import download
 
 from cpc.data.config import DataConfig
 from cpc.data.manifest import list_items
+from cpc.modalities.audio.corpus import AUDIO_FILES
 from encoders.errors import InputError
 
 DOWNLOADERS = ["cifar10", "imagenette", "librispeech", "mnist", "speech_commands", "spoken_digits", "stl10"]
@@ -57,7 +58,7 @@ def test_the_trainer_reads_a_manifest_written_through_a_link(script, digits, tmp
     (tmp_path / "link").symlink_to(tmp_path / "a" / "b")
     result = script("spoken_digits", digits, out=tmp_path / "link" / "digits.tsv")
     assert result.rows[0]["path"] == "../../my digits/1_theo_0.wav"
-    items = list_items(DataConfig(data=(result.manifest,)))
+    items = list_items(DataConfig(data=(result.manifest,)), AUDIO_FILES)
     assert [(item.path, item.split, item.columns["label"]) for item in items] == [
         (digits / "1_theo_0.wav", "test", "1"),
         (digits / "2_theo_5.wav", "train", "2"),

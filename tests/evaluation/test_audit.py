@@ -163,7 +163,7 @@ def test_the_command_serves_scripts(tiny_run, tmp_path, cli):
         ({"model": nn.Linear(2, 2)}, "encoder="),
         ({"encoder": nn.Linear(2, 2)}, "geometry"),
         ({"encoder": Strided(), "context": nn.GRU(12, 4)}, "batch_first"),
-        ({"encoder": Strided(), "context": nn.Flatten()}, "only the width"),
+        ({"encoder": Strided(), "context": nn.Flatten()}, "should turn"),
     ],
 )
 def test_wrong_arguments_are_explained(arguments, message):

@@ -11,7 +11,7 @@ import encoders
 from cpc.cli.probe import describe
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.probe import probe
+from cpc.evaluation.probe import run_probe
 from cpc.evaluation.rows import ProbeRows
 
 
@@ -42,7 +42,7 @@ def test_the_untrained_control_is_the_run_at_step_zero(synthetic, tmp_path):
         cpc.train(
             cpc.make_config("speech-small", data=source.data, out=out, **TINY | {"steps": steps, "seed": 4})
         )
-        results.append(probe(out, ProbeConfig(source, segments=synthetic / "phones.tsv", device="cpu")))
+        results.append(run_probe(out, ProbeConfig(source, segments=synthetic / "phones.tsv", device="cpu")))
     assert (
         results[0]["accuracy"] == results[0]["controls"]["untrained"] == results[1]["controls"]["untrained"]
     )
@@ -55,7 +55,7 @@ def test_shuffled_labels_give_chance(tiny_run, synthetic, tmp_path):
     phones.assign(phone=np.random.default_rng(0).permutation(phones.phone)).to_csv(
         tmp_path / "p.csv", index=False
     )
-    result = probe(
+    result = run_probe(
         tiny_run, ProbeConfig(DataConfig((synthetic / "manifest.tsv",)), segments=tmp_path / "p.csv")
     )
     assert result["accuracy"] == pytest.approx(result["controls"]["chance"], abs=0.06)
@@ -71,7 +71,7 @@ def test_test_labels_choose_nothing_and_unlabelled_items_are_counted(tiny_run, t
             for path, split in zip(files, splits, strict=True)
         ]
         manifest = write_manifest(tmp_path / "m.csv", files, split=splits, label=["", "", *labels[2:]])
-        results.append(probe(tiny_run, ProbeConfig(DataConfig((manifest,)), layer="latent", pool="none")))
+        results.append(run_probe(tiny_run, ProbeConfig(DataConfig((manifest,)), layer="latent", pool="none")))
     assert results[0]["protocol"]["fits"] == results[1]["protocol"]["fits"]
     assert results[0]["accuracy"] == pytest.approx(1 - results[1]["accuracy"])
     assert results[0]["protocol"]["unlabelled"]["recordings"] == 2
@@ -90,7 +90,7 @@ def test_recordings_are_recognised_by_content_not_by_name(tmp_path):
         tmp_path / "m.csv", files, label=[0, 1] * 10, end=0.4, split=["train"] * 8 + ["test"] * 12
     )
     same, other = (
-        probe(tmp_path / "run", ProbeConfig(DataConfig((data,)))) for data in (tmp_path / "data", spans)
+        run_probe(tmp_path / "run", ProbeConfig(DataConfig((data,)))) for data in (tmp_path / "data", spans)
     )
     assert same["protocol"]["test_recordings_in_pretraining"] == 0
     assert other["protocol"]["test_recordings_in_pretraining"] >= 6
@@ -135,7 +135,7 @@ def test_bad_input_exits_with_one_message(cli, tiny_run, tones, flags, message):
 def test_labels_that_cannot_be_learned_are_refused(tiny_run, tones, tmp_path, labels, message):
     manifest = write_manifest(tmp_path / "m.csv", sorted(tones.glob("*/*.wav")), label=labels)
     with pytest.raises(encoders.InputError, match=message):
-        probe(tiny_run, ProbeConfig(DataConfig((manifest,))))
+        run_probe(tiny_run, ProbeConfig(DataConfig((manifest,))))
 
 
 def test_the_default_preset_hears_ultrasound_and_a_speech_preset_warns(cli, tmp_path):
@@ -151,7 +151,7 @@ def test_the_default_preset_hears_ultrasound_and_a_speech_preset_warns(cli, tmp_
     )
     assert status == 0 and "discards" in err
     default, speech = (
-        probe(tmp_path / run, ProbeConfig(DataConfig((data,)))) for run in ("default", "speech")
+        run_probe(tmp_path / run, ProbeConfig(DataConfig((data,)))) for run in ("default", "speech")
     )
     assert default["accuracy"] == 1 and default["gains"]["chance"]["above"]
     assert not speech["gains"]["chance"]["above"]
@@ -159,5 +159,5 @@ def test_the_default_preset_hears_ultrasound_and_a_speech_preset_warns(cli, tmp_
 
 def test_real_textgrids(tiny_run, librispeech):
     folder = librispeech / "mfa-sample"
-    result = probe(tiny_run, ProbeConfig(DataConfig((folder,)), segments=folder))
+    result = run_probe(tiny_run, ProbeConfig(DataConfig((folder,)), segments=folder))
     assert result["protocol"]["classes"] > 40 and result["gains"]["chance"]["above"]

@@ -13,6 +13,7 @@ import cpc.modalities.audio.source
 import encoders
 from cpc.data.items import Item
 from cpc.features.naming import distinct_names, utterance_ids
+from encoders.networks.logmel import SpectralEncoder
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ def test_batched_features_equal_single_ones(run, data, count, layer, pool, reque
 
 @pytest.mark.parametrize("limit", [4000, 1 << 22])
 def test_long_resampled_and_lossy_files_and_spans(tiny_run, tmp_path, cli, monkeypatch, limit):
-    monkeypatch.setattr(cpc.modalities.audio.source, "MEL_BATCH_SAMPLES", limit)
+    monkeypatch.setattr(SpectralEncoder, "batch_samples", limit)
     noise = np.random.default_rng(0).normal(0, 0.1, 48_000).astype(np.float32)
     for name, rate in (("a.wav", 16_000), ("a.ogg", 16_000), ("A.flac", 8000)):
         write_audio(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from plain_reference import PlainBank, plain_grid_infonce
+from plain_reference import PlainBank, reference_grid_infonce
 
 from cpc import InfoNCE
 from cpc.objective.bank import MemoryBank
@@ -29,7 +29,10 @@ def test_the_fast_loss_equals_the_plain_one(negatives, shape, directions, simila
         bank.push(torch.randn(6, head.key_dim), torch.arange(10, 16), torch.ones(6, dtype=torch.bool))
         plain_bank = PlainBank(bank.latents[:6], bank.ids[:6], 0.7)
     outcomes = []
-    for result in (head(context, latent, bank=bank), plain_grid_infonce(head, context, latent, plain_bank)):
+    for result in (
+        head(context, latent, bank=bank),
+        reference_grid_infonce(head, context, latent, plain_bank),
+    ):
         gradients = torch.autograd.grad(result.loss, [context, latent, *head.parameters()])
         outcomes.append((result.loss, result.accuracy, result.chance, gradients))
     torch.testing.assert_close(*outcomes, atol=1e-10, rtol=0)
@@ -38,7 +41,7 @@ def test_the_fast_loss_equals_the_plain_one(negatives, shape, directions, simila
 def test_a_grid_that_is_wider_than_high_predicts_sideways_further():
     head = InfoNCE(8, 5, 3, first_step=2, negatives="image", directions=4).double()
     context, latent = torch.randn(2, 3, 6, 8).double(), torch.randn(2, 3, 6, 5).double()
-    torch.testing.assert_close(head(context, latent).loss, plain_grid_infonce(head, context, latent).loss)
+    torch.testing.assert_close(head(context, latent).loss, reference_grid_infonce(head, context, latent).loss)
 
 
 def test_sampled_row_negatives_stay_in_the_targets_row():

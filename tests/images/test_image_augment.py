@@ -5,10 +5,10 @@ import torchvision.transforms.v2.functional as TF
 from helpers import ALL_IMAGE_EFFECTS
 from scipy.stats import rankdata
 
-from cpc.data.config import ImageAugmentConfig
+from cpc.data.batch import as_tensors
 from cpc.modalities.image.augment import augment_patches, augmented_patches
 from cpc.modalities.image.draws import draw_for_images
-from cpc.training.staging import as_tensors
+from cpc.modalities.image.settings import ImageAugmentConfig
 from encoders.networks.patches import cut_patches, luma
 from encoders.spec import ImageSpec
 

@@ -6,8 +6,8 @@ from helpers import tone, write_audio, write_image
 
 import cpc
 from cpc.data.config import DataConfig
+from cpc.modalities.image import corpus as corpus_module
 from cpc.modalities.image.corpus import ImageSampler, image_corpus, open_images, suitable_size
-from cpc.modalities.image.corpus import image_corpus as corpus_module
 from cpc.modalities.image.readers import ImageCache, ImageDecoder
 from encoders import InputError
 
@@ -30,7 +30,7 @@ def test_the_kind_is_detected_or_asked_for(pictures, tones, tmp_path):
         for path in (pictures, tmp_path / "x.npy", tmp_path / "m.csv", tmp_path / "album")
     ]
     assert kinds == ["image", "image", "image", "audio"]
-    with pytest.raises(InputError, match=r"30 audio files and 40 images\. Choose with --kind"):
+    with pytest.raises(InputError, match=r"30 audio files and 40 images\. Choose with `kind`"):
         cpc.make_config(data=[pictures, tones])
     assert cpc.make_config(data=[pictures, tones], kind="image") == cpc.make_config(
         "image-small", data=[pictures, tones]

@@ -1,18 +1,17 @@
 import pytest
 import torch
-from helpers import ALL_IMAGE_EFFECTS, TINY_IMAGES, small_image_model
+from helpers import ALL_IMAGE_EFFECTS, TINY_IMAGES, first_part, small_image_model
 from torch import nn
 
 import cpc
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
-from cpc.training.staging import as_tensors
 from encoders import InputError
 from encoders.models.build import build_model
+from encoders.networks.catalogue import NetworkSpec
 from encoders.networks.grid_context import PixelCNN, orient
-from encoders.networks.patches import SmallNet
 from encoders.networks.resnet import Conv
-from encoders.spec import NetworkSpec
+from encoders.networks.small_convnet import SmallConvNet
 
 GRIDS = [(16, 4, 2), (17, 5, 2), (15, 3, 3), (14, 2, 4)]
 
@@ -40,11 +39,11 @@ def test_a_targets_pixels_never_reach_its_context(context, encoder, size, patch,
 def test_nor_do_they_in_a_fully_augmented_update(pictures, context):
     effects = ALL_IMAGE_EFFECTS | {"zoom": 0, "flip": 0}
     setup = set_up(cpc.make_config(data=pictures, context=context, **TINY_IMAGES | effects))
-    feed, batch, contexts = Learner(setup.model, setup.config, torch.device("cpu")).feed, setup.batch(0), []
+    learner, batch, contexts = Learner(setup.model, setup.config, torch.device("cpu")), setup.batch(0), []
     for _ in range(2):
-        plan = as_tensors(feed.inputs(batch, 0))
-        latent = feed.encode(setup.model.encoder, feed.views(plan)[0], None)
-        contexts.append(feed.summarise(latent, plan["frames"], None).chunk(setup.model.directions, 3)[0])
+        stages, planned = learner.stages, first_part(learner, batch).batch
+        latent = stages.encode(stages.augment(planned)[0], None)
+        contexts.append(stages.summarise(latent, planned).chunk(setup.model.directions, 3)[0])
         batch.x[:, 8:] ^= 255  # From the fifth row of patches on.
     assert torch.equal(contexts[0][:, :3], contexts[1][:, :3])
     assert not torch.equal(contexts[0][:, 3], contexts[1][:, 3])
@@ -65,7 +64,7 @@ def test_a_latent_depends_on_its_patch_alone(encoder, norm):
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 8, 9, 12, 13, 16, 23, 32, 64])
 def test_the_small_encoder_sees_every_pixel_of_any_patch(size):
-    net = SmallNet(3, size, NetworkSpec(encoder_width=64, latent_dim=8))
+    net = SmallConvNet(3, size, NetworkSpec(encoder_width=64, latent_dim=8))
     x = torch.randn(16, 3, size, size, requires_grad=True)
     net(x).square().sum().backward()
     assert x.grad.abs().sum((0, 1)).min() > 0

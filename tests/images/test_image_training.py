@@ -22,9 +22,9 @@ import cpc
 import encoders
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.probe import probe
+from cpc.evaluation.probe import run_probe
 from cpc.evaluation.rows import ProbeRows
-from cpc.modalities.image.corpus import image_corpus
+from cpc.modalities.image import corpus as image_corpus
 from cpc.objective.bound import information_bound
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
@@ -205,7 +205,7 @@ def test_the_probe_leaves_out_bad_images_and_notices_leaks(
         for path in sorted(data.glob("*/*"))
     ]
     (tmp_path / "m.csv").write_text("\n".join(["path,label,split", *rows]))
-    result = probe(
+    result = run_probe(
         image_run, ProbeConfig(DataConfig((tmp_path / "m.csv",), cache=cache), solver="sgd", sgd_steps=50)
     )
     assert sum(result["protocol"]["rows"].values()) == 39 and "07.png" in caplog.text

@@ -70,7 +70,7 @@ def test_degenerate_supports_give_finite_answers_and_large_ones_are_refused(flag
         for y in ([3.0] * 7, [0.0] * 7, range(7)) if hasattr(head, "predict_interval") else ():
             low, high = head.fit(rows, list(y)).predict_interval(x).T
             assert np.isfinite([low, high, head.predict(x)]).all() and (low <= high).all()
-    with pytest.raises(InputError, match=r"at most 12 labelled rows.*--head ridge"):
+    with pytest.raises(InputError, match=r"at most 12 labelled rows.*`head` ridge"):
         head.fit(x, np.arange(200) % 2)
 
 

@@ -98,8 +98,8 @@ def test_log_mel_matches_torchaudio():
         (np.full(8000, 1e25), {}, "absurdly large"),
         (np.zeros((8000, 0)), {}, "shape"),
         (np.zeros(8000), {"sample_rate": "16000"}, "sample rate"),
-        (np.zeros(8000), {"layer": "z"}, "layer must be"),
-        (np.zeros(8000), {"pool": "max"}, "pool must be"),
+        (np.zeros(8000), {"layer": "z"}, "`layer` must be"),
+        (np.zeros(8000), {"pool": "max"}, "`pool` max is not for audio"),
         (np.zeros(8000), {"sample_rate": 0}, "sample rate"),
     ],
 )

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import encoders
 from encoders.models.build import build_model
-from encoders.spec import AudioSpec, ModelSpec, NetworkSpec
+from encoders.networks.catalogue import NetworkSpec
+from encoders.spec import AudioSpec, ModelSpec
 
 SIGNAL = np.random.default_rng(0).normal(0, 0.1, 9001).astype(np.float32)
 

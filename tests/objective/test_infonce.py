@@ -5,12 +5,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from plain_reference import PlainBank, plain_infonce
+from plain_reference import PlainBank, reference_infonce
 
 import cpc.objective.chunks
 from cpc import InfoNCE
 from cpc.objective.bank import MemoryBank
 from cpc.objective.negatives import UNUSED, choose_negatives
+from cpc.objective.plain import plain_infonce
 from encoders import InputError
 
 POLICIES = ["recording", "group", "batch", "mixed", "others", "group-others"]
@@ -65,7 +66,7 @@ def test_value_and_gradient_equal_the_plain_reference(
         )
         negatives = listed(drawn, 5)
     plain_bank = PlainBank(old - old.mean(0), old_ids, 0.7, bank.hardest) if banked else None
-    plain = plain_infonce(head, context, latent, lengths, negatives, ids, plain_bank)
+    plain = reference_infonce(head, context, latent, lengths, negatives, ids, plain_bank)
 
     tight, inputs = {"atol": 1e-11, "rtol": 1e-11}, [context, latent, head.scorers.weight]
     torch.testing.assert_close((fast.loss, fast.accuracy, fast.chance), tuple(plain), **tight)
@@ -191,3 +192,13 @@ def test_the_bank_holds_exactly_the_newest_valid_entries_centred(size, pushes):
 def test_misuse_is_named(options, shape, lengths, message):
     with pytest.raises(InputError, match=message):
         InfoNCE(4, 4, **options)(torch.randn(shape), torch.randn(shape), lengths)
+
+
+@pytest.mark.parametrize("first_step", [1, 3])
+def test_the_fast_loss_equals_the_papers_plain_one(first_step):
+    head = InfoNCE(6, 5, 4, first_step=first_step, temperature=1).double()
+    inputs = [torch.randn(3, 11, dim, dtype=torch.float64, requires_grad=True) for dim in (6, 5)]
+    losses = head(*inputs).loss, plain_infonce(*inputs, head.scorers.weight.view(4, 5, 6), first_step)
+    torch.testing.assert_close(
+        *((loss, torch.autograd.grad(loss, [*inputs, head.scorers.weight])) for loss in losses)
+    )

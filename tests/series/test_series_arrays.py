@@ -3,10 +3,10 @@ import pytest
 import torch
 
 import cpc
-from cpc.data.config import SeriesAugmentConfig
+from cpc.data.batch import as_tensors
 from cpc.modalities.series.augment import draw_time_warp, draw_variation, find_axes, vary, warp_time
 from cpc.modalities.series.corpus import read_series
-from cpc.training.staging import as_tensors
+from cpc.modalities.series.settings import SeriesAugmentConfig
 from encoders import InputError
 from encoders.io.tables.files import holds_arrays
 
@@ -41,7 +41,7 @@ def test_a_parallel_folder_gives_a_label_for_each_row(tmp_path):
 
 def test_an_ambiguous_layout_names_its_flag(tmp_path):
     np.save(path := tmp_path / "x.npy", np.ones((30, 40)))
-    with pytest.raises(InputError, match="--layout time-first or --layout channels-first"):
+    with pytest.raises(InputError, match="`layout` time-first or `layout` channels-first"):
         held(path)
     shapes = [held(path, layout=each)[0].values.shape for each in ("time-first", "channels-first", "windows")]
     assert shapes == [(30, 40), (40, 30), (40, 1)]

@@ -160,6 +160,6 @@ def test_the_reading_flags_reach_the_detection_of_the_kind(tmp_path):
     (path := tmp_path / "ambiguous.csv").write_text(
         "a\tb\n" + "".join(f"1,{n}\t2,{n}\n" for n in range(101, 190))
     )
-    with pytest.raises(encoders.InputError, match="--decimal"):
+    with pytest.raises(encoders.InputError, match="`decimal`"):
         parse(["--data", str(path)])
-    assert parse(["--data", str(path), "--decimal", "comma"]).model.kind == "series"
+    assert parse(["--data", str(path), "--decimal", "comma"])[0].model.kind == "series"

@@ -167,7 +167,7 @@ def test_flags_override_the_roles(tmp_path):
     assert read(path, label_columns="acc_z").signals == ("acc_x", "acc_y")
     assert read(path, time="none").time_step is None
     assert len(read(path, id="state").corpus.recordings) == 3
-    with pytest.raises(InputError, match=r"--time when: .* has only the columns time, acc_x"):
+    with pytest.raises(InputError, match=r"`time` when: .* has only the columns time, acc_x"):
         read(path, time="when")
 
 
@@ -218,13 +218,13 @@ def test_files_named_train_and_test_are_those_splits(tmp_path):
     [
         (
             "date,a\n01/02/2024,1.5\n02/02/2024,2.5\n03/02/2024,1.2",
-            "--date-order",
+            "`date_order`",
             {"date_order": "day-first"},
         ),
-        ('a,b\n"1,234","2,345"\n"3,456","1,111"\n"2,222","5,432"', "--decimal comma", {"decimal": "comma"}),
-        (with_time(45_000 + np.arange(120) / 24), "--time-unit day", {"time_unit": "day"}),
+        ('a,b\n"1,234","2,345"\n"3,456","1,111"\n"2,222","5,432"', "`decimal` comma", {"decimal": "comma"}),
+        (with_time(45_000 + np.arange(120) / 24), "`time_unit` day", {"time_unit": "day"}),
         (with_time(np.arange(120) // 4 + np.arange(120) % 4 / 100), "bursts", {"time": "none"}),
-        (csv(pd.concat([CLEAN] * 2).sort_values("time")), "--id", {"time": "none"}),
+        (csv(pd.concat([CLEAN] * 2).sort_values("time")), "`id`", {"time": "none"}),
         (csv().replace(str(CLEAN.acc_x[30]), "oops"), "line 32: acc_x is 'oops'", {"label_columns": "acc_x"}),
     ],
     ids=["date", "decimal", "serial dates", "bursts", "repeated times", "a word"],
@@ -245,7 +245,7 @@ def test_a_message_names_the_flag_that_settles_it(text, message, remedy, tmp_pat
         ("\n".join([",".join(["1.5"] * 1025)] * 3), "limit is 1,024"),
         ("a,b\n" + "1" * 1_000_001, "line 2 is longer"),
         ("a,b\n\0\0", "NUL"),
-        ("name,city\nAda,Rome\nBo,Oslo", "--signals"),
+        ("name,city\nAda,Rome\nBo,Oslo", "`signals`"),
     ],
     ids=range(7),
 )

@@ -16,8 +16,8 @@ from helpers import NETWORKS, ROOT, TINY, small_image_model, small_model, tone
 import cpc
 import encoders
 import encoders.extras
-from cpc.sharing.folder import write_model
 from encoders.models.hub import is_hub_id
+from encoders.models.storage import write_model
 
 
 def test_a_shared_folder_is_the_same_model_and_names_no_local_path(tiny_run, tones, tmp_path, cli):

@@ -8,7 +8,7 @@ from helpers import TINY_TOKENS, read_metrics
 
 import cpc
 import encoders
-from cpc.features.surprise import Surprise
+from cpc.features.surprise import measure_of
 from cpc.modalities.tokens.chain import TokenChain
 from cpc.objective.scorers import load_scorers
 from encoders import InputError
@@ -36,7 +36,7 @@ def lexinvariant(tmp_path_factory):
 
 
 def probabilities(run, symbols, length, start="marginal"):
-    measure = Surprise(run, encoders.load(run), start)
+    measure = measure_of(encoders.load(run), start)
     nats = [
         torch.cat(list(measure.over(measure.model.read(list(each), None)))).double().sum()
         for each in itertools.product(symbols, repeat=length)
@@ -62,7 +62,7 @@ def test_the_audit_reports_both_invariances(enumerable, lexinvariant):
 
 
 def test_a_stationary_start_needs_a_short_field(token_run):
-    with pytest.raises(InputError, match="--attention-window"):
+    with pytest.raises(InputError, match="`attention_window`"):
         cpc.surprise(token_run, "the rain", start_from="stationary")
 
 

@@ -45,7 +45,7 @@ def test_text_and_events_are_read(name, text, expected, tmp_path):
 
 def test_whole_numbers_may_be_either_kind(tmp_path):
     np.save(tmp_path / "x.npy", np.array([[4, 9, 4], [1, 1, 2]]))
-    with pytest.raises(InputError, match="--kind series or --kind tokens"):
+    with pytest.raises(InputError, match="`kind` series or `kind` tokens"):
         documents(tmp_path)
     assert documents(tmp_path, kind="tokens") == [["4", "9", "4"], ["1", "1", "2"]]
 

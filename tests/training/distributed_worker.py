@@ -12,11 +12,12 @@ import torch
 import cpc
 import encoders
 from cpc.cli.main import main
-from cpc.modalities.audio import source as audio
 from cpc.modalities.image import source as images
 from cpc.runtime.world import joined
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
+from cpc.training.shares import own_rows
+from encoders.networks.logmel import SpectralEncoder
 
 CPU = torch.device("cpu")
 
@@ -26,8 +27,10 @@ def third_gradient(settings, world):
     setup = set_up(cpc.make_config(**settings | {"learning_rate": 1e-12}))
     learner = Learner(setup.model, setup.config, CPU, world)
     for step in range(2):
-        learner.update(setup.batch(step, learner.parts), step)
-    tally, _ = learner.backward(learner.prepare(setup.batch(2, learner.parts), 2).tensors)
+        learner.update(setup.batch(step, own_rows(learner.shares)), step)
+    learner.optimiser.step = lambda _: learner.gradient_sum and learner.gradient_sum()
+    learner.bank_filler = None
+    tally = torch.stack(learner.update(setup.batch(2, own_rows(learner.shares)), 2))
     gradients = {
         name: weight.grad.contiguous() for name, weight in learner.named_parameters() if weight.requires_grad
     }
@@ -77,7 +80,7 @@ if __name__ == "__main__":
                 safetensors.torch.save_file(model.state_dict(), folder / f"{name}-{world.rank}")
             elif job == "commands":
                 # Small batches, so that both ranks get several and the last round is incomplete.
-                audio.MEL_BATCH_SAMPLES, images.CPU_BATCH_PIXELS = 50_000, 6 * 49 * 16
+                SpectralEncoder.batch_samples, images.CPU_BATCH_PIXELS = 50_000, 6 * 49 * 16
                 assert main(case) == 0
             else:
                 try:

@@ -47,7 +47,7 @@ def on_latents(fault):
 
 
 def reading_in_the_optimiser(learner):
-    learner.optimisers[0].register_step_pre_hook(lambda *_: learner.guard.has_diverged() and None)
+    learner.optimiser.members[0].register_step_pre_hook(lambda *_: learner.guard.has_diverged() and None)
 
 
 @pytest.mark.parametrize("preset", EVERY_PRESET)
@@ -71,7 +71,7 @@ def test_each_check_fails_on_its_planted_fault(plant, expected):
 
 def test_the_optimisers_check_fails_when_it_loops_over_the_weights():
     def plant(learner):
-        muon = learner.optimisers[1]
+        muon = learner.optimiser.members[1]
         muon.param_groups = [
             group | {"params": [each]} for group in muon.param_groups for each in group["params"]
         ]

@@ -1,16 +1,21 @@
+import re
 import subprocess
 import sys
 from dataclasses import fields, is_dataclass
 
 import pytest
-from helpers import EVERY_PRESET, ROOT, TINY_FLAGS
+from helpers import EVERY_PRESET, ROOT, TINY_FLAGS, as_flags, from_data
 
 import cpc
 from cpc.cli.train import parse
 from cpc.config.presets import PRESETS
 from cpc.config.training import TrainConfig
-from cpc.runtime.settings import flatten
+from cpc.runtime.settings import flatten, override
 from encoders import InputError
+from encoders.errors import as_arguments, flag
+from encoders.networks.catalogue import CONTEXTS, ENCODERS
+
+LARGE_NETWORKS = ("resnet34", "resnet50", "resnet101", "resnet161")
 
 
 @pytest.mark.parametrize(
@@ -83,7 +88,7 @@ def test_resume_never_replaces_files_that_are_not_a_runs(cli, tones, tmp_path):
 )
 def test_flags_override_the_file_which_overrides_the_preset(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
-    config = parse([f"--config={tmp_path / name}", "--horizon", "7", "--steps", "9"])
+    config, _ = parse([f"--config={tmp_path / name}", "--horizon", "7", "--steps", "9"])
     assert config == cpc.make_config("speech-paper", batch_size=3, horizon=7, steps=9)
 
 
@@ -138,3 +143,72 @@ def test_resuming_a_finished_run_says_so(cli, tones, tmp_path):
 def test_encoders_never_imports_cpc():
     code = "import sys, encoders; encoders.load; sys.exit('cpc' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_help_shows_twenty_flags_and_help_all_the_rest(cli):
+    short, everything = (
+        set(re.findall(r"--[a-z-]+", cli("train", flag)[1])) for flag in ("--help", "--help-all")
+    )
+    assert len(short - {"--help-all"}) == 20 and short - {"--help-all"} < everything
+    assert {flag(name) for name in flatten(TrainConfig())} - everything == {
+        "--vocabulary",
+        "--alphabet",
+        "--read-with",
+    }
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "warning"),
+    [
+        ("speech-paper", {"mel_stack": 2}, "--mel-stack has no effect with --encoder waveform."),
+        ("speech-small", {"bank_weight": 0.5}, "--bank-weight has no effect without --bank-size."),
+        ("speech-small", {"attention_heads": 2}, "--attention-heads has no effect with --context lstm."),
+        ("image-medium", {"latent_dim": 64}, "--latent-dim has no effect with --encoder resnet34."),
+        ("speech-small", {"bank_size": 8, "bank_weight": 1, "mel_stack": 2}, None),
+        ("speech-small", {"encoder": "waveform"}, None),
+        ("image-vit", {"attention_heads": 4}, None),
+    ],
+)
+def test_a_setting_with_no_effect_gets_a_warning(preset, settings, warning, caplog):
+    parse(["--preset", preset, *as_flags(settings)])
+    cpc.make_config(preset, **settings)
+    assert caplog.messages == ([warning, as_arguments(warning)] if warning else [])
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in (*ENCODERS, *CONTEXTS) if row.path and row.name not in LARGE_NETWORKS], ids=str
+)
+def test_a_network_reads_exactly_the_settings_that_its_row_names(row):
+    role, preset = "encoder" if row in ENCODERS else "context", f"{row.kinds.split()[0]}-small"
+    chosen = from_data(preset) | {role: row.name} | ({"objective": "masked"} if row.looks_both_ways else {})
+    spec = override(cpc.make_config(preset, **chosen).model, {"context_dim": 16, "encoder_width": 16})
+
+    def built(**change):
+        changed = override(spec, change)
+        network = (
+            row.load().from_spec(changed) if role == "encoder" else row.load().from_spec(changed.network, 8)
+        )
+        return (
+            str(network),
+            [each.shape for each in network.parameters()],
+            getattr(network, "geometry", None),
+            [getattr(each, "heads", 0) for each in network.modules()],
+        )
+
+    owned = {name for each in (*ENCODERS, *CONTEXTS) for name in each.settings.split()}
+    read = {name for name in owned if built(**{name: "none" if name == "encoder_norm" else 8}) != built()}
+    assert read == set(row.settings.split())
+
+
+@pytest.mark.parametrize(
+    ("message", "in_python"),
+    [
+        (
+            "Give --batch-size 8, or --no-cuda-graphs (--device).",
+            "Give `batch_size=8`, or `cuda_graphs=False` (`device`).",
+        ),
+        ("a--b/--c.csv and --d.wav need --nproc-per-node 2",) * 2,
+    ],
+)
+def test_an_error_names_arguments_in_python_and_flags_on_the_command_line(message, in_python):
+    assert (str(InputError(message)), InputError(message).with_flags) == (in_python, message)

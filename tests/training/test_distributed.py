@@ -23,7 +23,7 @@ from jobs import finish, free_port, launch
 import cpc
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.probe import probe
+from cpc.evaluation.probe import run_probe
 from cpc.runtime.world import ALONE, World, _unreachable
 from cpc.training.shares import divide
 from encoders import InputError
@@ -127,7 +127,7 @@ def test_sharded_probes_and_embedding_give_the_same_results(tiny_run, tones, ima
     assert_as_embedded(tiny_run, tmp_path / "features", 30)
     for kind, (run, data) in sources.items():
         sharded = json.loads((tmp_path / kind).read_text())
-        alone = probe(run, ProbeConfig(DataConfig((data,)), pool="none"))
+        alone = run_probe(run, ProbeConfig(DataConfig((data,)), pool="none"))
         assert sharded["protocol"]["rows"] == alone["protocol"]["rows"]
         scores = [{"model": each["accuracy"], **each["controls"]} for each in (sharded, alone)]
         assert scores[0] == pytest.approx(scores[1], abs=0.005)

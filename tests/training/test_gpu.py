@@ -22,7 +22,7 @@ import cpc
 import encoders
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.probe import probe
+from cpc.evaluation.probe import run_probe
 from cpc.objective.infonce import Tally
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
@@ -98,7 +98,7 @@ def test_image_updates_match_the_cpus(pictures, encoder, context, negatives):
 @pytest.mark.parametrize("solver", ["lbfgs", "sgd"])
 def test_images_probe_alike(image_run, pictures, solver):
     cpu, gpu = (
-        probe(image_run, ProbeConfig(DataConfig((pictures,)), solver=solver, device=d))
+        run_probe(image_run, ProbeConfig(DataConfig((pictures,)), solver=solver, device=d))
         for d in ("cpu", "cuda")
     )
     assert gpu["accuracy"] == cpu["accuracy"] == 1
@@ -157,7 +157,7 @@ def test_a_gpu_run_resumes_on_the_cpu_and_back_and_probes_alike(synthetic, tmp_p
     torch.testing.assert_close(model.embed(tone(440)), model.cuda().embed(tone(440)), atol=2e-2, rtol=0)
     source = DataConfig((settings["data"],))
     cpu, gpu = (
-        probe(tmp_path, ProbeConfig(source, segments=synthetic / "phones.tsv", device=d))
+        run_probe(tmp_path, ProbeConfig(source, segments=synthetic / "phones.tsv", device=d))
         for d in ("cpu", "cuda")
     )
     assert gpu["accuracy"] == pytest.approx(cpu["accuracy"], abs=0.01)
@@ -238,6 +238,25 @@ def test_a_users_encoder_is_replayed_or_else_says_once_why_not(name, tones, tmp_
         (eager["loss"], eager["val_loss"]), abs=1e-3
     )
     assert torch.rand(1, device="cuda") < 1  # The generator has left the capture.
+
+
+def test_a_users_context_and_extra_loss_are_replayed(tones, tmp_path, caplog):
+    class Penalty(torch.nn.Linear):
+        def forward(self, out):
+            return (super().forward(out.context) - 1).square().mean()
+
+    for out, graphs in (("eager", False), ("default", True)):
+        torch.manual_seed(0)
+        config = cpc.make_config(
+            out=tmp_path / out, cuda_graphs=graphs, **TINY | {"data": tones, "steps": 12, "device": "cuda"}
+        )
+        model = cpc.train(config, context=torch.nn.GRU(16, 8, batch_first=True), extra_loss=Penalty(8, 1))
+    eager, default = (
+        [read_metrics(tmp_path / out)[-1][name] for name in ("loss", "extra_loss")]
+        for out in ("eager", "default")
+    )
+    assert default == pytest.approx(eager, abs=1e-3) and "without a CUDA graph" not in caplog.text
+    assert cpc.probe(model.cuda(), data=tones, device="cuda")["accuracy"] > 0.5
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_missing_labels_or_extras_are_refused_before_training(tones, tmp_path, m
     monkeypatch.setattr(encoders.extras, "find_spec", lambda _: None)
     for settings, message in (
         ({"probe_every": 2, "probe_label": "species"}, "no such column"),
-        ({"probe_label": "folder"}, "need --probe-every"),
+        ({"probe_label": "folder"}, "need `probe_every`"),
         ({"tensorboard": True}, r"cpc-trainer\[tensorboard\]"),
     ):
         with pytest.raises(encoders.InputError, match=message):

@@ -11,6 +11,7 @@ from helpers import (
     NETWORKS,
     NO_AUGMENTATION,
     TINY,
+    backward,
     crash_in_update,
     last_checkpoint,
     read_metrics,
@@ -95,7 +96,7 @@ def test_resuming_is_bit_equal_to_an_uninterrupted_run(tones, tmp_path, settings
 
 def test_resuming_names_what_changed_but_lets_the_run_grow(tones, tmp_path):
     cpc.train(configure(tones, tmp_path))
-    with pytest.raises(encoders.InputError, match=r"--horizon \(was 3, now 4\)"):
+    with pytest.raises(encoders.InputError, match=r"`horizon` \(was 3, now 4\)"):
         cpc.train(configure(tones, tmp_path, resume=True, horizon=4))
     with pytest.raises(encoders.InputError, match="the training data"):
         cpc.train(configure(tones / "low", tmp_path, resume=True))
@@ -184,7 +185,7 @@ def test_digital_silence_gives_the_waveform_encoder_no_huge_gradient(tones):
     setup, learner = learner_for(tones, encoder="waveform", **NO_AUGMENTATION)
     batch = setup.batch(0)
     batch.x[:, 1000:5000] = 0
-    learner.backward(learner.prepare(batch, 0).tensors)
+    backward(learner, batch)
     assert max(weight.grad.abs().max() for weight in learner.parameters()) < 100
 
 
@@ -192,7 +193,7 @@ def test_a_non_finite_update_reaches_nothing(tones):
     setup, learner = learner_for(tones, **BANK)
     learner.update(setup.batch(0), 0)
     before = copy.deepcopy(
-        (learner.state_dict(), [each.state_dict()["state"] for each in learner.optimisers])
+        (learner.state_dict(), [each.state_dict()["state"] for each in learner.optimiser.members])
     )
     batch = setup.batch(1)
     batch.x[0, 100] = np.inf
@@ -200,7 +201,7 @@ def test_a_non_finite_update_reaches_nothing(tones):
     before[0]["guard.skipped"] += 1
     before[0]["guard.skipped_in_a_row"] += 1
     torch.testing.assert_close(
-        (learner.state_dict(), [each.state_dict()["state"] for each in learner.optimisers]),
+        (learner.state_dict(), [each.state_dict()["state"] for each in learner.optimiser.members]),
         before,
         atol=0,
         rtol=0,

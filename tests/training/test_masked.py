@@ -133,7 +133,7 @@ def test_a_vit_trains_and_exports(pictures, cli, tmp_path):
     "settings", [{"context": "gru"}, {"horizon": 3}, {"objective": "causal", "mask_span": 2}]
 )
 def test_flags_of_the_other_objective_are_refused(settings):
-    with pytest.raises(InputError, match="--objective masked"):
+    with pytest.raises(InputError, match="`objective` masked"):
         cpc.make_config("speech-small", **{"objective": "masked"} | settings)
 
 

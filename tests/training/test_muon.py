@@ -65,7 +65,7 @@ def test_each_weight_has_one_optimiser_and_moves(data, settings, request):
     learner = Learner(setup.model, setup.config, torch.device("cpu"))
     before = {weight: weight.detach().clone() for weight in learner.parameters()}
     learner.update(setup.batch(0), 0)
-    adam, muon = (set(each.state) for each in learner.optimisers)
+    adam, muon = (set(each.state) for each in learner.optimiser.members)
     assert adam.isdisjoint(muon) and adam | muon == set(before)
     assert muon and all(weight.ndim > 1 for weight in muon)
     assert not any(torch.equal(weight, old) for weight, old in before.items())

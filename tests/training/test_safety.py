@@ -143,7 +143,7 @@ def test_a_second_job_is_kept_out_until_the_first_is_killed(cli, tones, tmp_path
 
 def test_a_restarted_job_does_not_overwrite_its_own_progress(tones, whole, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
-    with pytest.raises(encoders.InputError, match="Use --resume"):
+    with pytest.raises(encoders.InputError, match="Use `resume`"):
         train(tones, run := shutil.copytree(whole, tmp_path / "run"), overwrite=True)
     assert len(checkpoints_in(run)) == 3
 

@@ -21,6 +21,7 @@ from helpers import (
     TINY_IMAGES,
     TINY_SERIES,
     TINY_TOKENS,
+    first_part,
     last_checkpoint,
     read_metrics,
     tone,
@@ -31,16 +32,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cpc
+from cpc.data.batch import as_tensors
 from cpc.data.cache_files import worker_count
 from cpc.data.device_jpeg import decode_squares
 from cpc.data.resident import Resident
 from cpc.objective.negatives import choose_negatives, most_negatives
 from cpc.runtime.world import World
 from cpc.training.learner import Learner
-from cpc.training.planner import plan_update
+from cpc.training.planner import Planner
 from cpc.training.setup import set_up
-from cpc.training.shares import divide
-from cpc.training.staging import Layout, as_tensors
+from cpc.training.shares import divide, own_rows
+from cpc.training.staging import Layout
+from cpc.training.step import forward
 from cpc.training.supply import choose_workers, supply
 from encoders import InputError
 
@@ -104,7 +107,7 @@ def test_a_resident_corpus_gives_the_same_updates_in_parts(data, request):
         setup = set_up(cpc.make_config(data=request.getfixturevalue(data), accumulate=2, **KINDS[data]))
         learner = Learner(setup.model, setup.config, CPU)
         learner.resident = Resident(setup.train.pieces(), CPU)
-        learner.update(setup.batch(0, learner.parts, cutter), 0)
+        learner.update(setup.batch(0, own_rows(learner.shares), cutter), 0)
         states.append(learner.state_dict())
     torch.testing.assert_close(*states, atol=0, rtol=0)
 
@@ -271,7 +274,7 @@ def test_a_run_that_read_its_dataset_in_full_resumes_that_way(tmp_path, monkeypa
     """As every run of version 1 did."""
     settings = TINY | {"sample_rate": 16_000, "resume": True, "decay": "none", "warmup": 0}
     with monkeypatch.context() as patch:
-        patch.setattr("cpc.training.setup.MOST_READ_ITEMS", 999)
+        patch.setattr("cpc.modalities.sequence_setup.MOST_READ_ITEMS", 999)
         for out, steps in (("whole", 8), ("cut", 5)):
             cpc.train(cpc.make_config(out=tmp_path / out, **settings | {"steps": steps}), dataset=Clips(300))
     cpc.train(cpc.make_config(out=tmp_path / "cut", **settings | {"steps": 8}), dataset=Clips(300))
@@ -312,11 +315,16 @@ def test_shapes_for_graphs_change_no_loss_and_change_on_all_ranks_together(tones
     }
     setup = set_up(cpc.make_config(data=tones, **settings))
     learner = Learner(setup.model, setup.config, CPU)
-    plans = (plan_update(learner.feed, learner.parts, setup.batch(0), 0, keeps) for keeps in (False, True))
-    torch.testing.assert_close(*(learner(learner.stage(plan).tensors, 0)[:2] for plan in plans))
+    results = []
+    for learner.planner.keeps_shapes in (False, True):
+        results.append(forward(learner.stages, first_part(learner, setup.batch(0)))[:2])
+    torch.testing.assert_close(*results)
+    planners = [
+        Planner(learner.stages.augmenter, learner.objective, divide(setup.config, World(rank, 2)), True)
+        for rank in range(2)
+    ]
     layouts = [
-        [Layout.of(plan_update(learner.feed, parts, setup.batch(step), step, True)) for step in range(60)]
-        for parts in (divide(setup.config, World(rank, 2)) for rank in range(2))
+        [Layout.of(planner.pack(setup.batch(step), step)) for step in range(60)] for planner in planners
     ]
     assert 1 < len(set(layouts[0])) == len(set(layouts[1])) == len(set(zip(*layouts, strict=True))) <= 4
 
@@ -324,15 +332,15 @@ def test_shapes_for_graphs_change_no_loss_and_change_on_all_ranks_together(tones
 def test_draws_that_updates_share_give_each_view_its_own_in_any_order(tones):
     setup = set_up(cpc.make_config(data=tones, **KINDS["tones"]))
     forwards, backwards = (Learner(setup.model, setup.config, CPU) for _ in range(2))
-    plans = [forwards.plan(setup.batch(step), step) for step in range(40)]
+    plans = [forwards.planner.pack(setup.batch(step), step) for step in range(40)]
     np.testing.assert_equal(
-        [backwards.plan(setup.batch(step), step) for step in range(40)[::-3]], plans[::-3]
+        [backwards.planner.pack(setup.batch(step), step) for step in range(40)[::-3]], plans[::-3]
     )
-    gains = [plan[f"0/{view}/response"][:, 0] for plan in plans for view in ("context", "target")]
+    gains = [plan[f"0/{view}_draws/response"][:, 0] for plan in plans for view in ("context", "target")]
     assert (
         len(np.unique(gains)) == 40 * 2 * 4
-        and "0/context/kept" in plans[0]
-        and "0/target/kept" not in plans[0]
+        and "0/context_draws/kept" in plans[0]
+        and "0/target_draws/kept" not in plans[0]
     )
 
 

@@ -14,7 +14,9 @@ from helpers import (
     ROOT,
     TINY,
     TINY_IMAGES,
+    backward,
     blank_batch,
+    first_part,
     from_data,
     mean_loss,
 )
@@ -24,8 +26,10 @@ import cpc
 import encoders
 from cpc.config.presets import PRESETS
 from cpc.runtime import device as device_module
+from cpc.training.extra_loss import ExtraLoss
+from cpc.training.guard import Guard
 from cpc.training.learner import Learner
-from cpc.training.optimiser import Guard
+from cpc.training.optimiser import Optimiser
 from cpc.training.precision import choose_precision
 from cpc.training.replayable import why_not_replayable
 from cpc.training.setup import set_up
@@ -68,7 +72,7 @@ def test_every_preset_runs_under_bf16(preset):
     watched = nn.Linear | nn.Conv2d | nn.LayerNorm | WaveformEncoder
     for module in (each for each in learner.model.modules() if isinstance(each, watched)):
         module.register_forward_hook(lambda _, __, output: kinds.add(output.dtype))
-    tally, _ = learner.backward(learner.prepare(blank_batch(config), 0).tensors)
+    tally = backward(learner, blank_batch(config), 0)
     assert torch.bfloat16 in kinds or preset == "tokens-small"  # It has no product outside its LSTM.
     assert tally.dtype == torch.float32 and tally.isfinite().all()
     assert all(weight.grad.isfinite().all() for weight in learner.parameters())
@@ -89,18 +93,18 @@ def test_every_preset_runs_under_bf16(preset):
 def test_the_encoders_compile_without_a_graph_break(preset, encoder):
     config = filled_in(preset, encoder=encoder)
     learner = Learner(build_model(config.model), config, CPU)
-    part = {k[2:]: v for k, v in learner.prepare(blank_batch(config), 0).tensors.items() if k[:2] == "0/"}
-    arguments = (learner.model.encoder, learner.feed.views(part)[0], part.get("lengths"))
+    batch = first_part(learner, blank_batch(config)).batch
+    arguments = (learner.stages.augment(batch)[0], batch.lengths)
     torch.compiler.reset()
-    compiled = torch.compile(learner.feed.encode, fullgraph=True, backend="eager")
-    torch.testing.assert_close(compiled(*arguments), learner.feed.encode(*arguments))
+    compiled = torch.compile(learner.stages.encode, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(*arguments), learner.stages.encode(*arguments))
 
 
 def gradients(data, base, **settings):
     setup = set_up(cpc.make_config(data=data, **base | settings))
     learner, saved = Learner(setup.model, setup.config, CPU), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.numel()) or t, lambda t: t):
-        tally, _ = learner.backward(learner.prepare(setup.batch(0), 0).tensors)
+        tally = backward(learner, setup.batch(0), 0)
     return (tally, [weight.grad for weight in learner.parameters()]), sum(saved)
 
 
@@ -194,12 +198,12 @@ def test_a_card_that_torch_was_not_built_for_is_passed_over_or_named(monkeypatch
 
 def test_off_cuda_a_nan_is_skipped_even_by_an_optimiser_that_ignores_found_inf():
     """As fused AdamW does on MPS in some versions of torch."""
-    weight, guard = nn.Parameter(torch.ones(2)), Guard(1.0, scales_loss=False)
+    weight, guard = nn.Parameter(torch.ones(2)), Guard(scales_loss=False)
     optimiser = torch.optim.SGD([{"params": [weight], "rate_share": 1}])
     optimiser.register_step_pre_hook(lambda own, *_: setattr(own, "found_inf", None))
     for gradient, expected in (([torch.nan, 1], [1, 1]), ([3.0, 4.0], [0.4, 0.2])):
         weight.grad = torch.tensor(gradient)
-        guard.step([optimiser], 1.0)
+        Optimiser([optimiser], 1.0, guard).step(torch.tensor(1.0))
         assert weight.tolist() == pytest.approx(expected) and guard.skipped == 1
 
 
@@ -232,6 +236,26 @@ def test_an_encoder_with_state_on_the_host_is_not_replayed(habit, reason):
     own.register_buffer("average", torch.zeros(()))
     found = why_not_replayable(build_model(cpc.make_config("speech-small", encoder="custom").model, own), CPU)
     assert reason in found if reason else found is None
+
+
+def test_an_own_context_and_an_extra_loss_are_watched_too():
+    class Counting(nn.Identity):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x if isinstance(x, torch.Tensor) else x.latent.mean()
+
+    class Plain(nn.Module):
+        def forward(self, out):
+            return out.context.mean()
+
+    spec = cpc.make_config("speech-small", context="custom").model
+    assert "'calls' in Counting" in why_not_replayable(build_model(spec, None, Counting()), CPU)
+    model, plain = build_model(spec, None, nn.Identity()), ExtraLoss(Plain())
+    assert why_not_replayable(model, CPU, plain) is None and not plain.get_buffer("_pending").any()
+    assert "'calls' in Counting" in why_not_replayable(model, CPU, ExtraLoss(Counting()))
+    assert "plain function" in why_not_replayable(model, CPU, ExtraLoss(lambda out: out.latent.mean()))
 
 
 @pytest.mark.parametrize("preset", ["image-small", "series-small"])

@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,15 +16,16 @@ from cpc.data.manifest import require_column
 from cpc.evaluation.abx.cells import average, cell_errors, cells
 from cpc.evaluation.abx.tokens import Token, read_item_file, triphones
 from cpc.evaluation.config import AbxConfig
-from cpc.evaluation.labels import time_tolerance
-from cpc.evaluation.rows import SCORED, alignments_of
-from cpc.features.source import extract, open_source
+from cpc.evaluation.rows import SCORED
+from cpc.features.extraction import extract
+from cpc.features.finite import require_finite
 from cpc.modalities.audio.source import AudioSource
-from cpc.modalities.source import require_finite
-from cpc.runtime.device import choose_device, keep_freed_memory
+from cpc.modalities.source import open_source
+from cpc.runtime.device import choose_device
 from encoders.errors import InputError
 from encoders.messages import counted
-from encoders.models.storage import fingerprint, load
+from encoders.models.build import ModelOrRun, as_model, run_name
+from encoders.models.storage import fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +33,10 @@ log = logging.getLogger(__name__)
 LONGEST_TOKEN_FRAMES = 500
 
 
-def abx(run: Path, config: AbxConfig) -> dict[str, Any]:
-    device, model = choose_device(config.device), load(run)
-    keep_freed_memory()
+def abx(run: ModelOrRun, config: AbxConfig) -> dict[str, Any]:
+    device, model = choose_device(config.device), as_model(run)
     if model.spec.kind != "audio":
-        raise InputError(f"ABX compares spoken phones, but {run} is a model of {model.spec.kind} input.")
+        raise InputError(f"ABX compares spoken phones, but this is a model of {model.spec.kind} input.")
     source = open_source(model, config.source, completes_splits=config.split is not None)
     assert isinstance(source, AudioSource)
     tokens = _tokens(source, config)
@@ -51,7 +50,7 @@ def abx(run: Path, config: AbxConfig) -> dict[str, Any]:
             "said again. Give more speech."
         )
     protocol = {
-        "run": str(run),
+        "run": run_name(run),
         "model": fingerprint(model),
         "layer": config.layer,
         "split": config.split,
@@ -87,12 +86,14 @@ def _summary(table: pd.DataFrame) -> dict[str, Any] | None:
 
 def _tokens(source: AudioSource, config: AbxConfig) -> list[Token]:
     if config.item is not None:
-        return read_item_file(config.item.expanduser(), [item.path for item in source.items])
+        return read_item_file(
+            config.item.expanduser(), [item.path for item in source.items], config.source.reading.encoding
+        )
     assert config.segments is not None
     known = {name for item in source.items for name in item.columns}
     column = config.source.group or ("folder" if "folder" in known and "speaker" not in known else "speaker")
     column = require_column(source.items, column, "The speakers come from --group")
-    alignments = alignments_of(source, config.segments, config.label)
+    alignments = source.alignments(config.segments, config.label)
     return triphones(
         alignments, {item.path: item.columns[column] for item in source.items if item.columns.get(column)}
     )
@@ -105,7 +106,7 @@ def _locate(
     by_file, model = defaultdict(list), source.model
     for token in tokens:
         by_file[token.path].append(token)
-    kept, used, spans, offset, frameless, slack = list[Token](), [], [], 0, 0, time_tolerance(model)
+    kept, used, spans, offset, frameless, slack = list[Token](), [], [], 0, 0, source.time_tolerance
     for recording in recordings:
         (start, end), own = source.seconds(recording), by_file[recording.item.path]
         duration = source.corpus.samples.lengths[recording.source] / model.sample_rate

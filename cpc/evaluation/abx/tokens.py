@@ -31,9 +31,9 @@ class Token(NamedTuple):
     speaker: str
 
 
-def read_item_file(path: Path, files: Sequence[Path]) -> list[Token]:
+def read_item_file(path: Path, files: Sequence[Path], encoding: str | None = None) -> list[Token]:
     find, tokens, absent, begun = cache(UtteranceIndex(files).find), [], dict[str, None](), False
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate(read_text(path, encoding).split("\n"), 1):
         fields = _split(line)
         is_row = len(fields) > 2 and re.fullmatch(r"[\d.,eE+-]+", fields[1]) and re.search(r"\d", fields[1])
         # The header, and whatever stands above it.

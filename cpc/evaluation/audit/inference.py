@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from cpc.modalities.bench import Bench, Check, change, judge, worst
-from encoders.models.sequence import SequenceModel
 
 # A context without a finite field has forgotten its start once the error is this share of its size.
 FORGOTTEN = 0.05
@@ -15,7 +14,7 @@ CHUNK_ROUNDING = 1e-3
 
 def shift_check(bench: Bench, pool: Tensor) -> Check:
     """The same latents, drawn from `pool`, with and without others before them."""
-    field = getattr(bench.model.context, "field", None)
+    field = bench.model.context.field
     if field is None and bench.is_grid:
         return Check(
             "shift", None, None, None, "This context sees all rows above, so it depends on its place."
@@ -52,22 +51,7 @@ def shift_check(bench: Bench, pool: Tensor) -> Check:
 
 
 def chunk_check(bench: Bench) -> Check:
-    model, geometry = bench.model, bench.geometry
-    if isinstance(model, SequenceModel):
-        x = bench.noise(2, 40 + model.spec.network.context_delay)
-        lengths = torch.full((len(x),), x.shape[1])
-        whole = model(x.to(bench.device), lengths)
-        blocks = [[block.numpy() for block in item.split(7 * geometry.hop)] for item in x]
-        pieces = [
-            torch.stack([torch.cat(list(model.pieces(item, layer))) for item in blocks])
-            for layer in ("latent", "context")
-        ]
-    else:
-        pixels = (255 * bench.noise(2, 2, columns=2)).to(torch.uint8)
-        whole = model(pixels.to(bench.device).permute(0, 3, 1, 2) / 255)
-        pieces = [
-            torch.cat([model.features(x, layer) for x in pixels.split(1)]) for layer in ("latent", "context")
-        ]
+    whole, pieces = bench.whole_and_in_pieces()
     error = worst([change(a.cpu(), b) for a, b in zip(whole[:2], pieces, strict=True)])
     return judge(
         "chunks",

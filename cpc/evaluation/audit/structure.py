@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cpc.modalities.bench import ROUNDING, Bench, Check, change, judge, on_bench, worst
 from encoders.errors import InputError
-from encoders.models.build import Model
+from encoders.models.base import Model
 from encoders.networks.grid_context import orient, restore
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,6 @@ def structural_checks(bench: Bench) -> list[Check]:
         beside = bench.encode(torch.cat([x[:1], other[1:]]))
         mates += [change(latent[0], beside[0]), change(context[0], bench.downwards(beside, middle + 1)[0])]
         reach.append(_reach(bench, x, other, latent, middle, field))
-    unit = {"image": "pixels", "tokens": "tokens"}.get(bench.model.spec.kind, "samples")
     return [
         judge(
             "future",
@@ -55,7 +54,8 @@ def structural_checks(bench: Bench) -> list[Check]:
             "overlap",
             max(reach),
             0,
-            f"A latent sees {'at least ' * bool(max(reach))}{max(reach):,} {unit} beyond its declared field.",
+            f"A latent sees {'at least ' * bool(max(reach))}{max(reach):,} {bench.unit} beyond its "
+            "declared field.",
             "Context and target then share more input than the geometry says. Correct it, or the encoder.",
         ),
     ]
@@ -69,7 +69,7 @@ def require_no_leaks(model: Model, device: torch.device, only_warns: bool) -> No
             ["The model fails the audit, so its loss could fall without learning:", *failed]
         )
         if not only_warns:
-            raise InputError(f"{message}\nTo train it all the same, set allow_leaks=True (--allow-leaks).")
+            raise InputError(f"{message}\nTo train it all the same, give --allow-leaks.")
         log.warning("%s", message)
 
 

@@ -1,4 +1,4 @@
-"""Batched audio augmentation on the training device, with parameters from augment_draws.py.
+"""Batched audio augmentation on the training device, with parameters from draws.py.
 
 A mel encoder is augmented on its mel power, so one Fourier transform serves both views and a
 frequency warp is an interpolation. Other encoders get the same effects on the waveform.
@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cpc.modalities.audio.draws import REVERB_FRAMES
-from encoders.networks.waveform import zero_padding
+from cpc.modalities.noise import shifted
+from encoders.networks.layers import zero_padding
 
 GRAIN_FRAMES = 4
 
@@ -53,11 +54,6 @@ def augment_waveform(x: Tensor, lengths: Tensor, hop: int, draws: Mapping[str, T
     if "kept" in draws:
         x = x * draws["kept"].repeat_interleave(hop, dim=1)[:, : x.shape[1], None]
     return zero_padding(x, lengths)
-
-
-def shifted(draws: Mapping[str, Tensor], name: str) -> Tensor:
-    """Each item's own stretch of what `draw_noise` drew."""
-    return draws[name].unfold(0, len(draws[name]) // 2, 1)[draws[f"{name}_offsets"]]
 
 
 def _shift_pitch(x: Tensor, ratio: Tensor, grain: int) -> Tensor:

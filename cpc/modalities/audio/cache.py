@@ -23,6 +23,7 @@ from cpc.data.cache_files import (
     worker_count,
 )
 from cpc.data.resident import Flat
+from cpc.data.samples import Samples
 from cpc.modalities.audio.survey import decoded_samples, file_digest
 from cpc.runtime.console import track
 from encoders.errors import InputError
@@ -45,7 +46,7 @@ class Entry:
     problem: str | None = None
 
 
-class AudioCache:
+class AudioCache(Samples):
     """The samples of `paths` at one rate and channel count. A file that changes gets a new cache."""
 
     def __init__(self, paths: Sequence[Path], rate: int, channels: int, folder: Path | None = None) -> None:
@@ -106,7 +107,7 @@ class AudioCache:
                     high, low = float(block.max(initial=0)), float(block.min(initial=0))
                     least_scale = max(least_scale, high / 32767, low / -32768)
         except InputError as error:
-            return Entry(problem=str(error)), spool
+            return Entry(problem=error.with_flags), spool
         if length == 0:
             return Entry(problem="it holds no samples"), spool
         scale = 2.0 ** math.ceil(math.log2(least_scale))

@@ -2,25 +2,22 @@
 
 import math
 from functools import cache
-from typing import Literal
 
 import numpy as np
 
-from cpc.data.config import AugmentConfig
+from cpc.modalities.audio.settings import AudioAugmentConfig
+from cpc.modalities.augmenter import Draws
+from cpc.modalities.noise import draw_noise
 
 SNR_RANGE_DB = 25.0
 COLOUR_RIPPLES, WAVEFORM_COLOUR_POINTS = 4, 64
 # Durations are in frames, so that they shrink with the hop for fast sounds such as bat calls.
 DROP_FRAMES = 5
 REVERB_FRAMES = 32
-LEAST_NOISE_NUMBERS = 1 << 20
-
-Draws = dict[str, np.ndarray]
-NoiseKind = Literal["normal", "power"]
 
 
 def draw_for_mel(
-    config: AugmentConfig, rng: np.random.Generator, shape: tuple[int, int, int], centres_hz: np.ndarray
+    config: AudioAugmentConfig, rng: np.random.Generator, shape: tuple[int, int, int], centres_hz: np.ndarray
 ) -> Draws:
     """`shape` is (batch, frames, channels). An effect that is off has no entry."""
     (batch, frames, channels), bands = shape, len(centres_hz)
@@ -41,7 +38,7 @@ def draw_for_mel(
 
 
 def draw_for_waveform(
-    config: AugmentConfig, rng: np.random.Generator, shape: tuple[int, ...], hop: int
+    config: AudioAugmentConfig, rng: np.random.Generator, shape: tuple[int, ...], hop: int
 ) -> Draws:
     """`shape` is (batch, time, channels). An effect that is off has no entry."""
     batch, length, channels = shape
@@ -61,27 +58,6 @@ def draw_for_waveform(
     return draws
 
 
-def draw_noise(name: str, kind: NoiseKind, batch: int, count: int, rng: np.random.Generator) -> Draws:
-    """`count` numbers for each item, which reads half of one table from its own offset.
-
-    The table is itself a stretch of one long, fixed noise: drawing it would take half the host's time.
-    """
-    noise = _fixed_noise(kind, max(LEAST_NOISE_NUMBERS, 1 << (8 * count).bit_length()))
-    start = rng.integers(len(noise) - 2 * count)
-    return {name: noise[start : start + 2 * count], f"{name}_offsets": rng.integers(count, size=batch)}
-
-
-@cache
-def _fixed_noise(kind: NoiseKind, count: int) -> np.ndarray:
-    rng = np.random.default_rng(0)
-    # The power of noise in a band of a few bins is roughly gamma distributed.
-    return (
-        rng.standard_gamma(3, count, np.float32) / 3
-        if kind == "power"
-        else rng.standard_normal(count, np.float32)
-    )
-
-
 @cache
 def _ramp(bands: int) -> np.ndarray:
     return np.linspace(0, 1, bands)
@@ -99,7 +75,7 @@ def _ripples(bands: int, gain_db: float, colour_db: float) -> np.ndarray:
 class _Dice:
     """Every result has the batch as its first axis."""
 
-    def __init__(self, config: AugmentConfig, rng: np.random.Generator, batch: int) -> None:
+    def __init__(self, config: AudioAugmentConfig, rng: np.random.Generator, batch: int) -> None:
         self.config, self.rng, self.batch = config, rng, batch
 
     def uniform(self, low: float, high: float) -> np.ndarray:

@@ -9,7 +9,8 @@ import numpy as np
 from filelock import FileLock
 
 from cpc.data.cache_files import cache_folder, cache_name
-from cpc.data.corpus import AudioFiles, Corpus
+from cpc.data.corpus import Corpus
+from cpc.modalities.audio.corpus import AudioFiles
 from cpc.runtime.console import track
 from encoders.io.audio import BLOCK_SAMPLES
 from encoders.io.files import write_atomically

@@ -14,6 +14,7 @@ import soundfile
 from filelock import FileLock
 
 from cpc.data.cache_files import cache_folder, cache_name, require_mostly_good, worker_count
+from cpc.data.samples import Samples
 from cpc.modalities.audio.cache import Entry
 from cpc.modalities.audio.survey import file_digest
 from cpc.runtime.console import FROM_ANY_RANK, track
@@ -32,8 +33,10 @@ TRIAL_SAMPLES = 1 << 14
 EXACT_SUBTYPES = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 
 
-class SeekingReader:
+class SeekingReader(Samples):
     """Reads like an AudioCache. A damaged stretch shows late: it is read as silence, unless `strict`."""
+
+    decodes = True
 
     def __init__(
         self,
@@ -50,7 +53,7 @@ class SeekingReader:
         self.lengths = [entry.length for entry in self.entries]
         self.digests = [entry.digest for entry in self.entries]
         self._strict = strict
-        self.problems: dict[int, str] = {}
+        self.problems = {}
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
         """(count, channels) float32."""
@@ -59,9 +62,9 @@ class SeekingReader:
         except InputError as error:
             if self._strict:
                 raise InputError(
-                    f"{self.paths[source]}: {error}. Remove it, or use the cache, which skips it."
+                    f"{self.paths[source]}: {error.with_flags}. Remove it, or use the cache, which skips it."
                 ) from None
-            self.add_problems({source: f"{self.paths[source]}: {error}"})
+            self.add_problems({source: f"{self.paths[source]}: {error.with_flags}"})
             return np.zeros((count, self.channels), np.float32)
 
     def add_problems(self, problems: dict[int, str]) -> None:
@@ -115,7 +118,7 @@ class SeekingReader:
             starts = {0, (length - count) // 2, length - count} if seeks else {0}
             lost = [self._read(path, source_rate, start, count)[1].discarded_energy for start in starts]
         except InputError as error:
-            return Entry(problem=str(error))
+            return Entry(problem=error.with_flags)
         return Entry(0, length, 1.0, source_rate, sum(lost) / len(lost), file_digest(path))
 
 

@@ -1,40 +1,93 @@
 """Recordings, as an audio model reads them."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from cpc.data.alignments import Alignment, read_alignments
+from cpc.data.batch import as_tensors
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Corpus, audio_corpus
+from cpc.data.corpus import Corpus, Recording
 from cpc.data.manifest import list_items
+from cpc.modalities.audio.augment import augment_waveform
+from cpc.modalities.audio.corpus import AUDIO_FILES, AudioFiles, audio_corpus
+from cpc.modalities.audio.draws import draw_for_waveform
+from cpc.modalities.audio.events import audacity_labels, raven_table
+from cpc.modalities.audio.settings import AudioAugmentConfig
+from cpc.modalities.exhibits import SHORTEST_CLIP_SECONDS, Sound, Strip, playback_rate
 from cpc.modalities.sequence_source import SequenceSource
-from cpc.modalities.source import Extractor
+from cpc.modalities.source import Event, Extractor
+from encoders.io.audio import open_audio
 from encoders.models.audio import AudioModel
-from encoders.models.sequence import CHUNK_SAMPLES
+from encoders.models.stream import CHUNK_SAMPLES
 from encoders.networks.logmel import LogMel
-from encoders.networks.waveform import MelEncoder
 
-# The waveform encoder holds 100 numbers for each sample.
-MEL_BATCH_SAMPLES, WAVEFORM_BATCH_SAMPLES = 1 << 22, 1 << 20
+SEARCH_SECONDS, LONGEST_USUAL_EXAMPLE_SECONDS = 1, 3
+TUNING_AUGMENTATION = AudioAugmentConfig(gain_db=6, noise=1, noise_snr_db=20)
 
 
 class AudioSource(SequenceSource):
-    """No file is decoded before `recordings` is read."""
+    """Audio files, whose raw input is log-mel frames."""
 
     model: AudioModel
+    splits_by_time = False
 
     def __init__(self, model: AudioModel, config: DataConfig, completes_splits: bool) -> None:
         super().__init__(model, config, completes_splits)
-        self.items = list_items(config)
-        self.batch_samples = (
-            MEL_BATCH_SAMPLES if isinstance(model.encoder, MelEncoder) else WAVEFORM_BATCH_SAMPLES
-        )
+        self.items, self.batch_samples = list_items(config, AUDIO_FILES), model.encoder.batch_samples
 
     def open(self) -> Corpus:
         # Strictly, because silence in place of damage would pass for the file's features.
         return audio_corpus(self.items, self.config, self.model.sample_rate, self.model.channels, strict=True)
 
-    def raw_input(self) -> Extractor:
+    def raw_input(self, pool: str) -> Extractor:
         return _nearest_log_mel(self.model)
+
+    def changes(self, column: str) -> bool:
+        return False  # Without decoding anything.
+
+    def alignments(self, segments: Path, label: str | None) -> dict[Path, Alignment]:
+        files = self.corpus.samples
+        assert isinstance(files, AudioFiles)
+        sources = {each.item.path: each.source for each in self.recordings}
+        rates = {path: files.entries[source].source_rate for path, source in sources.items()}
+        found = read_alignments(segments.expanduser(), rates, label, self.config.reading.encoding)
+        for path, alignment in found.items():
+            alignment.require_fit(
+                path, files.lengths[sources[path]] / self.model.sample_rate, self.time_tolerance
+            )
+        return found
+
+    def search_frames(self) -> int:
+        return round(SEARCH_SECONDS * self.model.sample_rate / self.model.geometry.hop)
+
+    def example_samples(self, usual_mark: float) -> float:
+        return min(
+            usual_mark or self.model.sample_rate, LONGEST_USUAL_EXAMPLE_SECONDS * self.model.sample_rate
+        )
+
+    def augment(self, x: Tensor, lengths: Tensor, rng: np.random.Generator) -> Tensor:
+        hop = self.model.geometry.hop
+        return augment_waveform(
+            x, lengths, hop, as_tensors(draw_for_waveform(TUNING_AUGMENTATION, rng, x.shape, hop))
+        )
+
+    def exhibit(self, recording: Recording, frames: range) -> Sound:
+        rate, stretch = self.model.sample_rate, self.cut(recording, frames)
+        margin = max(0, round(SHORTEST_CLIP_SECONDS * playback_rate(rate)) - stretch.length) // 2
+        start = max(0, stretch.start - recording.start - margin)
+        return Sound(self.corpus.read(recording, start, stretch.length + 2 * margin), rate)
+
+    def input_strips(self, raw_input: np.ndarray) -> list[Strip]:
+        return [Strip("Log-mel input", raw_input, is_spectrum=True)]
+
+    def event_files(self, path: Path, events: Sequence[Event]) -> dict[str, str]:
+        with open_audio(path) as (rate, _):
+            highest_hz = min(rate, self.model.sample_rate) / 2
+        return {".labels.txt": audacity_labels(events), ".selections.txt": raven_table(events, highest_hz)}
 
 
 def _nearest_log_mel(model: AudioModel) -> Extractor:

@@ -23,7 +23,7 @@ def native_rate(paths: Sequence[Path]) -> int:
             with open_audio(path) as (rate, _):
                 rates[rate] += 1
         except InputError as error:
-            problems.append(f"{path}: {error}")
+            problems.append(f"{path}: {error.with_flags}")
     if not rates:
         require_mostly_good(problems, len(surveyed))
     return sorted(rates.elements(), reverse=True)[(rates.total() - 1) // 10]

@@ -1,6 +1,6 @@
 """Batched augmentation of images and their patches on the training device. No loop runs over patches.
 
-Every effect is applied to every patch, with parameters from image_augment_draws.py. A patch is only
+Every effect is applied to every patch, with parameters from draws.py. A patch is only
 ever resampled from its own pixels, so its effects cannot carry a target into its context.
 """
 
@@ -18,13 +18,16 @@ MID_GREY = 0.5
 
 
 def augmented_patches(pixels: Tensor, size: int, grid: Geometry, draws: Mapping[str, Tensor]) -> Tensor:
-    """uint8 squares (batch, side, side, 3) -> (batch, rows, cols, patch, patch, 3) in 0..1."""
+    """Turn uint8 squares (batch, side, side, 3) into (batch, rows, cols, patch, patch, 3) in 0..1."""
+    patches = cut_patches(augment_images(pixels, size, draws), grid)
+    return augment_patches(patches.flatten(0, 2), draws).view_as(patches)
+
+
+def augment_images(pixels: Tensor, size: int, draws: Mapping[str, Tensor]) -> Tensor:
+    """Turn uint8 squares (batch, side, side, 3) into (batch, size, size, 3) in 0..1."""
     images = pixels.float().div_(255)
     images = _resample(images, draws["crop"], size) if "crop" in draws else centre_square(images, size)
-    if "image_colour" in draws:
-        images = _recolour(images, draws["image_colour"])
-    patches = cut_patches(images, grid)
-    return augment_patches(patches.flatten(0, 2), draws).view_as(patches)
+    return _recolour(images, draws["image_colour"]) if "image_colour" in draws else images
 
 
 def augment_patches(x: Tensor, draws: Mapping[str, Tensor]) -> Tensor:

@@ -17,9 +17,10 @@ from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording, Span, dataset_length
 from cpc.data.device_jpeg import Jpeg, read_jpeg
 from cpc.data.items import Item
-from cpc.data.manifest import list_items, require_column
+from cpc.data.manifest import FileTypes, list_items, require_column
+from cpc.data.sampler import Cutter, HostBatch, left_to_device
 from cpc.data.splits import complete_splits
-from cpc.data.windows import Cutter, HostBatch, left_to_device
+from cpc.modalities.image.arrays import array_items
 from cpc.modalities.image.readers import ImageCache, ImageDecoder, ImageOpener, cache_bytes
 from cpc.runtime.console import FROM_ANY_RANK
 from encoders.errors import InputError
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 MAX_AUTO_CACHE_BYTES = 4 << 30
 SURVEYED_IMAGES = 200
 TINY_SIDE, TINY_SIZE, USUAL_SIZE = 40, 32, 48
+_DESCRIPTION = "images (JPEG, PNG, WebP, TIFF and the like, or .npy and .npz arrays)"
+IMAGE_FILES = FileTypes("image", "an image", _DESCRIPTION, has_time=False, unpack_arrays=array_items)
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ def _digest(*facts: object) -> str:
 
 def open_images(config: DataConfig, dataset: Any = None) -> ImageOpener:
     if dataset is None:
-        return ImageOpener(list_items(config, "image"))
+        return ImageOpener(list_items(config, IMAGE_FILES))
     return ImageOpener([Item(Path(f"item {index}")) for index in range(dataset_length(dataset))], dataset)
 
 

@@ -1,9 +1,9 @@
-"""The random parameters for a batch of images and each of their patches. image_augment.py applies them."""
+"""The random parameters for a batch of images and each of their patches. augment.py applies them."""
 
 import numpy as np
 
-from cpc.data.config import ImageAugmentConfig
-from cpc.modalities.audio.draws import Draws
+from cpc.modalities.augmenter import Draws
+from cpc.modalities.image.settings import ImageAugmentConfig
 from encoders.networks.patches import LUMA
 from encoders.spec import ImageSpec
 
@@ -14,6 +14,7 @@ _CHROMA = _IDENTITY - _TO_GREY
 _QUARTER_TURN = np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]], np.float32) / np.float32(3**0.5)
 # Turned about the grey axis, and then freed of the brightness that the turn gave it.
 _TURNED_CHROMA = _QUARTER_TURN @ _CHROMA
+TUNING_ZOOM, TUNING_LIGHT = 0.3, 0.2
 
 
 def draw_for_images(
@@ -45,6 +46,14 @@ def draw_for_images(
             dice, config.jitter, jittered, config.hue, config.patch_grey, config.colour_drop
         )
     return draws
+
+
+def draw_for_tuning(rng: np.random.Generator, batch: int) -> Draws:
+    """Draw only a crop and a brightness for each labelled image, which leave its class as it is."""
+    share = 1 - TUNING_ZOOM * np.abs(rng.uniform(-1, 1, (batch, 1, 1)))
+    crop = np.concatenate([share * np.eye(2), (1 - share) * rng.uniform(-1, 1, (batch, 2, 1))], 2)
+    light = 1 + TUNING_LIGHT * rng.uniform(-1, 1, (batch, 1, 1))
+    return {"crop": crop, "image_colour": light * np.eye(5, 3)}
 
 
 class _Dice:

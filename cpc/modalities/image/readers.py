@@ -86,7 +86,7 @@ class ImageDecoder:
         try:
             return fit_short_side(self.opener.open(index, self.side), self.side)
         except InputError as error:
-            self.problems[index] = f"{self.opener.items[index].name}: {error}"
+            self.problems[index] = f"{self.opener.items[index].name}: {error.with_flags}"
             return None
 
 

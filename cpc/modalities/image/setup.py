@@ -3,27 +3,24 @@
 import logging
 from typing import Any
 
-from torch import nn
-
 from cpc.config.training import TrainConfig
-from cpc.data.corpus import Seen
 from cpc.modalities.image.corpus import ImageSampler, image_corpus, open_images, suitable_size
+from cpc.modalities.setup import Setup, Throughput
 from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.messages import counted
 from encoders.models.build import build_model
 from encoders.models.image import ImageModel
-from encoders.networks.patches import declared_geometry
+from encoders.networks.custom import CustomModules, declared_geometry
 
 log = logging.getLogger(__name__)
 
 
-def set_up_images(
-    config: TrainConfig, dataset: Any, encoder: nn.Module | None
-) -> tuple[TrainConfig, ImageModel, ImageSampler, ImageSampler | None, Seen]:
+def set_up_images(config: TrainConfig, dataset: Any, custom: CustomModules) -> Setup:
+    """Read the data, fit the grid of patches to it, and build the model."""
     opener = open_images(config.source, dataset)
     size = config.model.image.image_size or suitable_size(opener)
-    declared = None if encoder is None else declared_geometry(encoder)
+    declared = None if custom.encoder is None else declared_geometry(custom.encoder)
     own_grid = (
         {} if declared is None else {"patch_size": declared.receptive_field, "patch_stride": declared.hop}
     )
@@ -33,7 +30,7 @@ def set_up_images(
     config = override(
         config, {"patch_size": grid.receptive_field, "patch_stride": grid.hop, "first_step": first_step}
     )
-    model = build_model(config.model, encoder)
+    model = build_model(config.model, *custom)
     assert isinstance(model, ImageModel)
 
     corpus = image_corpus(opener, config.source, config.model.image.short_side)
@@ -47,7 +44,7 @@ def set_up_images(
     )
     validation = ImageSampler(val, rows**2) if val.recordings else None
     seen = [(recording.item, train.spans(recording)) for recording in train.recordings]
-    return config, model, ImageSampler(train, rows**2), validation, seen
+    return Setup(config, model, ImageSampler(train, rows**2), validation, seen, Throughput("images"), True)
 
 
 def _first_step(config: TrainConfig) -> int:

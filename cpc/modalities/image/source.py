@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 import torch
@@ -10,15 +9,16 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from cpc.data.batch import as_tensors
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording, Span
+from cpc.modalities.image.augment import augment_images
 from cpc.modalities.image.corpus import ImageCorpus, image_corpus, open_images
-from cpc.modalities.source import Extractor
-from encoders.errors import InputError
+from cpc.modalities.image.draws import draw_for_tuning
+from cpc.modalities.source import Extractor, Source
 from encoders.io.image import centre_square
 from encoders.kinds import Layer
-from encoders.models.build import untrained_twin
-from encoders.models.image import ImageModel, Pool
+from encoders.models.image import ImageModel
 from encoders.networks.patches import cut_patches
 
 # The input control's pixels, along each side. A linear classifier gains nothing from more.
@@ -27,15 +27,16 @@ INPUT_SIDE = 16
 CPU_BATCH_PIXELS, GPU_BATCH_PIXELS = 1 << 18, 1 << 21
 
 
-class ImageSource:
-    """sequences.py has the same members. No file is decoded before `recordings` is read."""
+class ImageSource(Source):
+    """Images, whose raw input is a thumbnail."""
 
-    unit = "image"
+    model: ImageModel
+    has_time, names_bad_items = False, True
 
     def __init__(self, model: ImageModel, config: DataConfig, completes_splits: bool) -> None:
-        self.model, self.config, self._completes_splits = model, config, completes_splits
+        super().__init__(model, config, completes_splits)
         self._opener = open_images(config)
-        self.items, self.side = self._opener.items, int(model.geometry.frames(model.image_size))
+        self.items, self.side = self._opener.items, model.side
 
     @cached_property
     def corpus(self) -> ImageCorpus:
@@ -43,15 +44,18 @@ class ImageSource:
             self._opener, self.config, self.model.spec.image.short_side, self._completes_splits
         )
 
-    @property
+    @cached_property
     def recordings(self) -> Sequence[Recording]:
         return self.corpus.recordings
 
     def spans(self, recording: Recording) -> list[Span]:
         return self.corpus.spans(recording)
 
-    def frames(self, recording: Recording) -> int:
-        return self.side**2
+    def shape(self, recording: Recording) -> tuple[int, ...]:
+        return self.side, self.side
+
+    def frames(self, recording: Recording, pool: str = "none") -> int:
+        return self.side**2 if pool == "none" else 1
 
     def batches(self, recordings: Sequence[Recording], device: torch.device) -> Iterator[list[int]]:
         """In their own order."""
@@ -61,32 +65,30 @@ class ImageSource:
             list(range(len(recordings))[first : first + size]) for first in range(0, len(recordings), size)
         )
 
-    def read(self, recordings: Sequence[Recording]) -> list[np.ndarray | None]:
+    def read(self, recordings: Sequence[Recording], may_stream: bool = False) -> list[np.ndarray | None]:
         """None for an image that turns out to be bad."""
         return self.corpus.read(recordings)
 
-    def original(self, recording: Recording) -> Image.Image:
+    def exhibit(self, recording: Recording, frames: range) -> Image.Image:
         return self._opener.open(recording.source)
 
     def collate(self, images: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
         pixels = torch.from_numpy(np.stack([centre_square(x, self.model.image_size) for x in images]))
         return pixels, torch.ones(len(pixels), dtype=torch.long)
 
-    def extractor(self, name: str, layer: Layer, pool: str, device: torch.device) -> Extractor:
-        """Of the `model`, its `untrained` twin or the `input`. A pooled image is one frame."""
-        if pool == "mean-std":
-            raise InputError("--pool mean-std is for sequences. For images, choose none, mean or 2x2.")
-        if name == "input":
-            return self._thumbnails(by_patch=pool == "none")
-        model = self.model if name == "model" else untrained_twin(self.model)
-        dim = (model.latent_dim if layer == "latent" else model.context_dim) * (4 if pool == "2x2" else 1)
-        model.to(device)
-        return Extractor(
-            lambda x, _: model.features(x, layer, cast(Pool, pool)).reshape(len(x), -1, dim), dim
-        )
+    def for_tuning(
+        self, x: Tensor, lengths: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        draws = {} if rng is None else draw_for_tuning(rng, len(x))
+        return augment_images(x, self.model.image_size, as_tensors(draws)), lengths
 
-    def _thumbnails(self, by_patch: bool) -> Extractor:
-        geometry = self.model.geometry
+    def features_of(self, model: ImageModel, layer: Layer, pool: str) -> Extractor:
+        """A pooled image is one frame."""
+        dim = model.width(layer) * (4 if pool == "2x2" else 1)
+        return Extractor(lambda x, _: model.features(x, layer, pool).reshape(len(x), -1, dim), dim)
+
+    def raw_input(self, pool: str) -> Extractor:
+        geometry, by_patch = self.model.geometry, pool == "none"
         side = min(INPUT_SIDE, geometry.receptive_field if by_patch else self.model.image_size)
 
         def extract(x: Tensor, _: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from cpc.data.config import SeriesAugmentConfig
-from cpc.modalities.audio.augment import shifted
-from cpc.modalities.audio.draws import Draws, draw_noise
+from cpc.modalities.augmenter import Draws
+from cpc.modalities.noise import draw_noise, shifted
+from cpc.modalities.series.settings import SeriesAugmentConfig
 from encoders.errors import InputError
 from encoders.io.tables.reading import NONE
 from encoders.io.tables.sheet import positional_names

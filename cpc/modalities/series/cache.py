@@ -129,7 +129,7 @@ class _Builder:
         described = list[str]()
 
         def read(number: int) -> Iterator[_Spooled]:
-            table = surveyed.pop(paths[number], None) or TableFile(paths[number])
+            table = surveyed.pop(paths[number], None) or TableFile(paths[number], self._reading.encoding)
             roles = self._roles(table)
             yield from self._spooled(number, table_signals(roles, table.parts()))
             described[:] = described or [_describe(roles)]
@@ -150,8 +150,8 @@ class _Builder:
         tables, starts = dict[Path, TableFile](), list[Signal]()
         for path in spread(paths, SURVEYED_TABLES) if len(paths) > 1 else ():
             with suppress(InputError):  # It is named when it is read.
-                tables[path] = TableFile(path)
-        tables = tables or {paths[0]: TableFile(paths[0])}
+                tables[path] = TableFile(path, self._reading.encoding)
+        tables = tables or {paths[0]: TableFile(paths[0], self._reading.encoding)}
         self._signals = self._signals or tuple(choose_signals(list(map(self._roles, tables.values()))))
         for table in () if self._step else tables.values():
             with suppress(InputError):

@@ -15,7 +15,7 @@ from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, DatasetSamples, NeedsFullRead, dataset_corpus, dataset_items, held_corpus
 from cpc.data.held import Held, labelled
 from cpc.data.items import Item
-from cpc.data.manifest import list_items
+from cpc.data.manifest import FileTypes, list_items
 from cpc.modalities.series.cache import Stretch, read_tables, usual_step
 from encoders.errors import InputError
 from encoders.io.resampling import Resampler, as_floats
@@ -29,6 +29,9 @@ from encoders.messages import counted, some
 from encoders.spec import ModelSpec
 
 log = logging.getLogger(__name__)
+SERIES_FILES = FileTypes(
+    "series", "series", "tables or arrays (CSV, TSV, Parquet, .npy or .npz)", are_tables=True
+)
 
 
 class Series(NamedTuple):
@@ -40,7 +43,7 @@ class Series(NamedTuple):
 def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None, surveyed: bool = False) -> Series:
     """What `spec` leaves open, the signals and their time step, is decided here."""
     reading, signals, step = config.reading.over(spec.read_with), spec.series.signals, spec.series.time_step
-    files = list_items(config, "series") if dataset is None else []
+    files = list_items(config, SERIES_FILES) if dataset is None else []
     found, arrays = list[tuple[Item, list[Stretch]]](), []
     is_array = {path: holds_arrays(path) for path in {file.path for file in files}}
     if tables := [file for file in files if not is_array[file.path]]:

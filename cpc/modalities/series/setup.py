@@ -1,24 +1,26 @@
 """The model and samplers of a run on series."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from cpc.config.training import TrainConfig
 from cpc.data.corpus import SURVEYED_ITEMS, Corpus
 from cpc.data.dataset import ItemSampler
 from cpc.data.windows import WindowSampler
-from cpc.modalities.sequence_setup import Prepared, prepared, split, window_of_frames
+from cpc.modalities.sequence_setup import prepared, split, surveying, window_of_frames
 from cpc.modalities.series.augment import find_axes
 from cpc.modalities.series.corpus import read_series
+from cpc.modalities.setup import Setup, Throughput
 from cpc.runtime.randomness import Purpose, generator
 from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.messages import some
 from encoders.models.build import build_model
 from encoders.models.series import SeriesModel
+from encoders.networks.custom import CustomModules
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,12 @@ USUAL_FRAME_SAMPLES, HOPS_PER_FRAME, FRAMES_PER_RECORDING = 16, 2, 6
 CALIBRATION_NUMBERS, CALIBRATION_STRETCHES = 1 << 21, 2048
 
 
-def set_up_series(config: TrainConfig, dataset: Any, encoder: nn.Module | None, surveyed: bool) -> Prepared:
+def set_up_series(config: TrainConfig, dataset: Any, custom: CustomModules) -> Setup:
+    """Read the data, build the model, and calibrate its input's scale on the training split."""
+    return surveying(partial(_set_up, config, dataset, custom), config, dataset)
+
+
+def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: bool) -> Setup:
     corpus, signals, step = read_series(config.source, config.model, dataset, surveyed)
     lengths = np.sort([recording.length for recording in corpus.recordings])
     typical = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
@@ -36,16 +43,16 @@ def set_up_series(config: TrainConfig, dataset: Any, encoder: nn.Module | None, 
     hop = config.model.series.hop_samples or max(1, frame // HOPS_PER_FRAME)
     settings = {"signals": signals, "time_step": step, "frame_samples": frame, "hop_samples": hop}
     config = override(
-        config, settings | {"read_with": config.model.read_with | config.source.reading.given()}
+        config, settings | {"read_with": config.model.read_with | config.source.reading.lasting()}
     )
-    model = build_model(config.model, encoder)
+    model = build_model(config.model, *custom)
     assert isinstance(model, SeriesModel)
     config = override(
         config, {"first_step": config.objective.first_step or model.encoder.geometry.first_disjoint_step}
     )
     window = window_of_frames(config, model)
     log.info("Signals: %s. Time step: %s.", some(signals, 12), "one row" if step is None else f"{step:g} s")
-    train, val = split(corpus, config, model)
+    train, val = split(corpus, config, model, True, model.duration)
 
     scaler = model.encoder.scaler
     scaler.calibrate(_calibration_stretches(train, generator(config.model.seed, Purpose.CALIBRATION)))
@@ -59,7 +66,7 @@ def set_up_series(config: TrainConfig, dataset: Any, encoder: nn.Module | None, 
     if config.series_augment.turn and len(axes) > 1:
         groups = (" ".join(axes[first : first + 3]) for first in range(0, len(axes), 3))
         log.info("Turned as 3-axis groups (--axes, or --axes none): %s.", some(groups, separator="; "))
-    return prepared(override(config, {"axes": axes}), model, train, val, window)
+    return prepared(override(config, {"axes": axes}), model, train, val, window, Throughput("samples"))
 
 
 def _calibration_stretches(train: Corpus, rng: np.random.Generator) -> list[np.ndarray]:

@@ -1,13 +1,35 @@
-"""The invariances of a model of tokens."""
+"""Noise for a model of tokens, and the checks of its invariances."""
 
 import torch
+from torch import Tensor, nn
 
 from cpc.modalities.bench import ROUNDING, Bench, Check, change, judge
+from cpc.modalities.settings import Settings
 from cpc.modalities.tokens.chain import TokenChain
-from cpc.objective.infonce import InfoNCE
+from cpc.objective.scorers import SCORERS_FILE, own_scorers
 from encoders.errors import InputError
 from encoders.models.tokens import TokenModel
 from encoders.networks.token_encoders import NO_WORD
+
+
+class TokenBench(Bench):
+    """Noise is tokens, each as likely as any other."""
+
+    unit = "tokens"
+
+    @staticmethod
+    def settings_for(encoder: nn.Module, channels: int) -> Settings:
+        return {}
+
+    def noise(self, items: int, frames: int, columns: int = 1) -> Tensor:
+        return torch.randint(self.model.size, (items, frames, self.model.channels), generator=self.generator)
+
+    def unlike(self, x: Tensor) -> Tensor:
+        size = self.model.size
+        return (x + torch.randint(1, max(2, size), x.shape, generator=self.generator)) % size
+
+    def further_checks(self) -> list[Check]:
+        return [renaming_check(self, self.model), stationarity_check(self.model)]
 
 
 def renaming_check(bench: Bench, model: TokenModel) -> Check:
@@ -24,12 +46,13 @@ def renaming_check(bench: Bench, model: TokenModel) -> Check:
     return judge("renaming", error, ROUNDING, finding, "Something in the model belongs to a symbol.")
 
 
-def stationarity_check(model: TokenModel, head: InfoNCE | None) -> Check:
+def stationarity_check(model: TokenModel) -> Check:
     """A measurement, not a test: most data has a start that differs from the rest."""
     try:
-        chain = TokenChain(model, head) if head else None
+        has_scorers = model.origin is not None and (model.origin / SCORERS_FILE).is_file()
+        chain = TokenChain(model, own_scorers(model)) if has_scorers else None
     except InputError as error:
-        return Check("stationarity", None, None, None, str(error))
+        return Check("stationarity", None, None, None, error.with_flags)
     if chain is None or (found := chain.stationarity_gap()) is None:
         cause = (
             "Its vocabulary is too large to enumerate."

@@ -1,17 +1,15 @@
 """A model of tokens as a distribution over sequences: p(x | c) is proportional to p(x) exp(score)."""
 
 from functools import cached_property
-from typing import Literal
 
 import torch
 from torch import Tensor
 
+from cpc.modalities.surprise import Start
 from cpc.objective.infonce import InfoNCE
 from encoders.errors import InputError
 from encoders.models.tokens import TokenModel
 from encoders.networks.token_encoders import TokenEncoder
-
-Start = Literal["marginal", "uniform", "stationary"]
 
 # Of sequences that are enumerated, and of their probabilities with one more token.
 MOST_STATES, MOST_PROBABILITIES = 1 << 14, 1 << 27
@@ -27,7 +25,7 @@ class TokenChain:
                 "--first-step 1."
             )
         self.model, self.head, self.size = model, head, model.size
-        self.order: int | None = getattr(model.context, "field", None)
+        self.order: int | None = model.context.field
         """How many tokens the next one depends on; None for all."""
         counts = (
             model.encoder.counts.cpu() if isinstance(model.encoder, TokenEncoder) else torch.ones(self.size)

@@ -15,20 +15,23 @@ from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, dataset_items, held_corpus
 from cpc.data.held import Held, labelled, read_each, warn_of_skipped
 from cpc.data.items import Item
-from cpc.data.manifest import list_items
+from cpc.data.manifest import FileTypes, list_items
 from encoders.errors import InputError
 from encoders.io.tokens import Document, looks_like_symbols, read_documents, sentences, tokenise
 from encoders.kinds import ARRAY_SUFFIXES
-from encoders.models.tokens import TokenModel, as_symbols, require_few_symbols
+from encoders.models.tokens import TokenModel, as_symbols
+from encoders.networks.token_encoders import require_few_symbols
 from encoders.spec import MAX_VOCABULARY, ModelSpec
 
 Documents = list[tuple[Item, Document]]
+_DESCRIPTION = "text files, tables or arrays (.txt, .log, CSV, TSV, Parquet, .npy or .npz)"
+TOKEN_FILES = FileTypes("tokens", "tokens", _DESCRIPTION, are_tables=True)
 
 
 def read_all_documents(config: DataConfig, spec: ModelSpec, dataset: Any = None) -> Documents:
     if dataset is not None:
         return [(item, Document(as_symbols(content))) for item, content in dataset_items(dataset)]
-    reading, files = config.reading.over(spec.read_with), list_items(config, "tokens")
+    reading, files = config.reading.over(spec.read_with), list_items(config, TOKEN_FILES)
     if timed := next((file for file in files if file.start is not None or file.end is not None), None):
         raise InputError(
             f"The manifest gives {timed.path} a start or end, but tokens have no times. Remove them."

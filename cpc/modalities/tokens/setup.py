@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from cpc.config.training import TrainConfig
-from cpc.modalities.sequence_setup import Prepared, prepared, split, window_of_frames
+from cpc.modalities.sequence_setup import prepared, split, window_of_frames
+from cpc.modalities.setup import Setup, Throughput
 from cpc.modalities.tokens.corpus import (
     contents_of,
     count_tokens,
@@ -23,6 +23,7 @@ from encoders.errors import InputError
 from encoders.messages import counted, some
 from encoders.models.build import build_model
 from encoders.models.tokens import TokenModel
+from encoders.networks.custom import CustomModules
 from encoders.networks.token_encoders import TokenEncoder
 
 log = logging.getLogger(__name__)
@@ -31,28 +32,30 @@ log = logging.getLogger(__name__)
 LEAST_WORD_COUNT = 2
 
 
-def set_up_tokens(config: TrainConfig, dataset: Any, encoder: nn.Module | None) -> Prepared:
+def set_up_tokens(config: TrainConfig, dataset: Any, custom: CustomModules) -> Setup:
+    """Read the data, choose the vocabulary from the training split, and build the model."""
     documents = read_all_documents(config.source, config.model, dataset)
     unit = config.model.text.tokens or guess_unit(documents)
-    read_with = config.model.read_with | config.source.reading.given()
+    read_with = config.model.read_with | config.source.reading.lasting()
     config = override(
         config, {"tokens": unit, "read_with": read_with, "first_step": config.objective.steps[0]}
     )
 
     def build() -> TokenModel:
-        model = build_model(config.model, encoder)
+        model = build_model(config.model, *custom)
         assert isinstance(model, TokenModel)
         return model
 
     # The splits depend on lengths alone, so a model with no vocabulary yet can draw them.
     model, text = build(), config.model.text
     window, corpus = window_of_frames(config, model), token_corpus(documents, model, config.source)
-    train, val = split(corpus, config, model)
+    train, val = split(corpus, config, model, True, model.duration)
+    throughput = Throughput("sentences" if model.by_sentence else "tokens")
     if text.lexinvariant:
         alphabet = max(len(np.unique(train.read(recording))) for recording in train.recordings)
         config = override(config, {"alphabet": max(alphabet, text.alphabet or 2)})
         log.info("A sequence has up to %s.", counted(alphabet, "different symbol"))
-        return prepared(config, build(), train, val, window)
+        return prepared(config, build(), train, val, window, throughput)
 
     counts = count_tokens(contents_of(train, documents, model), unit)
     config = override(
@@ -72,7 +75,9 @@ def set_up_tokens(config: TrainConfig, dataset: Any, encoder: nn.Module | None) 
         ),
     )
     samples = token_corpus(documents, model, config.source).samples
-    return prepared(config, model, replace(train, samples=samples), replace(val, samples=samples), window)
+    return prepared(
+        config, model, replace(train, samples=samples), replace(val, samples=samples), window, throughput
+    )
 
 
 def _vocabulary(counts: Counter[str], unit: str, most: int) -> list[str]:

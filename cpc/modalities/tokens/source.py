@@ -1,5 +1,6 @@
 """Text and events, as their model reads them."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,21 +10,24 @@ from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.source import Extractor
 from cpc.modalities.tokens.corpus import read_all_documents, token_corpus
 from encoders.models.tokens import TokenModel
-from encoders.networks.token_encoders import NO_WORD
+from encoders.networks.token_encoders import NO_WORD, UNKNOWN
 
 # The input control counts rarer tokens as one.
 INPUT_TOKENS = 1024
+# Fine-tuning makes this share of the tokens unknown.
+DROPPED_TOKENS = 0.1
 
 
 class TokenSource(SequenceSource):
+    """Text files, tables and arrays of tokens."""
+
     model: TokenModel
-    unit = "sequence"
     batch_samples = 1 << 13
 
     def open(self) -> Corpus:
         return token_corpus(read_all_documents(self.config, self.model.spec), self.model, self.config)
 
-    def words(self, recording: Recording) -> list[str]:
+    def frame_names(self, recording: Recording) -> list[str]:
         """Each frame, as the model reads it."""
         samples = self.corpus.samples
         assert isinstance(samples, HeldSamples)
@@ -31,7 +35,7 @@ class TokenSource(SequenceSource):
             " ".join(samples.names[n] for n in row if n != NO_WORD) for row in self.corpus.read(recording)
         ]
 
-    def raw_input(self) -> Extractor:
+    def raw_input(self, pool: str) -> Extractor:
         """One-hot tokens, which pool to a bag of words."""
         dim = min(self.model.size, INPUT_TOKENS)
 
@@ -43,3 +47,19 @@ class TokenSource(SequenceSource):
             )
 
         return Extractor(extract, dim)
+
+    def for_tuning(
+        self, x: Tensor, lengths: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """Some tokens become unknown, and nothing is cropped."""
+        if rng is None or self.model.is_lexinvariant:
+            return x, lengths
+        return x.masked_fill(
+            torch.from_numpy(rng.random(x.shape) < DROPPED_TOKENS) & (x > 0), UNKNOWN
+        ), lengths
+
+    def place(self, sample: int) -> str:
+        return self.model.duration(sample)
+
+    def exhibit(self, recording: Recording, frames: range) -> str:
+        return " ".join(self.frame_names(self.cut(recording, frames)))

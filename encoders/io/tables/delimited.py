@@ -1,14 +1,16 @@
-"""Text with unknown columns: find its separator and header, and cut it into cells."""
+"""CSV and its relatives: find the separator and the header, and cut the text into cells."""
 
 import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import clevercsv
 import pandas as pd
 
 from encoders.errors import InputError
@@ -18,8 +20,8 @@ from encoders.io.text import column_name, unquote
 
 MAX_LINE_CHARACTERS = 1_000_000
 SURVEYED_ROWS, SURVEYED_LINES, HEADER_SEARCH_LINES = 200, 20_000, 40
-# A comma comes late, because in a file with any other separator it is a decimal comma.
-SEPARATORS = ("\t", ";", "|", ",", " ")
+SEPARATORS = ("\t", ",", ";", "|")
+SNIFFED_LINES, SNIFFED_CHARACTERS = 60, 1 << 15
 _UNIT = re.compile(
     r"[\[(].*[\])]|.*[%\u00b0/].*|-|[kmun\u00b5]?(s|sec|m|g|V|A|W|Hz|Pa|N|bar|rpm|ppm)|hPa|[CK]|deg.?C?"
 )
@@ -42,7 +44,11 @@ Rows = dict[int, list[str]]
 
 
 def find_layout(path: Path, text: str) -> Layout:
-    separator, quoting, rows = _split(text.split("\n", SURVEYED_LINES)[:SURVEYED_LINES])
+    """Find the layout of a table whose columns are not known, from its start."""
+    lines = text.split("\n", SURVEYED_LINES)[:SURVEYED_LINES]
+    separator = _separator(lines)
+    quoting = _quoting_of_tabs(lines) if separator == "\t" else csv.QUOTE_MINIMAL
+    rows = _rows(lines, separator, quoting)
     if not rows:
         raise InputError(f"{path} has no rows of data.")
     width = max(map(len, list(rows.values())[len(rows) // 2 :]))
@@ -54,11 +60,33 @@ def find_layout(path: Path, text: str) -> Layout:
             header = ["", *header]  # R writes no name above its row names.
         elif width == 2 and separator == ",":
             separator, width = ";", 1  # One column, with decimal commas.
+    require_few_columns(path, len(header or ()))
     if header is None:
         return Layout(separator, quoting, list(positional_names(width)), None, first)
     return Layout(
         separator, quoting, column_names(str(path), header + [""] * (width - len(header))), header, first
     )
+
+
+def layout_with(path: Path, text: str, required: Sequence[str]) -> Layout:
+    """Find the layout of a table whose header is the first line that has the `required` columns."""
+    lines = text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]
+    for index, line in enumerate(lines):
+        # Spaces also separate the words of a title, so they count only in the first line.
+        for separator in (*SEPARATORS, *" " * (index == 0 and len(required) > 1)):
+            header = _rows([line], separator, csv.QUOTE_MINIMAL).get(0, [])
+            if set(required) <= set(map(column_name, header)):
+                # Most programs that write tabs do not escape quotes.
+                quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+                return Layout(separator, quoting, column_names(str(path), header), header, index + 1)
+    first = next((line for line in lines if line.strip()), "")
+    raise missing_columns(path, required, first and f"the first line {first[:80]!r}")
+
+
+def missing_columns(path: Path, required: Sequence[str], found: str) -> InputError:
+    """Make the complaint about a table that lacks the `required` columns."""
+    wanted = " and ".join(repr(name) for name in required)
+    return InputError(f"{path} needs a header with the column {wanted}; it has {found or 'nothing'}.")
 
 
 def read_cells(path: Path, text: str, layout: Layout, lines_before: int) -> pd.DataFrame:
@@ -75,10 +103,14 @@ def _rows(lines: list[str], separator: str, quoting: Any, strict: bool = False) 
     source = (f"{' '.join(line.split()) if separator == ' ' else line}\n" for line in lines)
     reader = csv.reader(source, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
     rows, line = {}, 0
-    for cells in islice(reader, SURVEYED_ROWS):
-        if any(cell.strip() for cell in cells):
-            rows[line] = [unquote(cell.strip()) for cell in cells]
-        line = reader.line_num
+    callers_limit = csv.field_size_limit(1 << 30)  # A cell may hold a whole document.
+    try:
+        for cells in islice(reader, SURVEYED_ROWS):
+            if any(cell.strip() for cell in cells):
+                rows[line] = [unquote(cell.strip()) for cell in cells]
+            line = reader.line_num
+    finally:
+        csv.field_size_limit(callers_limit)
     return rows
 
 
@@ -91,24 +123,18 @@ def _quoting_of_tabs(lines: list[str]) -> Any:
     return csv.QUOTE_NONE
 
 
-def _split(lines: list[str]) -> tuple[str, Any, Rows]:
-    """The first separator that gives all rows as many cells, or else most of them."""
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))
-    fitting: list[Any] = []
-    of_tabs = _quoting_of_tabs(lines)
-    for separator in SEPARATORS:
-        quoting = of_tabs if separator == "\t" else csv.QUOTE_MINIMAL
-        later = list((rows := _rows(lines, separator, quoting)).values())[len(rows) // 3 :]
-        width, count = max(Counter(map(len, later)).items(), key=lambda pair: pair[1], default=(0, 0))
-        if separator == " " and (
-            fitting or not all(_is_figure(cells[-1]) or _is_figure(cells[0]) for cells in later)
-        ):
-            break
-        if width > 1 and count >= 0.6 * len(later):
-            if all(len(cells) == width for cells in rows.values()):
-                return separator, quoting, rows
-            fitting.append((separator, quoting, rows))
-    return fitting[0] if fitting else ("\t", of_tabs, _rows(lines, "\t", of_tabs))
+def _separator(lines: list[str]) -> str:
+    """Ask CleverCSV. It would cut prose at its spaces, so those count only between figures."""
+    filled = [line for line in lines[:SNIFFED_LINES] if line.strip()]
+    later = filled[len(filled) // 3 :]
+    if all("\t" in line for line in later):  # Commas beside tabs are decimal, or within a list.
+        return "\t"
+    sample = "".join(f"{line}\n" for line in filled)[:SNIFFED_CHARACTERS]
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(SEPARATORS))
+    if dialect and dialect.delimiter:
+        return str(dialect.delimiter)
+    ends = [(cells[0], cells[-1]) for cells in map(str.split, later)]
+    return " " if all(any(map(_is_figure, each)) for each in ends) and " " in later[-1].strip() else "\t"
 
 
 def _is_figure(cell: str) -> bool:
@@ -170,9 +196,13 @@ def _find_header(rows: Rows) -> tuple[list[str] | None, int]:
 
 def _parse(path: Path, text: str, layout: Layout, first: int) -> pd.DataFrame:
     separator, width = layout.separator, len(layout.names)
+    if 2 * separator + "\n" in (
+        text := text + "\n"
+    ):  # A spreadsheet may add empty cells beyond the header's.
+        text = re.sub(rf"(?<![{separator}])[{separator}]{{2,}}\n", separator + "\n", text)
     try:
         cells = pd.read_csv(
-            io.BytesIO(text.encode(errors="replace") + b"\n"),
+            io.BytesIO(text.encode(errors="replace")),
             sep=r"\s+" if separator == " " else separator,
             # One to spare, because the parser would silently cut a first row that is too long.
             names=range(width + 1),

@@ -21,14 +21,14 @@ PART_BYTES = 1 << 23
 MOST_LINES_IN_A_CELL = 1000
 
 
-def read_sheet(path: Path, most_bytes: int | None = None) -> Sheet:
+def read_sheet(path: Path, encoding: str | None = None, most_bytes: int | None = None) -> Sheet:
     """`most_bytes` is for a look at the file's start."""
     if path.suffix.lower() in PARQUET_SUFFIXES:
         parts = _parquet_parts(path)
         return _joined(path, [next(parts)] if most_bytes else parts)
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return as_sheet(pd.DataFrame(read_arrays(path)), str(path))
-    text = read_text(path, most_bytes)
+    text = read_text(path, encoding, most_bytes)
     require_short_lines(path, text, MAX_LINE_CHARACTERS)
     if most_bytes and file_size(path) > most_bytes:
         text = text[: _end_of_row(text, len(text))]
@@ -54,11 +54,12 @@ def holds_arrays(path: Path) -> bool:
 class TableFile:
     """A table of any size, in bounded memory."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self._encoding = encoding
         self._path, self._is_parquet = path, path.suffix.lower() in PARQUET_SUFFIXES
         share = PART_BYTES / max(1, self._size())
         self._is_whole = share >= 1 or path.suffix.lower() in ARRAY_SUFFIXES
-        self.survey = read_sheet(path) if self._is_whole else _joined(path, self._starts(share))
+        self.survey = read_sheet(path, encoding) if self._is_whole else _joined(path, self._starts(share))
         """All rows, or else stretches from all over the file."""
 
     def parts(self) -> Iterator[Sheet]:
@@ -82,7 +83,7 @@ class TableFile:
         """That share of each part."""
         if self._is_parquet:
             return _parquet_parts(self._path, share)
-        blocks = _whole_rows(self._path)
+        blocks = _whole_rows(self._path, self._encoding)
         if share < 1:
             # The first must reach well past the header.
             blocks = (
@@ -102,10 +103,10 @@ def _joined(path: Path, parts: Iterable[Sheet]) -> Sheet:
     return with_rows(Sheet(str(path), cells.drop(columns=unused), separator))
 
 
-def _whole_rows(path: Path) -> Iterator[tuple[int, str]]:
+def _whole_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
     """Blocks of text, each with the number of lines before it."""
     rest, before = "", 0
-    for block in text_blocks(path, PART_BYTES):
+    for block in text_blocks(path, encoding, PART_BYTES):
         require_short_lines(path, rest := rest + block, MAX_LINE_CHARACTERS, before)
         if 2 * len(rest) >= PART_BYTES and (end := _end_of_row(rest, len(rest))):
             yield before, rest[:end]
@@ -157,12 +158,21 @@ def _parquet_parts(path: Path, share: float = 1) -> Iterator[Sheet]:
             before += len(batch)
 
 
-def _read_json_lines(path: Path, text: str, lines_before: int) -> pd.DataFrame:
-    rows = []
+def json_rows(path: Path, text: str, lines_before: int = 0) -> dict[int, dict[str, Any]]:
+    """Parse JSON Lines into objects by their line. Numbers stay as they were typed."""
+    rows, infinities = {}, {"Infinity": "inf", "-Infinity": "-inf"}
     for number, line in enumerate(text.split("\n"), lines_before + 1):
         try:
-            rows += [dict(json.loads(line, parse_int=str, parse_float=str).items())] if line.strip() else []
+            if line.strip():
+                rows[number] = dict(
+                    json.loads(line, parse_int=str, parse_float=str, parse_constant=infinities.get).items()
+                )
         except (ValueError, AttributeError):
             raise InputError(f"{path}, line {number} is not one JSON object: {line[:60]!r}.") from None
+    return rows
+
+
+def _read_json_lines(path: Path, text: str, lines_before: int) -> pd.DataFrame:
+    rows = list(json_rows(path, text, lines_before).values())
     require_few_columns(path, len({name for row in rows for name in row}))
     return pd.DataFrame(rows, dtype=object)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from encoders.errors import require_choices, require_range
+from encoders.errors import InputError, require_choices, require_range
 
 NONE = "none"
 DateOrder = Literal["day-first", "month-first"]
@@ -12,7 +12,7 @@ DateOrder = Literal["day-first", "month-first"]
 
 @dataclass(frozen=True)
 class Reading:
-    """How series and tokens are read. What is left out is detected, or taken from the model's training."""
+    """How tables and text are read. What is left out is detected, or taken from the model's training."""
 
     time: str | None = None
     """The column of times, or none for evenly spaced rows."""
@@ -32,14 +32,26 @@ class Reading:
     """Of arrays: (..., time, channels), (..., channels, time), or one channel's (windows, time)."""
     gap: float | None = None
     """A pause of more than this many time steps splits a recording. None is 10."""
+    encoding: str | None = None
+    """Of any text file that is not UTF-8, such as cp1251 or cp932. None detects it."""
 
     def __post_init__(self) -> None:
         require_choices(self)
         require_range(self, "gap", 1, 1e6)
+        try:
+            "a".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, TypeError):
+            raise InputError(
+                f"--encoding {self.encoding} is not known. Try cp1252, cp1251 or cp932."
+            ) from None
 
     def given(self) -> dict[str, Any]:
         """Ready for JSON."""
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items() if v}
+
+    def lasting(self) -> dict[str, Any]:
+        """Give what a model remembers for later files. An encoding tells nothing about those."""
+        return {name: value for name, value in self.given().items() if name != "encoding"}
 
     def over(self, remembered: Mapping[str, Any]) -> "Remembered":
         values = {**remembered, **self.given()}

@@ -56,6 +56,7 @@ def positional_names(count: int) -> tuple[str, ...]:
 def as_sheet(frame: pd.DataFrame, name: str, rows_before: int = 0) -> Sheet:
     if any(frame.index.names) or isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex):
         frame = frame.reset_index(allow_duplicates=True)
+    require_few_columns(name, frame.shape[1])
     is_unnamed = list(frame.columns) == list(range(frame.shape[1]))
     names = positional_names(frame.shape[1]) if is_unnamed else column_names(name, map(str, frame.columns))
     frame = frame.set_axis(list(names), axis=1).set_axis(pd.RangeIndex(len(frame)) + rows_before + 1)
@@ -86,7 +87,6 @@ def require_few_columns(name: object, count: int) -> None:
 
 def column_names(source: str, header: Iterable[str]) -> list[str]:
     names = [column_name(name) or f"unnamed:_{index}" for index, name in enumerate(header)]
-    require_few_columns(source, len(names))
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{source} has more than one column called {some(twice)}. Rename one.")
     return names

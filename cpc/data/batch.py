@@ -1,0 +1,61 @@
+"""A training batch with all its random choices made: arrays on the host, and then tensors on the device."""
+
+import math
+from collections.abc import Mapping
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cpc.data.sampler import HostBatch
+from encoders.models.base import Model
+
+A = TypeVar("A", np.ndarray, Tensor)
+# Draws that the whole batch shares. All others have the same number of rows for each item.
+SHARED_DRAWS = frozenset({"noise", "reflections", "padded", "axes", "centred"})
+
+
+class Batch(NamedTuple, Generic[A]):
+    """Every field has the items along its first axis, except for a few draws that all items share."""
+
+    x: A
+    """Windows (items, time, channels), zero past their lengths, or uint8 images (items, side, side, 3)."""
+    lengths: A | None
+    """(items,) valid samples. None means that nothing is padded."""
+    frames: A
+    """(items,) valid latents, or rows of them."""
+    ids: A
+    """(items, frames) or (items, rows, cols). The same moment has the same id in every batch."""
+    context_draws: Mapping[str, A] = {}
+    target_draws: Mapping[str, A] = {}
+    """These two hold the parameters of each view's augmentation, by effect."""
+    hidden: A | None = None
+    """Shaped like `ids`: the latents that the context may not see."""
+    scored: A | None = None
+    """Shaped like `ids`: the latents that are predicted, where not all are."""
+    symbols: A | None = None
+    """(items, frames). With them, x is a table for each item, from which they pick its sequence."""
+    negatives: A | None = None
+    """(items, n) addresses of latents, or (1, n) for all items."""
+
+
+def plain_batch(drawn: HostBatch, model: Model) -> Batch[np.ndarray]:
+    """Count and name the latents that a model will make of a batch."""
+    shape = model.latent_shape(drawn.x.shape[1])
+    ids = (drawn.first_ids[:, None] + np.arange(math.prod(shape))).reshape(-1, *shape)
+    if model.symbols:  # Ids then end in the token, so that the loss can tell a hit; see `Task.symbols`.
+        ids = ids * model.symbols + drawn.x[..., 0]
+    frames = model.count_frames(drawn.lengths)
+    is_padded = len(shape) == 1 and drawn.lengths.min() < drawn.x.shape[1]
+    return Batch(drawn.x, drawn.lengths if is_padded else None, frames, ids)
+
+
+def as_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+    """Make CPU tensors, with floats as float32."""
+    return {name: torch.from_numpy(x.astype(narrowed(x.dtype), copy=False)) for name, x in arrays.items()}
+
+
+def narrowed(dtype: np.dtype) -> np.dtype:
+    """Give the type that an array has on the device."""
+    return np.dtype(np.float32) if dtype.kind == "f" else dtype

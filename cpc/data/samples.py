@@ -1,0 +1,38 @@
+"""Where a corpus's samples come from."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cpc.data.resident import Flat
+from encoders.io.audio import BLOCK_SAMPLES
+
+
+class Samples:
+    """Numbered sources of (time, channels) samples: files, arrays or the items of a Dataset."""
+
+    channels: int
+    lengths: list[int]
+    digests: list[str]
+    """Each stands for a source's content, under any name or place."""
+    dtype: np.dtype = np.dtype(np.float32)
+    decodes = False
+    """Whether each read decodes part of a file, which threads can do side by side."""
+    problems: dict[int, str] = {}  # noqa: RUF012
+    """The faults that reading has met so far. Only a subclass that finds faults late has any."""
+
+    def read(self, source: int, start: int, count: int) -> np.ndarray:
+        """Give (count, channels) samples."""
+        raise NotImplementedError
+
+    def blocks(self, source: int, start: int, count: int) -> Iterator[np.ndarray]:
+        """Give a long stretch in pieces of bounded size."""
+        for offset in range(0, count, BLOCK_SAMPLES):
+            yield self.read(source, start + offset, min(BLOCK_SAMPLES, count - offset))
+
+    def flat(self) -> Flat | None:
+        """Give all samples as one run of numbers for a device to hold, if they can be."""
+        return None
+
+    def add_problems(self, problems: dict[int, str]) -> None:
+        """Take note of the faults that a worker process has met."""

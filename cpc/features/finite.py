@@ -1,0 +1,13 @@
+"""The refusal of a model that has diverged."""
+
+from torch import Tensor
+
+from encoders.errors import InputError
+
+NON_FINITE = "The model gives non-finite features. Pretrain again with lower learning rates."
+
+
+def require_finite(features: Tensor) -> Tensor:
+    if not features.isfinite().all():
+        raise InputError(NON_FINITE)
+    return features

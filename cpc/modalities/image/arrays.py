@@ -1,0 +1,66 @@
+"""The images in .npy and .npz files."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from cpc.data.arrays import LABEL_NAMES, Array, described_arrays
+from cpc.data.items import Item
+from encoders.errors import InputError
+from encoders.io.arrays import as_text
+from encoders.messages import some
+
+log = logging.getLogger(__name__)
+
+IMAGE_NAMES = frozenset({"x", "image", "images", "img", "imgs", "data"})
+
+
+def array_items(files: Sequence[Item]) -> list[Item]:
+    """An item for each image in these files."""
+    arrays = described_arrays(files)
+    tables = defaultdict(list)
+    for array in arrays:
+        if array.values.ndim:
+            tables[array.home, len(array.values)].append(array)
+    items = [item for table in tables.values() for item in _rows(table)]
+    if not items:
+        raise InputError(
+            f"Found no images in {some(file.path for file in files)}, only "
+            f"{some(f'{array.key} {array.values.shape}' for array in arrays)}. Save them with the shape "
+            "(count, height, width) or (count, height, width, channels)."
+        )
+    return items
+
+
+def _holds_images(values: np.ndarray) -> bool:
+    # Three axes with at most four on the last are one colour image, not many grey ones.
+    if values.ndim == 3:
+        return min(values.shape[1:]) > 4
+    return values.ndim == 4 and min(values.shape[1], values.shape[3]) <= 4 and values.size > 0
+
+
+def _rows(table: list[Array]) -> list[Item]:
+    candidates = [array for array in table if _holds_images(array.values)]
+    images = [array for array in candidates if array.name in IMAGE_NAMES] or candidates
+    if others := [array.key for array in candidates if all(array is not image for image in images)]:
+        log.warning("Read the images in %s, and ignored %s.", images[0].key, some(others))
+    # With several sets of images, there is no telling which of them a column belongs to.
+    described = table if len(images) == 1 else []
+    columns = {
+        "label" if array.name in LABEL_NAMES else array.name: [as_text(value) for value in array.values.flat]
+        for array in described
+        if array.values.size == len(array.values)
+    }
+    return [
+        Item(
+            array.file.path,
+            array.split,
+            columns={**array.file.columns, **{name: cells[row] for name, cells in columns.items()}},
+            array=array.key,
+            row=row,
+        )
+        for array in images
+        for row in range(len(array.values))
+    ]

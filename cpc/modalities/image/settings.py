@@ -1,0 +1,152 @@
+"""The flags and presets of images.
+
+docs/images.md says what each preset is for, and where it leaves its source.
+"""
+
+from dataclasses import dataclass
+
+from cpc.modalities.settings import PAPER_TRAINING, KindSettings, Settings, names_of
+from encoders.errors import require_range
+from encoders.spec import ImageSpec
+
+
+@dataclass(frozen=True)
+class ImageAugmentConfig:
+    """Augmentation of each image, and then of each patch on its own. 0 turns each off."""
+
+    zoom: float = 0.0
+    """Largest relative enlargement of an image's random crop."""
+    flip: float = 0.0
+    """Probability of mirroring an image."""
+    image_jitter: float = 0.0
+    """Largest relative change of an image's brightness, contrast and saturation."""
+    patch_crop: float = 0.0
+    """Share of a patch's side that is cropped off at random and padded back."""
+    patch_shift: float = 0.0
+    """Largest shift of a patch, as a share of its side."""
+    patch_flip: float = 0.0
+    """Probability of mirroring a patch."""
+    shear: float = 0.0
+    """Largest shear of a patch."""
+    rotate: float = 0.0
+    """Largest rotation of a patch, in degrees."""
+    tone: float = 0.0
+    """Probability, each, of sharpness, autocontrast, equalise, posterise, solarise, invert and cutout."""
+    colour_jitter: float = 0.0
+    """Probability that --jitter and --hue apply to a patch."""
+    jitter: float = 0.4
+    """Largest relative change of a patch's brightness, contrast and saturation."""
+    hue: float = 0.1
+    """Largest change of a patch's hue, in turns."""
+    patch_grey: float = 0.0
+    """Probability of a patch losing its colour."""
+    colour_drop: float = 0.0
+    """Probability of a patch losing two of its three channels."""
+
+    def __post_init__(self) -> None:
+        require_range(self, "flip patch_flip tone colour_jitter patch_grey colour_drop", 0, 1)
+        require_range(self, "image_jitter jitter shear", 0, 1)
+        require_range(self, "patch_crop patch_shift hue", 0, 0.5)
+        require_range(self, "zoom", 0, 10)
+        require_range(self, "rotate", 0, 180)
+
+
+_IMAGE_SMALL: Settings = {
+    "encoder": "small",
+    "patch_size": 12,
+    "encoder_width": 256,
+    "latent_dim": 512,
+    # The probe reads the latents, so the context is kept cheap.
+    "context": "pixelcnn",
+    "context_dim": 32,
+    "context_layers": 1,
+    "pixelcnn_width": 32,
+    "directions": 4,
+    "horizon": 1,
+    "target_dim": 32,
+    "similarity": "cosine",
+    "negatives": "batch",
+    "num_negatives": 128,
+    "batch_size": 32,
+    "steps": 6000,
+    "muon_rate": 0.01,
+    "weight_decay": 0.05,
+    "flip": 0.5,
+    "patch_shift": 0.2,
+    "patch_flip": 0.5,
+    "rotate": 15,
+    "colour_jitter": 1,
+    "patch_grey": 0.25,
+}
+
+_IMAGE_MEDIUM: Settings = _IMAGE_SMALL | {
+    "encoder": "resnet34",
+    "image_size": 128,
+    "centre_crop": 0.875,
+    "patch_size": 32,
+    "context_dim": 256,
+    "context_layers": 3,
+    "pixelcnn_width": 128,
+    "horizon": 3,
+    "target_dim": 128,
+    "num_negatives": 1024,
+    "batch_size": 128,
+    "steps": 200_000,
+    "learning_rate": 1e-3,
+    "muon_rate": None,
+    "zoom": 0.5,
+    "shear": 0.15,
+    "validate_every": 2000,
+    "checkpoint_every": 2000,
+}
+
+_IMAGENET_PAPER: Settings = PAPER_TRAINING | {
+    "image_size": 256,
+    "centre_crop": 256 / 300,
+    "patch_size": 64,
+    "patch_stride": 32,
+    "grey": True,
+    "encoder": "resnet101",
+    "encoder_norm": "none",
+    "context": "pixelcnn",
+    "context_dim": 1024,
+    "horizon": 5,
+    "negatives": "batch",
+    "batch_size": 16,
+    "steps": 1_000_000,
+    "flip": 0.5,
+    "patch_crop": 4 / 64,
+}
+
+_IMAGENET_V2: Settings = _IMAGENET_PAPER | {
+    "grey": False,
+    "encoder": "resnet161",
+    "encoder_norm": "layer",
+    "context_dim": 4096,
+    "directions": 4,
+    "target_dim": 64,
+    "temperature": 10,
+    "shear": 0.15,
+    "rotate": 15,
+    "tone": 0.125,
+    "colour_jitter": 0.8,
+    "patch_grey": 0.25,
+    "colour_drop": 0.5,
+}
+
+IMAGE = KindSettings(
+    presets={
+        "image-small": _IMAGE_SMALL,
+        "image-vit": _IMAGE_SMALL | {"encoder": "vit", "encoder_width": 32, "attention_heads": 2},
+        "image-medium": _IMAGE_MEDIUM,
+        "imagenet-paper": _IMAGENET_PAPER,
+        "imagenet-v2": _IMAGENET_V2,
+    },
+    # Where patches overlap, one target hides most of a small grid.
+    masked={"patch_size": 8, "patch_stride": 8},
+    flags=(*names_of(ImageSpec, ImageAugmentConfig), "directions", "pixelcnn_width"),
+    size_flag="--image-size",
+    item="image",
+    frame="patch",
+    advice=lambda *_: "Augment away what the labels ignore, such as colour, and try another --patch-size.",
+)

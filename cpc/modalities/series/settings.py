@@ -1,0 +1,65 @@
+"""The flags and the preset of series. docs/series.md explains them."""
+
+from dataclasses import dataclass
+
+from cpc.modalities.settings import TABLE_FLAGS, KindSettings, Settings, names_of
+from encoders.errors import require_range
+from encoders.spec import SeriesSpec
+
+
+@dataclass(frozen=True)
+class SeriesAugmentConfig:
+    """Augmentation of series. 0 turns each off."""
+
+    scale: float = 0.0
+    """Largest relative change of a window's amplitude."""
+    signal_jitter: float = 0.0
+    """Largest added noise, as a share of each signal's deviation."""
+    time_warp: float = 0.0
+    """Largest relative change of speed, which varies smoothly within a window."""
+    turn: float = 0.0
+    """Largest rotation of the 3-axis groups, in degrees."""
+    axes: tuple[str, ...] = ()
+    """The signals of the 3-axis groups, three by three, or none. By default, they are found by name."""
+
+    def __post_init__(self) -> None:
+        require_range(self, "scale signal_jitter time_warp", 0, 1)
+        require_range(self, "turn", 0, 180)
+
+
+_SERIES_SMALL: Settings = {
+    "encoder": "frames",
+    "encoder_width": 128,
+    "context": "lstm",
+    "context_dim": 128,
+    "horizon": 3,
+    "window_frames": 16,
+    "similarity": "cosine",
+    "negatives": "batch",
+    "num_negatives": 64,
+    "batch_size": 32,
+    "steps": 3000,
+    "learning_rate": 4e-3,
+    "muon_rate": 0.02,
+    "scale": 0.2,
+    "signal_jitter": 0.05,
+    "time_warp": 0.2,
+    "turn": 30,
+}
+
+_ADVICE = "Augment away only what the labels ignore (--turn, --scale), and try another --frame-samples."
+SERIES = KindSettings(
+    presets={"series-small": _SERIES_SMALL},
+    masked={},
+    flags=(
+        *names_of(SeriesSpec, SeriesAugmentConfig),
+        *TABLE_FLAGS,
+        "context_delay",
+        "window_frames",
+        "attention_window",
+    ),
+    size_flag="--window-frames",
+    item="recording",
+    frame="frame",
+    advice=lambda *_: _ADVICE,
+)

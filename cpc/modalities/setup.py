@@ -1,0 +1,69 @@
+"""What a kind of input hands to the trainer."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from cpc.config.training import TrainConfig
+from cpc.data.corpus import Seen, Span
+from cpc.data.dataset import ItemSampler
+from cpc.data.sampler import Cutter, HostBatch, Sampler
+from cpc.runtime.randomness import Purpose, generator
+from cpc.runtime.settings import flatten, override
+from encoders.models.base import Model
+
+
+class Throughput(NamedTuple):
+    """The unit in which a run's speed is reported, and how many samples or images make one."""
+
+    unit: str
+    samples: float = 1
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A run that is ready to train."""
+
+    config: TrainConfig
+    """With whatever depends on the data filled in."""
+    model: Model
+    train: Sampler
+    val: Sampler | None
+    seen: Seen
+    throughput: Throughput
+    digests_follow_the_cache: bool = False
+    """Whether --cache changes how the items are recognised."""
+
+    def with_steps(self, steps: int) -> "Setup":
+        return replace(self, config=override(self.config, {"steps": steps}))
+
+    def spans(self) -> list[Span]:
+        return [span for _, spans in self.seen for span in spans]
+
+    def batch(self, step: int, rows: Sequence[int] | None = None, cutter: Cutter = "host") -> HostBatch:
+        """Draw the global batch. Given a rank's own `rows`, the others are left blank."""
+        objective = self.config.objective
+        per_group = objective.windows_per_group if objective.negatives.startswith("group") else 1
+        rng = generator(self.config.model.seed, Purpose.WINDOWS, step)
+        return self.train.draw(
+            rng,
+            self.config.schedule.batch_size,
+            per_group,
+            rows,
+            cutter,
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """Flat and ready for JSON."""
+        flat = flatten(self.config) | {"data_count": len(self.seen), "data_digest": self._data_digest}
+        flat |= {"data_surveyed": True} if isinstance(self.train, ItemSampler) else {}
+        del flat["vocabulary"]  # It is long, and follows from the data.
+        # Absolute paths let a report find the data from any folder.
+        return json.loads(json.dumps(flat, default=lambda path: str(path.expanduser().absolute())))
+
+    @cached_property
+    def _data_digest(self) -> str:
+        return hashlib.sha256(json.dumps([spans[0] for _, spans in self.seen]).encode()).hexdigest()[:16]

@@ -1,0 +1,58 @@
+"""What the trainer asks of an objective. Its class is called with the configuration and the model."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from cpc.data.batch import Batch
+from cpc.data.sampler import HostBatch
+from cpc.objective.bank import MemoryBank
+from cpc.objective.bound import Bound
+from cpc.objective.infonce import InfoNCE, Pool, Result, Tally
+from encoders.models.output import Output
+
+
+class HeldOut(NamedTuple):
+    """An objective's results on validation data."""
+
+    out: Output
+    tally: Tally
+    bound: Bound
+    scored: Tensor | None = None
+    """The latents that were predicted, where not all were."""
+
+
+class Objective(Protocol):
+    """Decides what is predicted, from what, and against which negatives."""
+
+    head: InfoNCE
+    """It holds all the objective's weights, which are trained and saved with the model."""
+
+    def plan(self, batch: Batch[np.ndarray], step: int) -> Batch[np.ndarray]:
+        """On the host, add the objective's own random choices to the global batch."""
+
+    def count_predictions(self, batch: Batch[np.ndarray]) -> np.ndarray:
+        """On the host, give each item's share of the loss, up to a common factor."""
+
+    def draw_negatives(
+        self, frames: np.ndarray, shape: Sequence[int], groups: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """On the host, choose the negatives of items that have so many valid `frames` of that `shape`."""
+
+    def summarise(self, latent: Tensor, batch: Batch[Tensor]) -> Tensor:
+        """Compute the contexts."""
+
+    def loss(
+        self,
+        context: Tensor,
+        targets: Tensor,
+        batch: Batch[Tensor],
+        bank: MemoryBank | None,
+        pool: Pool | None,
+    ) -> Result:
+        """Score the contexts against the target latents. With a `pool`, the negatives come from all ranks."""
+
+    def validate(self, drawn: HostBatch, rng: np.random.Generator, at_once: int) -> HeldOut:
+        """Score held-out items with no augmentation and no bank, encoding at most `at_once` together."""

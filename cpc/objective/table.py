@@ -1,0 +1,32 @@
+"""The table of objectives. A new one is a file in this folder and a row here. It imports no torch."""
+
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from encoders.spec import ModelSpec
+
+
+class ObjectiveRow(NamedTuple):
+    """One way to choose what is predicted, and from what."""
+
+    path: str
+    """Its class in this folder."""
+    settings: str = ""
+    """The settings that only it reads. Other objectives refuse them."""
+
+
+OBJECTIVES = {
+    "causal": ObjectiveRow("causal:Causal"),
+    "masked": ObjectiveRow("masked:Masked", "mask_share mask_span"),
+    "lexinvariant": ObjectiveRow("lexinvariant:Lexinvariant"),
+}
+
+
+def objective_name(spec: ModelSpec) -> str:
+    """Name a model's objective. The stored settings of a lexinvariant one say causal, beside a flag."""
+    return "lexinvariant" if spec.text.lexinvariant else spec.network.objective
+
+
+def objective_class(spec: ModelSpec) -> Any:
+    """Import the class of a model's objective."""
+    return resolve_name(f"cpc.objective.{OBJECTIVES[objective_name(spec)].path}")

@@ -1,0 +1,164 @@
+"""The built-in networks, and their settings. A new one is a file in this folder and a row here.
+
+This file imports no torch, so that `--help` is quick.
+"""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Annotated, Any, Literal, NamedTuple
+
+import tyro
+
+from encoders.errors import InputError, require_choices, require_range
+
+SEQUENCES = "audio series tokens"
+
+
+class Network(NamedTuple):
+    """One encoder or context network."""
+
+    name: str
+    """Its name on the command line and in `config.json`, which must never change."""
+    kinds: str
+    """The kinds of input that it takes."""
+    path: str
+    """Its class in this folder, which is built by `from_spec`."""
+    settings: str
+    """The fields of `NetworkSpec` that it reads. Giving any other earns a warning."""
+    depth: int = 1
+    """The number of layers of a context, unless --context-layers says otherwise."""
+    looks_both_ways: bool = False
+    """It is the context of the masked objective."""
+    half_precision_on: str = ""
+    """The devices on which half precision was measured to gain. A context's CUDA follows its encoder's."""
+
+    def load(self) -> Any:
+        """Import its class."""
+        return resolve_name(f"encoders.networks.{self.path}")
+
+
+_PERCEPTRON = "latent_dim encoder_norm encoder_width encoder_layers"
+_RESNETS = ("resnet14", "resnet34", "resnet50", "resnet101", "resnet161")
+ENCODERS = (
+    Network("mel", "audio", "mel:MelEncoder", f"{_PERCEPTRON} mel_stack mel_stride", half_precision_on="cpu"),
+    Network(
+        "waveform", "audio", "waveform:WaveformEncoder", "latent_dim encoder_norm", half_precision_on="cuda"
+    ),
+    Network("small", "image", "small_convnet:SmallConvNet", _PERCEPTRON, half_precision_on="cpu"),
+    Network(
+        "vit", "image", "vit:VisionTransformer", f"{_PERCEPTRON} attention_heads", half_precision_on="cuda"
+    ),
+    *(Network(name, "image", "resnet:ResNet", "encoder_norm", half_precision_on="cuda") for name in _RESNETS),
+    Network("frames", "series", "series_encoder:FrameEncoder", _PERCEPTRON),
+    Network("token", "tokens", "token_encoders:TokenEncoder", "latent_dim encoder_norm"),
+    Network("sentence", "tokens", "token_encoders:SentenceEncoder", "latent_dim encoder_norm encoder_width"),
+    Network("custom", f"{SEQUENCES} image", "", ""),
+)
+
+_STACK = "context_dim context_layers"
+_ATTENTION = f"{_STACK} attention_heads"
+_WINDOWED = f"{_ATTENTION} attention_window"
+_TRANSFORMER: dict[str, Any] = {"depth": 2, "half_precision_on": "cpu"}
+_BOTH_WAYS: dict[str, Any] = _TRANSFORMER | {"looks_both_ways": True}
+CONTEXTS = (
+    # torch has no fused GRU for CPUs, and in half precision that loses what the encoder wins.
+    Network("gru", SEQUENCES, "recurrent:RecurrentContext", _STACK),
+    Network("lstm", SEQUENCES, "recurrent:RecurrentContext", _STACK, half_precision_on="cpu"),
+    Network("pixelcnn", "image", "grid_context:PixelCNNContext", f"{_STACK} pixelcnn_width", 5, False, "cpu"),
+    Network("transformer", SEQUENCES, "causal_transformer:TransformerContext", _WINDOWED, **_TRANSFORMER),
+    Network("transformer", "image", "grid_context:RowCausalContext", _ATTENTION, **_TRANSFORMER),
+    Network("transformer", SEQUENCES, "bidirectional:BidirectionalContext", _WINDOWED, **_BOTH_WAYS),
+    Network("transformer", "image", "bidirectional:BidirectionalGrid", _ATTENTION, **_BOTH_WAYS),
+    Network("custom", f"{SEQUENCES} image", "", ""),
+)
+
+
+def choose(role: str, name: str, kind: str, looks_both_ways: bool = False) -> Network:
+    """Find the row of an `encoder` or a `context`, or say which ones there are."""
+    rows = ENCODERS if role == "encoder" else CONTEXTS
+    fitting = {
+        row.name: row for row in rows if kind in row.kinds.split() and row.looks_both_ways == looks_both_ways
+    }
+    if isinstance(name, str) and name in fitting:
+        return fitting[name]
+    choices = ", ".join(each for each in fitting if each != "custom")
+    if any(row.name == name for row in rows):
+        raise InputError(f"--{role} {name} is not for {kind} input. Choose {choices}.")
+    raise InputError(f"--{role} must be one of {choices}, not {name!r}.")
+
+
+def _choices(rows: tuple[Network, ...]) -> Any:
+    names = dict.fromkeys(row.name for row in rows if row.path)
+    return tyro.conf.arg(metavar="{" + ",".join([*names, "MODULE:CLASS"]) + "}")
+
+
+@dataclass(frozen=True)
+class NetworkSpec:
+    """The encoder and the context network."""
+
+    encoder: Annotated[str, _choices(ENCODERS)] = "mel"
+    """The network that makes the latents. docs/ has a page on those of each kind of input."""
+    latent_dim: int = 64
+    """Width of the latents z, and of every layer of the waveform encoder. A ResNet has its own."""
+    encoder_norm: Literal["layer", "none"] = "layer"
+    """Normalisation inside the encoder. It sees one frame or patch at a time."""
+    encoder_width: int = 256
+    """Hidden width of the mel, frames, sentence and vit encoders, or filters of the small one."""
+    encoder_layers: int = 2
+    """Layers with a ReLU in the mel, frames and small encoders, or blocks of the vit."""
+    mel_stack: int = 1
+    """Log-mel frames that one latent sees."""
+    mel_stride: int = 1
+    """Log-mel frames between latents."""
+    objective: str = "causal"
+    """causal predicts later latents. masked predicts hidden ones from both sides, with a transformer."""
+    context: Annotated[str, _choices(CONTEXTS)] = "gru"
+    """The network that summarises the latents. Images take pixelcnn or transformer."""
+    context_dim: int = 256
+    """Width of the context c, in each direction."""
+    context_layers: int | None = None
+    """Layers of the context network. None is 1 for a GRU or LSTM, 2 for the transformer, 5 for PixelCNN."""
+    context_delay: int = 0
+    """Report each frame's context this many frames later, once it has heard how the sound goes on."""
+    attention_heads: int = 4
+    """Heads of each transformer layer."""
+    attention_window: int = 32
+    """Frames that each transformer layer attends to, its own included. masked adds as many ahead."""
+    pixelcnn_width: int = 256
+    """Width inside each residual block of the PixelCNN."""
+    directions: int = 1
+    """Directions of prediction in an image: the first 1 to 4 of down, up, right and left."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_range(self, "latent_dim encoder_width context_dim pixelcnn_width", 1, 16_384)
+        require_range(self, "directions", 1, 4)
+        require_range(self, "encoder_layers context_layers mel_stack mel_stride attention_heads", 1, 128)
+        require_range(self, "attention_window", 1, 4096)
+        require_range(self, "context_delay", 0, 128)
+        if self.is_masked and (self.context != "transformer" or self.context_delay or self.directions > 1):
+            raise InputError(
+                "--objective masked looks both ways with a transformer, so it takes no other --context, "
+                "--context-delay or --directions."
+            )
+        if self.encoder == "vit" and self.encoder_width % self.attention_heads:
+            raise InputError(
+                f"--encoder-width must be a multiple of --attention-heads {self.attention_heads}."
+            )
+        if self.context == "transformer" and self.context_dim % self.attention_heads:
+            raise InputError(
+                f"--context-dim {self.context_dim} must be a multiple of "
+                f"--attention-heads {self.attention_heads}."
+            )
+
+    @property
+    def context_depth(self) -> int:
+        return self.context_layers or next(row.depth for row in CONTEXTS if row.name == self.context)
+
+    @property
+    def is_masked(self) -> bool:
+        return self.objective == "masked"
+
+    @property
+    def has_norm(self) -> bool:
+        return self.encoder_norm == "layer"
