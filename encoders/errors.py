@@ -15,7 +15,7 @@ class InputError(ValueError):
 
     @property
     def with_flags(self) -> str:
-        """The message as the command line prints it."""
+        """This is the message as the command line prints it."""
         return super().__str__()
 
     def __str__(self) -> str:
@@ -34,6 +34,7 @@ def as_arguments(message: str) -> str:
 
 
 def flag(field: str) -> str:
+    """Spell a setting's name as its flag, such as --batch-size."""
     return "--" + field.replace("_", "-")
 
 

@@ -12,6 +12,9 @@ class Geometry:
     """Frame `t` sees the `receptive_field` samples from `t * hop - padding` on.
 
     `padding` is the number of zeros imagined at each end of the input.
+
+        geometry = Geometry(hop=160, receptive_field=400)  # 25 ms every 10 ms, at 16 kHz
+        geometry.frames(16_000)  # 98
     """
 
     hop: int
@@ -24,7 +27,7 @@ class Geometry:
 
     @classmethod
     def of_stack(cls, layers: Iterable["Geometry"]) -> "Geometry":
-        """The geometry of layers applied one after another."""
+        """Give the geometry of layers applied one after another."""
         hop, field, padding = 1, 1, 0
         for layer in layers:
             field += (layer.receptive_field - 1) * hop
@@ -34,45 +37,46 @@ class Geometry:
 
     @property
     def min_samples(self) -> int:
-        """The shortest input that gives a frame."""
+        """This is the shortest input that gives a frame."""
         return self.receptive_field - 2 * self.padding
 
     @property
     def look_ahead(self) -> float:
-        """How many samples a frame sees past its centre."""
+        """This is how many samples a frame sees past its centre."""
         return self.receptive_field / 2
 
     @property
     def first_disjoint_step(self) -> int:
-        """The smallest `k` for which frames `t` and `t + k` share no sample."""
+        """This is the smallest `k` for which frames `t` and `t + k` share no sample."""
         return -(-self.receptive_field // self.hop)
 
     @property
     def edge_frames(self) -> int:
-        """How many frames at each end may see padding."""
+        """This is how many frames at each end may see padding."""
         return -(-self.padding // self.hop)
 
     def frames(self, samples: Any) -> Any:
-        """The frame count for a number, array or tensor of sample counts."""
+        """Give the frame count for a number, array or tensor of sample counts."""
         return ((samples - self.min_samples) // self.hop + 1) * (samples >= self.min_samples)
 
     def samples(self, frames: int) -> int:
-        """The shortest input that gives `frames` frames."""
+        """Give the shortest input that gives `frames` frames."""
         return self.min_samples + (frames - 1) * self.hop
 
     def centres(self, frames: Any) -> Any:
-        """The centre, in samples, of the frames with these indices."""
+        """Give the centre, in samples, of the frames with these indices."""
         return frames * self.hop - self.padding + self.receptive_field / 2
 
 
 @dataclass(frozen=True)
 class DelayedGeometry(Geometry):
-    """Frames that keep their centres, but whose field reaches `delay` more samples into the future."""
+    """These frames keep their centres, but their field reaches `delay` more samples into the future."""
 
     delay: int = 0
 
     @classmethod
     def of(cls, latents: Geometry, frames: int) -> "DelayedGeometry":
+        """Give the geometry of contexts that are reported so many `frames` after their latents."""
         delay = frames * latents.hop
         return cls(latents.hop, latents.receptive_field + delay, latents.padding, delay)
 

@@ -36,6 +36,6 @@ SUFFIXES = {
 
 
 def split_in(name: str) -> Split | None:
-    """The first split among the words of a name such as x_train."""
+    """Find the first split among the words of a name such as x_train."""
     words = re.findall(r"[^\W\d_]+", name.casefold())
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)

@@ -17,7 +17,7 @@ MAX_VOCABULARY, MAX_ALPHABET = 100_000, 4096
 
 @dataclass(frozen=True)
 class AudioSpec:
-    """How audio is read and cut into frames."""
+    """Says how audio is read and cut into frames."""
 
     sample_rate: int | None = None
     """Resample to this rate, in Hz. None keeps the data's own rate."""
@@ -52,7 +52,7 @@ class AudioSpec:
 
 @dataclass(frozen=True)
 class ImageSpec:
-    """How an image is resized and cut into patches."""
+    """Says how an image is resized and cut into patches."""
 
     image_size: int | None = None
     """Side of the square that the model sees, in pixels. None is 32 for tiny images, and else 48."""
@@ -95,7 +95,7 @@ class ImageSpec:
 
     @property
     def grid(self) -> Geometry:
-        """Of the patches, along either axis."""
+        """This is the geometry of the patches, along either axis."""
         assert self.image_size is not None
         patch = self.patch_size or max(1, self.image_size // 4)
         span = self.image_size - patch
@@ -104,19 +104,19 @@ class ImageSpec:
 
     @property
     def channels(self) -> int:
-        """How many channels the encoder sees."""
+        """This is how many channels the encoder sees."""
         return 1 if self.grey else 3
 
     @property
     def short_side(self) -> int:
-        """What an image's short side is resized to, before it is cropped."""
+        """This is what an image's short side is resized to, before it is cropped."""
         assert self.image_size is not None
         return round(self.image_size / self.centre_crop)
 
 
 @dataclass(frozen=True)
 class SeriesSpec:
-    """Which signals are read, and how they are cut into frames."""
+    """Says which signals are read, and how they are cut into frames."""
 
     signals: tuple[str, ...] = ()
     """The columns to learn from, or names for an array's channels. By default, those that look measured."""
@@ -136,7 +136,7 @@ class SeriesSpec:
 
 @dataclass(frozen=True)
 class TokenSpec:
-    """How text or events become tokens."""
+    """Says how text or events become tokens."""
 
     tokens: Literal["words", "characters", "symbols"] | None = None
     """Words in lower case, characters, or symbols as typed. None takes symbols if nearly all have digits."""
@@ -159,7 +159,7 @@ class TokenSpec:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """The model."""
+    """Describes the model."""
 
     kind: Kind = "audio"
     """The kind of input. By default it is the preset's, or else detected from --data."""

@@ -9,6 +9,7 @@ import torch
 import tyro
 
 import cpc
+from cpc.cli.process import set_up_process
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.monitor import ValidationProbe
@@ -68,4 +69,5 @@ def main(
 
 
 if __name__ == "__main__":
+    set_up_process()
     tyro.cli(main)

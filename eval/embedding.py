@@ -17,6 +17,7 @@ from benchmarking import median_seconds, process_bytes
 
 import encoders
 from cpc import make_config
+from cpc.cli.process import set_up_process
 from cpc.data.config import DataConfig
 from cpc.features.embedding import embed_all
 from cpc.sharing.cpc_audio import import_checkpoint
@@ -29,6 +30,7 @@ RATE, UTTERANCES, ROUNDS = 16_000, 20, 3
 
 def embed_folder(run: Path, data: Path, out: Path) -> tuple[float, float]:
     """Seconds, and the MB added to a process that has its libraries loaded."""
+    set_up_process()
     before, start = process_bytes("VmRSS"), time.perf_counter()
     embed_all(run, DataConfig((data,), cache_dir=out.parent), out, "context", "none", "cpu", False)
     return time.perf_counter() - start, (process_bytes("VmHWM") - before) / 1e6
@@ -112,4 +114,5 @@ def main(run: Path, data: Path, cpc_audio: Path | None = None) -> None:
 
 
 if __name__ == "__main__":
+    set_up_process()
     tyro.cli(main)

@@ -17,6 +17,7 @@ from cpc.adaptation.examples import find_examples
 from cpc.adaptation.method import Method, make_head
 from cpc.adaptation.pretrained import open_backbone
 from cpc.adaptation.targets import read_targets
+from cpc.cli.process import set_up_process
 from cpc.runtime.settings import override
 
 SETS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -100,4 +101,5 @@ def main(
 
 
 if __name__ == "__main__":
+    set_up_process()
     tyro.cli(main)

@@ -12,6 +12,7 @@ import tyro
 from scipy import stats
 
 from cpc.adaptation.head_training import train_head
+from cpc.cli.process import set_up_process
 from cpc.incontext.config import HeadConfig
 from cpc.incontext.estimators import load_network
 from cpc.incontext.explaining import LinearTasks, compare
@@ -116,4 +117,5 @@ def main(out: Path = Path("runs/heads"), heads: tuple[str, ...] = tuple(HEADS), 
 
 
 if __name__ == "__main__":
+    set_up_process()
     tyro.cli(main)

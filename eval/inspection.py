@@ -14,6 +14,7 @@ import tyro
 from benchmarking import ROOT, median_seconds
 
 import cpc
+from cpc.cli.process import set_up_process
 from cpc.training.learner import Learner
 from cpc.training.setup import set_up
 from cpc.training.validation import VALIDATION_WINDOWS, health, validate
@@ -83,4 +84,5 @@ def main(run: Path, data: Path) -> None:
 
 
 if __name__ == "__main__":
+    set_up_process()
     tyro.cli(main)

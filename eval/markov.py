@@ -11,6 +11,7 @@ import tyro
 
 import cpc
 import encoders
+from cpc.cli.process import set_up_process
 from cpc.features.surprise import measure_of
 
 SYMBOLS, LENGTH, SCORED, CONCENTRATION = 4, 64, 16, 0.5
@@ -66,4 +67,5 @@ def main(out: Path = Path("runs/markov"), seed: int = 0, device: str = "auto") -
 
 
 if __name__ == "__main__":
+    set_up_process()
     tyro.cli(main)

@@ -15,6 +15,7 @@ from benchmarking import ROOT
 import cpc
 from cpc.cli.adapt import describe as describe_predictor
 from cpc.cli.fewshot import describe as describe_curve
+from cpc.cli.process import set_up_process
 
 FASHION_IMAGES, FITTED_SHARE = 1000, 0.7
 
@@ -92,4 +93,5 @@ def pretrained(fashion_mnist: Path, episodes: int = 5) -> None:
 
 
 if __name__ == "__main__":
+    set_up_process()
     tyro.extras.subcommand_cli_from_dict({"speed": speed, "co2": carbon_dioxide, "pretrained": pretrained})

@@ -10,6 +10,7 @@ import benchmarking  # noqa: F401
 import tyro
 
 import cpc
+from cpc.cli.process import set_up_process
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.probe import run_probe
@@ -82,4 +83,5 @@ def main(
 
 
 if __name__ == "__main__":
+    set_up_process()
     tyro.cli(main)

@@ -14,6 +14,7 @@ from benchmarking import process_bytes, product_rate
 from fake_card import count_update
 
 import cpc
+from cpc.cli.process import set_up_process
 from cpc.cli.train import parse
 from cpc.config.presets import PRESETS
 from cpc.config.training import TrainConfig
@@ -79,4 +80,5 @@ def main(
 
 
 if __name__ == "__main__":
+    set_up_process()
     tyro.cli(main)

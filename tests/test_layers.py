@@ -83,3 +83,20 @@ cpc.probe(model, data={str(sensors)!r})
 assert before == (csv.field_size_limit(), gc.get_threshold())
 """
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def undocumented(trees):
+    """A method may leave its docstring to the base class or protocol that declares it."""
+    classes = [node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    methods = [(own, node) for own in classes for node in own.body if isinstance(node, ast.FunctionDef)]
+    declared = {node.name for _, node in methods if ast.get_docstring(node)} - {"forward"}
+    public = [
+        node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)
+    ]
+    public += [node for own, node in methods if own.name[0] != "_" and node.name not in declared]
+    return [node.name for node in public if node.name[0] != "_" and not ast.get_docstring(node)]
+
+
+def test_every_public_definition_has_a_docstring():
+    assert not undocumented(SOURCES.values())
+    assert undocumented([ast.parse("class Planted:\n    def fault(self): ...")]) == ["Planted", "fault"]

@@ -42,6 +42,7 @@ def adapt(
 
 
 def make_predictor(run: ModelOrRun, config: AdaptConfig, out: Path, overwrite: bool) -> dict[str, Any]:
+    """Do the work of `adapt`, with its settings already checked."""
     device = choose_device(config.device)
     require_room_for_predictor(out, overwrite)
     backbone = open_backbone(run, config.layer, config.pool, config.image_size)

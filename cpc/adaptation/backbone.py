@@ -20,7 +20,7 @@ from encoders.models.storage import fingerprint, write_model
 
 
 class Backbone(nn.Module):
-    """A model of our own. `model` also says how the data is read."""
+    """This is a model of our own. `model` also says how the data is read."""
 
     pool_items = 2000
     """So many unlabelled items settle the features' mean and scale."""
@@ -36,26 +36,30 @@ class Backbone(nn.Module):
         return self.model.pooled(x, lengths, self.layer, self.pool)
 
     def extractor(self, source: Source, device: torch.device) -> Extractor:
+        """Make the extractor of the features that are pooled."""
         return source.features_of(self.model.to(device), self.layer, self.pool)
 
     def network(self) -> nn.Module:
-        """All that its vectors depend on."""
+        """Give the part of the model that its vectors depend on."""
         return self.model.encoder if self.layer == "latent" else self.model
 
     def untrained(self) -> "Backbone":
+        """Give the same backbone as it was before pretraining."""
         return Backbone(untrained_twin(self.model), self.layer, self.pool)
 
     def identity(self) -> dict[str, Any]:
+        """Give what decides its vectors, so that a stored head can be checked against it."""
         return {"model": fingerprint(self.model), "layer": self.layer, "pool": self.pool}
 
     def save(self, folder: Path) -> None:
+        """Write the model to a folder."""
         write_model(folder, self.model, self.model.spec)
 
 
 def vectors(
     source: Source, recordings: Sequence[Recording], extractor: Extractor, pool: str, device: torch.device
 ) -> dict[int, np.ndarray]:
-    """Of each recording that can be read, by its number."""
+    """Compute the vector of each recording that can be read, by its number."""
 
     def reduce(_: int, frames: Tensor) -> np.ndarray:
         return require_finite(pool_pieces([frames], pool)).numpy()

@@ -14,7 +14,7 @@ HEADS = ("ridge", "prototypes", "logistic", "gaussian")
 
 @dataclass(frozen=True)
 class TuningConfig:
-    """Fine-tuning. Without it, the model stays frozen."""
+    """Describes fine-tuning. Without it, the model stays frozen."""
 
     fine_tune: Literal["none", "last", "all"] = "none"
     """Train the last --blocks of the model, or all of it."""
@@ -41,7 +41,7 @@ class TuningConfig:
 
 @dataclass(frozen=True)
 class AdaptConfig:
-    """The labels, the features and the head."""
+    """Describes the labels, the features and the head."""
 
     source: DataConfig = field(default_factory=DataConfig)
     label: str | None = None
@@ -87,7 +87,7 @@ class AdaptConfig:
 
 @dataclass(frozen=True)
 class FewShotConfig:
-    """The episodes."""
+    """Describes the episodes."""
 
     method: AdaptConfig = field(default_factory=AdaptConfig)
     shots: tuple[str, ...] = ()

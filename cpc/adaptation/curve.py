@@ -38,6 +38,7 @@ def fewshot(run: ModelOrRun, **settings: Any) -> dict[str, Any]:
 
 
 def label_efficiency(run: ModelOrRun, asked: FewShotConfig) -> dict[str, Any]:
+    """Do the work of `fewshot`, with its settings already checked."""
     config, device = asked.method, choose_device(asked.method.device)
     backbone = open_backbone(run, config.layer, config.pool, config.image_size)
     examples = find_examples(backbone.model, config)
@@ -125,6 +126,7 @@ def _draw(
 
 
 def score_episodes(method: Method, episodes: list[Episode], y: np.ndarray) -> np.ndarray:
+    """Fit each episode's support, and give the `marks` of all queries."""
     method.choose_rate(episodes[0].support)
     found = []
     for support, queries in episodes if method.tunes_each else track(episodes, "Episodes", len(episodes)):
@@ -135,7 +137,7 @@ def score_episodes(method: Method, episodes: list[Episode], y: np.ndarray) -> np
 
 
 def summarise(found: dict[str, np.ndarray], episodes: list[Episode], groups: np.ndarray) -> dict[str, Any]:
-    """The gains are those of the first over each other one."""
+    """Give each method's scores with their intervals, and the gains of the first over each other one."""
     numbers = np.arange(len(episodes)).repeat([len(each.queries) for each in episodes])
     groups = groups[np.concatenate([each.queries for each in episodes])]
     values = {name: by_row(each) for name, each in found.items()}

@@ -21,6 +21,7 @@ TABLE_FILE = "predictions.csv"
 def write_predictions(
     found: Predictions, out: Path, threshold: float, overwrite: bool, truth: Path | None
 ) -> None:
+    """Write the table and the files of events. Nothing among the true marks is ever replaced."""
     texts, source, table = dict[str, str](), found.source, found.table()
     if found.window and found.predictor.classes:
         by_file = defaultdict[Path, list[Event]](list)

@@ -12,16 +12,20 @@ QUERY_SHARE, ATTEMPTS = 0.25, 50
 
 
 class Episode(NamedTuple):
+    """Holds the rows that are learned from, and those that are scored."""
+
     support: np.ndarray
     queries: np.ndarray
 
 
 class TooFew(InputError):
+    """The data has too few labels for this number of shots."""
+
     pass
 
 
 class Episodes:
-    """Of the `usable` rows. If any is in the test split, those are the queries."""
+    """Draws episodes from the `usable` rows. If any is in the test split, those are the queries."""
 
     def __init__(
         self, y: np.ndarray, classes: list[str], groups: np.ndarray, is_test: np.ndarray, usable: np.ndarray
@@ -34,7 +38,7 @@ class Episodes:
         )
 
     def draw(self, shots: int | None, ways: int, queries: int, count: int, seed: int) -> list[Episode]:
-        """None takes all labels."""
+        """Draw `count` episodes. If `shots` is None, each takes all labels."""
         fewest = int(np.argmin(list(map(len, self._supports))))
         if (size := len(self._supports[fewest])) < (shots or 1):
             where = " outside the test split and its groups (--group)" * self.has_test

@@ -46,14 +46,17 @@ class Examples:
 
     @property
     def groups(self) -> np.ndarray:
+        """Each row's group has a number."""
         return pd.factorize(np.array([recording.group for recording in self.recordings], object))[0]
 
     @property
     def is_test(self) -> np.ndarray:
+        """This is true for each row of the test split."""
         return np.array([recording.split == "test" for recording in self.recordings])
 
 
 def find_examples(model: Model, config: AdaptConfig) -> Examples:
+    """Open the data, and list its labelled rows and then its unlabelled ones."""
     data = replace(
         config.source, data=(*config.source.data, *config.unlabelled) if config.source.data else ()
     )
@@ -83,17 +86,18 @@ def find_examples(model: Model, config: AdaptConfig) -> Examples:
 
 
 def unreadable(names: Sequence[str]) -> InputError:
+    """Make the complaint about examples that cannot be read."""
     return InputError(f"Cannot read {some(names)}. Mend or remove them, or give --cache on.")
 
 
 def cut(recording: Recording, start: int, window: int) -> Recording:
-    """Moved inwards where it would jut out."""
+    """Cut a window out of a recording, and move it inwards if it would jut out."""
     start = max(0, min(start, recording.length - window))
     return replace(recording, start=recording.start + int(start), length=min(window, recording.length))
 
 
 def window_of(source: Source, seconds: float) -> int:
-    """--seconds, in samples."""
+    """Convert --seconds to samples, and refuse less than a frame."""
     model = along_time(source, "--seconds").model
     least, rate = model.geometry.min_samples, model.sample_rate
     if not np.isfinite(seconds) or round(seconds * rate) < least:

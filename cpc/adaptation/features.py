@@ -12,7 +12,10 @@ from cpc.heads.normaliser import Normaliser
 
 
 class Features:
-    """`pool` is the rows that give the mean and scale. `raw` takes the input instead of the backbone."""
+    """Computes and keeps the examples' vectors.
+
+    `pool` is the rows that give the mean and scale. `raw` takes the input instead of the backbone.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,7 @@ class Features:
         )
 
     def plain(self, rows: np.ndarray) -> np.ndarray:
+        """Give the vectors (rows, dim) of these rows, before they are normalised."""
         wanted = rows.tolist()
         if missing := sorted(set(wanted) - self._known.keys()):
             self._known |= {missing[index]: vector for index, vector in self._compute(missing).items()}
@@ -44,4 +48,5 @@ class Features:
 
     @cached_property
     def normaliser(self) -> Normaliser:
+        """This centres and scales vectors by those of the pool."""
         return Normaliser.of(self.plain(self._pool))

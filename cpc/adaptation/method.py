@@ -27,7 +27,7 @@ USUAL_COVERAGE = 0.9
 
 
 def make_head(name: str, regresses: bool, backbone: Backbone | None) -> Any:
-    """A head's folder must suit the `backbone`, if one is given."""
+    """Make an unfitted head. A head's folder must suit the `backbone`, if one is given."""
     if name not in HEADS:
         return open_head(name, regresses, None if backbone is None else backbone.identity())
     if regresses and name != "ridge":
@@ -37,7 +37,7 @@ def make_head(name: str, regresses: bool, backbone: Backbone | None) -> Any:
 
 @dataclass(frozen=True)
 class Fitted:
-    """Takes a backbone's plain vectors."""
+    """Holds a fitted head, which takes a backbone's plain vectors."""
 
     normaliser: Normaliser
     head: Any
@@ -45,17 +45,17 @@ class Fitted:
     """Multiplies the logits, or divides the intervals' widths. It comes from held-out rows."""
 
     def log_probabilities(self, x: np.ndarray) -> np.ndarray:
-        """Of the head's `classes_`."""
+        """Give (rows, classes) log probabilities, in the order of the head's `classes_`."""
         return log_softmax(self.calibration * self.head.predict_log_proba(self.normaliser(x, True)))
 
     def estimates(self, x: np.ndarray, coverage: float = USUAL_COVERAGE) -> np.ndarray:
-        """(rows, 3): the mean, and the interval's ends."""
+        """Give (rows, 3): the mean, and the ends of the interval."""
         mean = self.head.predict(x := self.normaliser(x, False))[:, None]
         return np.hstack([mean, mean + (self.head.predict_interval(x, coverage) - mean) / self.calibration])
 
 
 def interval_calibration(estimates: np.ndarray, truth: np.ndarray) -> float:
-    """At most 1: what makes the usual share of these held-out rows fall inside."""
+    """Find the divisor of the intervals, at most 1, that covers the usual share of these rows."""
     mean, low, high = estimates.T
     widths = np.where(truth > mean, high - mean, mean - low)
     # A fit on constant targets has intervals of no width, which no factor can mend.
@@ -65,7 +65,7 @@ def interval_calibration(estimates: np.ndarray, truth: np.ndarray) -> float:
 
 
 class Method:
-    """The frozen backbone, the `raw` input, or whatever `config` says about fine-tuning."""
+    """Fits heads on the frozen backbone, on the `raw` input, or after the fine-tuning of `config`."""
 
     hides_labels = False
     """Whether labelled rows outside a fit may pass for unlabelled ones."""
@@ -88,12 +88,15 @@ class Method:
 
     @cached_property
     def shared(self) -> Features:
-        """The features of every fit, unless each is tuned."""
+        """These are the features of every fit, unless each is tuned."""
         backbone = self._on_base_classes() if self._config.tuning.base else self._backbone
         return Features(backbone, self._examples, self._pool[: backbone.pool_items], self._device, self._raw)
 
     def choose_rate(self, rows: np.ndarray) -> None:
-        """On a third of them. That also tells how to calibrate a head on the rows that were tuned on."""
+        """Choose the rate of fine-tuning on a held-out third of the rows.
+
+        That also tells how to calibrate a head on the rows that were tuned on.
+        """
         y, held = self._targets.values[rows], None
         for groups in (self._groups[rows], None) if self.tunes_each else ():
             held = next((each for each in folds(y, groups, 3) if self._can_hold_out(y, each)), None)
@@ -120,7 +123,7 @@ class Method:
         _, self.rate, self._calibration = min(results)
 
     def fit(self, rows: np.ndarray, queries: np.ndarray) -> tuple[Features, Fitted]:
-        """No row of the `queries`' groups refines it."""
+        """Fit a head on these rows. No row of the `queries`' groups refines it."""
         y, config = self._targets.values[rows], self._config
         if self.tunes_each:
             tuned = fine_tuned(
@@ -141,6 +144,7 @@ class Method:
         return features, Fitted(normaliser, head, self._calibration)
 
     def unlabelled(self, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
+        """Choose the rows that may refine a fit on `rows`, from outside the groups of the `queries`."""
         pool = (
             self._pool[: self._backbone.pool_items]
             if self.hides_labels

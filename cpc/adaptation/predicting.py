@@ -28,6 +28,8 @@ STEPS_A_WINDOW, WINDOWS_AT_ONCE = 4, 4096
 
 
 class Predictions(NamedTuple):
+    """Holds a predictor's answers for every item or window."""
+
     predictor: Predictor
     source: Source
     window: int | None
@@ -38,6 +40,7 @@ class Predictions(NamedTuple):
     """The classes' probabilities, or the mean and the interval's ends."""
 
     def table(self) -> pd.DataFrame:
+        """Make the table that `cpc predict` writes."""
         classes, columns = (
             self.predictor.classes,
             dict[str, Any](path=[part.item.name for part in self.parts]),
@@ -62,7 +65,10 @@ class Predictions(NamedTuple):
         )
 
     def average_precisions(self, segments: Path, label: str | None) -> dict[str, float]:
-        """Over the windows of marked recordings. One is of a class if half of it, or of a mark, is shared."""
+        """Measure each class's average precision over the windows of marked recordings.
+
+        A window is of a class if half of it, or half of a mark, is shared.
+        """
         source, classes = self.source, self.predictor.classes
         if classes is None or not source.has_time:
             raise InputError("--segments scores classes in time, which this predictor does not give.")
@@ -117,6 +123,7 @@ def apply(
     device_name: str,
     custom: CustomModules = BUILT_IN,
 ) -> Predictions:
+    """Load a predictor, and answer for every item of the data, or for every window along it."""
     if not 0 < coverage < 1:
         raise InputError(f"--coverage must lie between 0 and 1, such as 0.9; not {coverage:g}.")
     device, predictor = choose_device(device_name), Predictor.load(folder.expanduser(), custom)

@@ -32,6 +32,8 @@ DESCRIPTION_FILE, FITTED_FILE, MODEL_FOLDER, HEAD_FOLDER = (
 
 @dataclass(frozen=True)
 class Predictor:
+    """Holds a backbone and a fitted head. `classes` is None for regression."""
+
     backbone: Backbone
     fitted: Fitted
     head: str
@@ -40,7 +42,10 @@ class Predictor:
     window: int | None
 
     def save(self, folder: Path, facts: dict[str, Any]) -> dict[str, Any]:
-        """It is written aside and then moved, so an older one lasts until this one is whole."""
+        """Write the folder, and give its description.
+
+        It is written aside and then moved, so an older one lasts until this one is whole.
+        """
         head, staging = self.fitted.head, folder / ".partial"
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
@@ -71,6 +76,7 @@ class Predictor:
 
     @classmethod
     def load(cls, folder: Path, custom: CustomModules = BUILT_IN) -> "Predictor":
+        """Load a folder, and check that its model is the one that it was fitted on."""
         facts = read_stamp(folder / DESCRIPTION_FILE, "predictor")
         try:
             saved = folder.absolute() / MODEL_FOLDER
@@ -99,7 +105,7 @@ class Predictor:
 
 
 def require_room_for_predictor(folder: Path, overwrite: bool) -> None:
-    """Only a predictor is ever replaced."""
+    """Claim a folder. Only a predictor is ever replaced."""
     names = (DESCRIPTION_FILE, FITTED_FILE, MODEL_FOLDER, HEAD_FOLDER)
     if not (folder / FITTED_FILE).exists() and (
         present := [name for name in names if (folder / name).exists()]

@@ -30,6 +30,7 @@ MOST_SECONDS = 20
 
 
 def is_of_transformers(name: str) -> bool:
+    """Say whether a folder or a Hub id holds a model of transformers."""
     folder = download(name, (CONFIG_FILE,)) if is_hub_id(name) else Path(name).expanduser()
     with suppress(OSError, ValueError):
         return "model_type" in json.loads((folder / CONFIG_FILE).read_bytes())
@@ -53,6 +54,7 @@ class PretrainedBackbone(Backbone):
 
     @classmethod
     def load(cls, name: str, image_size: int | None = None) -> "PretrainedBackbone":
+        """Load a folder or a Hub id, from safetensors and with no remote code."""
         require_extra("backbones", f"{name} is a model of transformers. Loading it", "transformers")
         import transformers
 
@@ -130,6 +132,7 @@ class PretrainedBackbone(Backbone):
 def open_backbone(
     run: ModelOrRun, layer: Layer | None, pool: str | None, image_size: int | None = None
 ) -> Backbone:
+    """Open a run, a loaded model or a pretrained model as a backbone."""
     if isinstance(run, str | os.PathLike) and is_of_transformers(name := os.fspath(run)):
         if layer not in (None, "context") or pool not in (None, "mean"):
             raise InputError("A pretrained backbone gives one vector an item. Leave out --layer and --pool.")

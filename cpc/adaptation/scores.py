@@ -12,13 +12,16 @@ LEAST_LOG = -20.0
 
 
 def marks(logs: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """(rows, 3): whether the best guess is right, the loss, and that guess's probability."""
+    """Give (rows, 3): whether the best guess is right, the loss, and that guess's probability."""
     own = logs[np.arange(len(truth)), truth]
     return np.column_stack([logs.argmax(1) == truth, -own.clip(LEAST_LOG), np.exp(logs.max(1))])
 
 
 def by_row(found: np.ndarray) -> dict[str, np.ndarray]:
-    """From `marks`, values whose means are the scores. The calibration error is that of the best guess."""
+    """Turn `marks` into values whose means are the scores.
+
+    The calibration error is that of the best guess.
+    """
     hits, losses, confidence = found.T
     bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
     signs = np.sign(np.bincount(bins, hits - confidence))
@@ -26,7 +29,10 @@ def by_row(found: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def two_way_interval(values: np.ndarray, episodes: np.ndarray, groups: np.ndarray) -> list[float] | None:
-    """95%, for other supports and other query groups. More episodes do not make up for few groups."""
+    """Give the 95% interval of a mean, over other supports and other query groups.
+
+    More episodes do not make up for few groups.
+    """
     (by_group, group_count), (by_episode, episode_count) = (
         standard_error(values, each) for each in (groups, episodes)
     )
@@ -42,7 +48,10 @@ def two_way_interval(values: np.ndarray, episodes: np.ndarray, groups: np.ndarra
 def average_precisions(
     scores: np.ndarray, is_of: np.ndarray, classes: list[str], background: str | None
 ) -> dict[str, float]:
-    """Both are (rows, classes). Classes that do not occur are left out."""
+    """Give each class's average precision, from two arrays (rows, classes).
+
+    Classes that do not occur are left out.
+    """
     return {
         name: float(average_precision_score(is_of[:, number], scores[:, number]))
         for number, name in enumerate(classes)

@@ -17,6 +17,8 @@ LEAST_REGRESSION_ROWS = 4
 
 
 class Targets(NamedTuple):
+    """Holds what is predicted for each labelled row."""
+
     values: np.ndarray
     """Class numbers, or floats with NaN for what is missing."""
     classes: list[str] | None
@@ -24,6 +26,7 @@ class Targets(NamedTuple):
 
 
 def read_targets(labels: np.ndarray, name: str, task: str | None, decimal: str | None = None) -> Targets:
+    """Read labels as classes or as numbers. Without a `task`, their values must tell which."""
     if not len(labels):
         raise InputError(f"No item has a label: {name} is empty. Fill it in, or choose another --label.")
     names, numbers = np.unique(labels, return_inverse=True)

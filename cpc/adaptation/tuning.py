@@ -30,7 +30,7 @@ def fine_tuned(
     seed: int,
     device: torch.device,
 ) -> Backbone:
-    """`targets` are those of `rows`: floats for regression."""
+    """Give a fine-tuned copy of the backbone. `targets` are those of `rows`, and floats mean regression."""
     tuned, rng = copy.deepcopy(backbone).to(device).requires_grad_(False), np.random.default_rng(seed)
     weights = trained_weights(tuned.network(), config.blocks if config.fine_tune == "last" else None)
     regresses = targets.dtype.kind == "f"
@@ -92,14 +92,14 @@ def fine_tuned(
 
 
 def prototypical(support: Tensor, queries: Tensor, labels: Tensor) -> Tensor:
-    """Both have the same labels."""
+    """Give the loss of classifying queries by the support's class means. Both have these `labels`."""
     labels = labels.unique(return_inverse=True)[1]
     distances = (queries[:, None] - _means(support, labels)).square().sum(2)
     return F.cross_entropy(-distances / (2 * TEMPERATURE), labels)
 
 
 def supervised_contrastive(x: Tensor, labels: Tensor) -> Tensor:
-    """Khosla et al. 2020, with the mean over the positives outside the logarithm."""
+    """Give the loss of Khosla et al. 2020, with the mean over the positives outside the logarithm."""
     itself = torch.eye(len(x), dtype=torch.bool, device=x.device)
     logs, alike = (
         (x @ x.T / TEMPERATURE).masked_fill(itself, -torch.inf).log_softmax(1),
@@ -109,7 +109,7 @@ def supervised_contrastive(x: Tensor, labels: Tensor) -> Tensor:
 
 
 def trained_weights(network: nn.Module, blocks: int | None) -> list[nn.Parameter]:
-    """All, or those from the start of the last so many blocks on. Modules are registered in running order."""
+    """List all weights, or those from the last so many blocks on, in the order of registration."""
     weights, starts = list(network.parameters()), list(_blocks(network))
     if blocks is None or blocks >= len(starts):
         return weights

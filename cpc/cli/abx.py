@@ -12,7 +12,7 @@ from encoders.messages import counted
 
 @dataclass(frozen=True)
 class Flags:
-    """ABX error within and across speakers, beside chance, the raw input and the untrained network."""
+    """Measure the ABX error within and across speakers, beside the controls."""
 
     run: RunFolder
     own: OwnModules
@@ -21,6 +21,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc abx` with these flags."""
     chosen = parse_flags(Flags, flags, "abx")
     require_file_name(chosen.json, "--json")
     from cpc.evaluation.abx.task import abx  # After --help, because it imports torch.
@@ -30,6 +31,7 @@ def run(flags: list[str]) -> None:
 
 
 def describe(result: dict[str, Any]) -> str:
+    """Put the result into words."""
     protocol = result["protocol"]
     lines = [
         f"ABX error on the {protocol['layer']}, from {counted(protocol['tokens'], 'item')} of "

@@ -26,6 +26,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc adapt` with these flags."""
     chosen = parse_flags(Flags, flags, "adapt")
     from cpc.adaptation.adapting import make_predictor  # After --help, because it imports torch.
 
@@ -40,6 +41,7 @@ def run(flags: list[str]) -> None:
 
 
 def describe(facts: dict[str, Any]) -> str:
+    """Say what was fitted, and how well it can be expected to do."""
     classes, expected = facts["classes"], facts["expected"]
     what = f"{len(classes):,} classes ({some(classes, 10)})" if classes else facts["label"]
     lines = [f"Fitted {what} on {counted(facts['examples'], 'example')}."]
@@ -79,5 +81,6 @@ def describe(facts: dict[str, Any]) -> str:
 
 
 def describe_precisions(by_class: dict[str, float]) -> str:
+    """Put the classes' average precisions into words."""
     each = some((f"{name} {value:.2f}" for name, value in by_class.items()), 10)
     return f"average precision {sum(by_class.values()) / len(by_class):.3f} ({each})"

@@ -19,6 +19,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> int:
+    """Run `cpc audit` with these flags, and give its exit status."""
     chosen = parse_flags(Flags, flags, "audit")
     require_file_name(chosen.json, "--json")
     from cpc.evaluation.audit.auditing import audit  # After --help, because it imports torch.

@@ -41,6 +41,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc embed` with these flags."""
     chosen = parse_flags(Flags, flags, "embed")
     from cpc.features.embedding import INDEX_FILE, embed_all  # After --help, because it imports torch.
 

@@ -20,6 +20,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc export` with these flags."""
     chosen = parse_flags(Flags, flags, "export")
     # After --help, because these import torch.
     from cpc.sharing.folder import export_folder

@@ -26,6 +26,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc fewshot` with these flags."""
     chosen = parse_flags(Flags, flags, "fewshot")
     require_file_name(chosen.json, "--json")
     require_picture_name(chosen.plot)
@@ -43,6 +44,7 @@ def run(flags: list[str]) -> None:
 
 
 def describe(result: dict[str, Any]) -> str:
+    """Put the curve into words."""
     protocol = result["protocol"]
     where = "the test split" if protocol["test_split"] else "groups that each episode holds out"
     where = (

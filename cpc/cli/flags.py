@@ -25,7 +25,10 @@ Overwrite = Annotated[bool, tyro.conf.arg(help="Replace what this command wrote 
 def parse_flags(
     kind: type[T], flags: Sequence[str], command: str, default: T | None = None, about: str | None = None
 ) -> T:
-    """Nested settings become flat flags. A flag that does not parse exits with status 2."""
+    """Parse flags into a dataclass.
+
+    Nested settings become flat flags. A flag that does not parse exits with status 2.
+    """
     if sum(flag.partition("=")[0] == "--data" for flag in flags) > 1:
         raise InputError("Give --data once, followed by all the paths: --data first second.")
     complaint = io.StringIO()

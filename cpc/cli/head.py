@@ -55,6 +55,7 @@ class ExplainFlags:
 
 
 def parse(flags: list[str]) -> TrainFlags | ExplainFlags:
+    """Parse the flags of either subcommand."""
     if flags[0] not in ("train", "explain"):
         raise InputError(f"There is no command head {flags[0]!r}. Choose train or explain.")
     if flags[0] == "train":
@@ -63,6 +64,7 @@ def parse(flags: list[str]) -> TrainFlags | ExplainFlags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc head` with these flags."""
     if not flags or flags[0] in ("-h", "--help"):
         print(USAGE)
     elif isinstance(chosen := parse(flags), ExplainFlags):
@@ -100,6 +102,7 @@ def _explain(chosen: ExplainFlags) -> None:
 
 
 def describe(result: dict[str, Any]) -> str:
+    """Put the result of `cpc head explain` into words."""
     lines = [
         f"The head behaves most like: {result['nearest']}. The ridge penalty that fits it best is "
         f"{result['fitted']['penalty']:.3g}, and Bayes's is {result['noise'] ** 2:.3g}.",

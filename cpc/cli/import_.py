@@ -20,6 +20,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc import` with these flags."""
     chosen = parse_flags(Flags, flags, "import")
     from cpc.sharing.cpc_audio import import_checkpoint  # After --help, because it imports torch.
 

@@ -37,10 +37,12 @@ USAGE = "usage: cpc COMMAND [--help], or cpc --version\n\n" + "\n".join(
 
 
 def command_module(command: str) -> ModuleType:
+    """Import a command's module, which has a function `run(flags)`."""
     return import_module(f"cpc.cli.{command}{'_' * keyword.iskeyword(command)}")
 
 
 def installed_version() -> str:
+    """Give the answer to --version."""
     try:
         return f"cpc-trainer {metadata.version('cpc-trainer')}"
     except metadata.PackageNotFoundError:

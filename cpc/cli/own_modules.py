@@ -14,7 +14,7 @@ from encoders.models.description import read_spec
 
 @dataclass(frozen=True)
 class OwnModules:
-    """For a model that was trained with your own networks."""
+    """Name your own networks, if the model was trained with them."""
 
     encoder: str | None = None
     """The class of its encoder, as package.module:Class. It is called with no arguments."""

@@ -44,6 +44,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc predict` with these flags."""
     chosen = parse_flags(Flags, flags, "predict")
     from cpc.adaptation.detections import TABLE_FILE, write_predictions  # After --help: it imports torch.
     from cpc.adaptation.predicting import apply

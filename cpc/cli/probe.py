@@ -23,6 +23,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc probe` with these flags."""
     chosen = parse_flags(Flags, flags, "probe")
     require_file_name(chosen.json, "--json")
     from cpc.evaluation.probe import run_probe  # After --help, because it imports torch.
@@ -32,6 +33,7 @@ def run(flags: list[str]) -> None:
 
 
 def describe(result: dict[str, Any]) -> str:
+    """Put the result into words."""
     protocol, (low, high) = result["protocol"], result["interval"]
     kind = KINDS[protocol["kind"]]
     unit = kind.frame if protocol["pool"] == "none" else "segment" if protocol["segments"] else kind.item

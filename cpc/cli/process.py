@@ -38,6 +38,6 @@ def keep_freed_memory() -> None:
 
 
 def skip_full_collections() -> None:
-    """Walking the objects of torch's imports costs a command two seconds, and frees next to nothing."""
+    """Stop the collector from walking torch's imports, which takes two seconds and frees little."""
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)

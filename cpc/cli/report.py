@@ -24,6 +24,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc report` with these flags."""
     chosen = parse_flags(Flags, flags, "report")
     require_file_name(chosen.out, "--out")
     from cpc.report.page import study_and_write  # After --help, because it imports torch.

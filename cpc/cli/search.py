@@ -59,6 +59,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc search` with these flags."""
     chosen = parse_flags(Flags, flags, "search")
     require_file_name(chosen.json, "--json")
     # After --help, because these import torch.

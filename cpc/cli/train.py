@@ -64,6 +64,7 @@ def short_help() -> str:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc train` with these flags."""
     if {"-h", "--help"} & set(flags):
         print(short_help())
         return
@@ -74,7 +75,7 @@ def run(flags: list[str]) -> None:
 
 
 def parse(flags: list[str]) -> tuple[TrainConfig, OwnModules]:
-    """The preset gives the defaults, the file overrides those, and flags override both."""
+    """Parse the flags. The preset gives the defaults, the file overrides those, and flags override both."""
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     # The preset may depend on these, and so on a look inside the data.
     for name in ("preset", "config", *LENGTHS, "kind", "init", "out", "tokens", "objective"):

@@ -43,6 +43,7 @@ class Flags:
 
 
 def run(flags: list[str]) -> None:
+    """Run `cpc units` with these flags."""
     chosen = parse_flags(Flags, flags, "units")
     from cpc.evaluation.units import UNITS_FILE, write_units  # After --help, because it imports torch.
 
@@ -57,6 +58,7 @@ def run(flags: list[str]) -> None:
 
 
 def describe(result: dict[str, Any]) -> str:
+    """Put the result into words."""
     lines = [
         f"{counted(result['frames'], 'frame')} of {counted(result['items'], 'item')} use {result['used']} of "
         f"{result['units']} units, with a perplexity of {result['perplexity']:.1f}."

@@ -18,7 +18,7 @@ CLEAR_MAJORITY = 0.8
 
 
 def detect_kind(paths: Sequence[Path], reading: Reading) -> Kind:
-    """Audio where nothing tells, because a manifest may list audio of any name."""
+    """Detect the kind of the data. If nothing tells, it is audio, which may go by any name."""
     found: Counter[str] = Counter()
     largest: tuple[int, Path | None] = (-1, None)
     for folder, name in (each for path in paths for each in _files(path.expanduser(), reading.encoding)):

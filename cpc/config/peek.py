@@ -20,6 +20,7 @@ PEEKED_BYTES = 1 << 21
 
 
 def kind_of_file(path: Path, reading: Reading) -> Kind:
+    """Tell a file's kind from its start, or ask where that cannot be told."""
     if reading.text:
         return "tokens"
     if suffix(path.name) in ARRAY_SUFFIXES:

@@ -22,13 +22,14 @@ LENGTHS = ("steps", "minutes", "epochs")
 
 
 def require_one_length(given: Iterable[str]) -> None:
+    """Refuse more than one of --steps, --minutes and --epochs."""
     if len(flags := [flag(name) for name in given]) > 1:
         raise InputError(f"{flags[0]} and {flags[1]} both set the length of the run. Give one of them.")
 
 
 @dataclass(frozen=True)
 class ObjectiveConfig:
-    """What is predicted, and against which negatives."""
+    """Says what is predicted, and against which negatives."""
 
     horizon: int = 12
     """Number of steps predicted: frames, or rows of patches."""
@@ -79,12 +80,13 @@ class ObjectiveConfig:
 
     @property
     def steps(self) -> range:
+        """These are the distances that are predicted."""
         return range(self.first_step or 1, (self.first_step or 1) + self.horizon)
 
 
 @dataclass(frozen=True)
 class ScheduleConfig:
-    """How long and how fast to learn."""
+    """Says how long and how fast to learn."""
 
     steps: int = 1000
     """Optimiser updates. 0 saves the untrained network."""
@@ -129,7 +131,7 @@ class ScheduleConfig:
 
 @dataclass(frozen=True)
 class RunConfig:
-    """Where the run goes and how it is watched. These may change when it resumes."""
+    """Says where the run goes and how it is watched. These may change when it resumes."""
 
     out: Path | None = None
     """The run folder."""

@@ -29,7 +29,7 @@ PAPER_HOP, PAPER_FRAME = 0.010, 0.025
 
 @dataclass
 class Alignment:
-    """The segments of one file: (start, end, label), in seconds."""
+    """Holds the segments of one file: (start, end, label), in seconds."""
 
     origin: str
     segments: list[tuple[float, float, str]] = field(default_factory=list)
@@ -38,7 +38,7 @@ class Alignment:
     in_samples: bool = False
 
     def require_fit(self, path: Path, seconds: float, tolerance: float) -> None:
-        """Labels that outlast the audio, or claim another duration, belong to other audio or units."""
+        """Refuse labels that outlast the audio or claim another duration: they are of other audio."""
         claimed = self.duration or max((end for _, end, _ in self.segments), default=0.0)
         if claimed > seconds + tolerance or (self.duration and claimed < seconds - tolerance):
             raise InputError(
@@ -63,7 +63,7 @@ def segment_at(segments: Sequence[tuple[float, float, str]], times: np.ndarray) 
 def read_alignments(
     source: Path, rates: Mapping[Path, int], label: str | None = None, encoding: str | None = None
 ) -> dict[Path, Alignment]:
-    """The alignments in a file or folder, for the audio files in `rates`, which gives their own sample rates.
+    """Read the alignments in a file or folder. `rates` gives each audio file's own sample rate.
 
     `label` names the column of a table or the tier of a TextGrid.
     """

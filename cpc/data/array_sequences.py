@@ -25,7 +25,7 @@ CONTENT_NAMES = frozenset(
 
 
 class Beside(NamedTuple):
-    """One recording or window of an array."""
+    """This is one recording or window of an array."""
 
     item: Item
     values: np.ndarray
@@ -37,7 +37,10 @@ class Beside(NamedTuple):
 def array_sequences(
     files: Sequence[Item], shaped: Callable[[Array, list[Array]], np.ndarray]
 ) -> Iterator[Beside]:
-    """`shaped` gives an array as (time, channels) or (windows, time, channels), knowing those beside it."""
+    """Yield each recording or window in these files.
+
+    `shaped` gives an array as (time, channels) or (windows, time, channels), knowing those beside it.
+    """
     arrays, homes, parallel = described_arrays(files), defaultdict(list), {}
     for array in arrays:
         path = array.file.path

@@ -17,6 +17,8 @@ LABEL_NAMES = frozenset({"y", "label", "labels", "target", "targets"})
 
 @dataclass(frozen=True)
 class Array:
+    """Holds one array, with the file and the split that it belongs to."""
+
     file: Item
     key: str
     name: str
@@ -32,6 +34,7 @@ class Array:
 
 
 def described_arrays(files: Sequence[Item]) -> list[Array]:
+    """Read all arrays of these files, and find their splits from their names."""
     return [_describe(file, *named) for file in files for named in read_arrays(file.path).items()]
 
 

@@ -26,18 +26,19 @@ MAX_WORKERS = 16
 
 
 def worker_count() -> int:
-    """For decoding: this process's share of the CPUs that its affinity and its container allow."""
+    """Give this process's share of the CPUs that its affinity and its container allow."""
     if multiprocessing.current_process().daemon:  # It is one worker among others.
         return 1
     return min(max(1, joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))), MAX_WORKERS)
 
 
 def spread(items: Sequence[T], most: int) -> Sequence[T]:
-    """At most `most` of them, evenly spaced, for a survey."""
+    """Pick at most `most` of them, evenly spaced, for a survey."""
     return items[:: max(1, math.ceil(len(items) / most))]
 
 
 def require_space(folder: Path, needed: float, what: str, remedy: str = "") -> None:
+    """Refuse work that needs more bytes than the folder's disk has free."""
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"{what} needs about {needed / 1e9:,.1f} GB, but {folder} has {free / 1e9:,.1f} GB free. "
@@ -46,6 +47,7 @@ def require_space(folder: Path, needed: float, what: str, remedy: str = "") -> N
 
 
 def cache_folder(chosen: Path | None) -> Path:
+    """Give the folder of the caches, and make it if need be."""
     default = os.environ.get("CPC_CACHE_DIR") or platformdirs.user_cache_dir("cpc-trainer")
     folder = Path(chosen or default).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
@@ -53,7 +55,7 @@ def cache_folder(chosen: Path | None) -> Path:
 
 
 def cache_name(settings: list[object], paths: Iterable[Path]) -> str:
-    """Any change to a file, or to the settings, gives another name."""
+    """Name a cache. Any change to a file, or to the settings, gives another name."""
     digest = hashlib.sha256(json.dumps(settings).encode())
     for path in paths:
         digest.update(json.dumps(_signature(path)).encode())
@@ -61,7 +63,7 @@ def cache_name(settings: list[object], paths: Iterable[Path]) -> str:
 
 
 def built_once(content: Path, build: Callable[[IO[bytes]], Any], size: Callable[[Any], int]) -> Any:
-    """The index that `build` returned when it filled `content`, of which `size` gives the bytes.
+    """Fill `content` with `build` unless that is done, and give its index. `size` counts an index's bytes.
 
     The index is written last, so a build that was cut short is never mistaken for a cache.
     """
@@ -93,6 +95,7 @@ def _signature(path: Path) -> list[object]:
 
 
 def require_mostly_good(problems: list[str], total: int, noun: str = "file") -> None:
+    """Refuse data of which more than a tenth cannot be used, and list some of the problems."""
     if len(problems) > MAX_BAD_SHARE * total:
         listed = some(dict.fromkeys(problems), separator="\n  ")
         raise InputError(

@@ -10,7 +10,7 @@ from encoders.io.tables.reading import Reading
 
 @dataclass(frozen=True)
 class DataConfig:
-    """Where the data is, and how it is split."""
+    """Says where the data is, and how it is split."""
 
     data: tuple[Path, ...] = ()
     """Folders, files, tables, arrays, or manifests (CSV, TSV or JSON Lines with a path column)."""

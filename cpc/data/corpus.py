@@ -28,7 +28,7 @@ MOST_READ_ITEMS, SURVEYED_ITEMS = 256, 64
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    """`length` samples from `start` on, of the file or Dataset item numbered `source`."""
+    """This is `length` samples from `start` on, of the file or Dataset item numbered `source`."""
 
     item: Item
     source: int
@@ -39,7 +39,7 @@ class Recording:
 
 
 class Span(NamedTuple):
-    """A recording by its file's content, so that it is recognised under any name or place."""
+    """Identifies a recording by its file's content, so that it is recognised under any name or place."""
 
     digest: str
     start: int
@@ -51,23 +51,26 @@ Seen = list[tuple[Item, list[Span]]]
 
 
 def dataset_length(dataset: Any) -> int:
+    """Give a Dataset's length, or refuse it if it has none."""
     if not hasattr(dataset, "__len__") or len(dataset) == 0:
         raise InputError("The dataset must have a length, and at least one item.")
     return len(dataset)
 
 
 def dataset_content(dataset: Any, index: int) -> Any:
-    """An item itself, or the first of its tuple."""
+    """Give an item itself, or the first of its tuple."""
     content = dataset[index]
     return content[0] if isinstance(content, tuple) else content
 
 
 def dataset_indices(dataset: Any, surveyed: bool) -> Sequence[int]:
+    """List all items of a Dataset, or a few evenly spaced ones for a survey."""
     indices = range(dataset_length(dataset))
     return spread(indices, SURVEYED_ITEMS) if surveyed else indices
 
 
 def dataset_items(dataset: Any, surveyed: bool = False) -> Iterator[tuple[Item, Any]]:
+    """Yield a name and the content for each of `dataset_indices`."""
     for index in dataset_indices(dataset, surveyed):
         yield Item(Path("dataset"), array="item", row=index), dataset_content(dataset, index)
 
@@ -96,11 +99,14 @@ class DatasetSamples(Samples):
         return self.item(source)[start : start + count]
 
     def item(self, index: int) -> np.ndarray:
+        """Read a whole item as (time, channels)."""
         return self._convert(dataset_content(self._dataset, index), f"Dataset item {index}")
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """Holds recordings, with the source of their samples and its rate."""
+
     recordings: Sequence[Recording]
     samples: Samples
     rate: float
@@ -111,7 +117,7 @@ class Corpus:
         return isinstance(self.samples, DatasetSamples) and self.samples.surveyed
 
     def read(self, recording: Recording, offset: int = 0, count: int | None = None) -> np.ndarray:
-        """(time, channels), cut off at the recording's end."""
+        """Read (time, channels) samples, cut off at the recording's end."""
         left = recording.length - offset
         return self.samples.read(recording.source, recording.start + offset, min(left, count or left))
 
@@ -120,15 +126,17 @@ class Corpus:
         return self.samples.blocks(recording.source, recording.start, recording.length)
 
     def only(self, split: Split) -> "Corpus":
+        """Keep the recordings of one split."""
         return replace(self, recordings=[r for r in self.recordings if r.split == split])
 
     def span(self, recording: Recording) -> Span:
+        """Give the sign by which a recording is recognised under any name."""
         return Span(
             self.samples.digests[recording.source], recording.start, recording.start + recording.length
         )
 
     def at_least(self, model: SequenceModel, samples: int, purpose: str) -> "Corpus":
-        """Without the recordings that are shorter than `samples`, which are counted and named."""
+        """Leave out the recordings that are shorter than `samples`, and name them in a warning."""
         kept = [r for r in self.recordings if r.length >= samples]
         short = [r.item.name for r in self.recordings if r.length < samples]
         need = f"the {model.duration(samples)} that {purpose} needs"
@@ -142,6 +150,7 @@ class Corpus:
 
 
 def dataset_corpus(samples: DatasetSamples, rate: float) -> Corpus:
+    """Make a corpus in which each item of a Dataset is a recording and a group."""
     recordings = [
         Recording(Item(Path(f"item {index}")), index, 0, length, f"{index:012}", "train")
         for index, length in enumerate(samples.lengths)
@@ -150,6 +159,7 @@ def dataset_corpus(samples: DatasetSamples, rate: float) -> Corpus:
 
 
 def held_corpus(held: Sequence[Held], config: DataConfig, rate: float, names: Sequence[str] = ()) -> Corpus:
+    """Make a corpus of arrays that are at hand. `names` are those of tokens."""
     group = config.group and require_column([each.item for each in held], config.group, "--group")
     recordings = [
         Recording(

@@ -19,6 +19,8 @@ END_OF_IMAGE = b"\xff\xd9"
 
 
 class Jpeg(NamedTuple):
+    """Holds a file's bytes, and the square that is wanted of it."""
+
     content: bytes
     top: int
     left: int
@@ -27,7 +29,10 @@ class Jpeg(NamedTuple):
 
 
 def read_jpeg(path: Path, side: int, place: float) -> Jpeg | None:
-    """The square at `place` along the image. None leaves the file to Pillow, which also names any fault."""
+    """Choose the square at `place` along the image.
+
+    None leaves the file to Pillow, which also names any fault.
+    """
     try:
         with Image.open(path, formats=["JPEG"]) as image:
             is_plain = image.mode == "RGB" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
@@ -48,7 +53,10 @@ def read_jpeg(path: Path, side: int, place: float) -> Jpeg | None:
 
 
 def decode_squares(jpegs: Sequence[Jpeg], squares: Sequence[Tensor]) -> None:
-    """Into uint8 (side, side, 3) each. It raises a RuntimeError where the device or torchvision cannot."""
+    """Decode into `squares`, each uint8 (side, side, 3).
+
+    It raises a RuntimeError where the device or torchvision cannot.
+    """
     import torchvision.io
 
     if not hasattr(torchvision.io, "decode_jpeg"):

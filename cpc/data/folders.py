@@ -8,7 +8,7 @@ from encoders.errors import InputError
 
 
 def visible_folders(folder: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder from `folder` down with its files' names: in a fixed order, through links, none hidden."""
+    """Yield each folder from `folder` down with its files' names: in order, through links, none hidden."""
     visited = set()
     for root, folders, names in os.walk(folder, followlinks=True, onerror=_refuse_unreadable):
         visited.add(os.path.realpath(root))
@@ -19,11 +19,15 @@ def visible_folders(folder: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def visible_files(folder: Path) -> Iterator[Path]:
+    """Yield the files of `visible_folders`."""
     return (root / name for root, names in visible_folders(folder) for name in names)
 
 
 def suffix(name: str) -> str:
-    """In lower case. For a million names, this is much quicker than making each a Path."""
+    """Give a name's suffix in lower case.
+
+    For a million names, this is much quicker than making each a Path.
+    """
     return os.path.splitext(name)[1].lower()  # noqa: PTH122
 
 

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """A recording with no gap."""
+    """This is a recording with no gap."""
 
     item: Item
     values: np.ndarray
@@ -40,6 +40,8 @@ class Held:
 
 
 class HeldSamples(Samples):
+    """Reads samples from arrays that are in memory or mapped."""
+
     def __init__(self, held: Sequence[Held], names: Sequence[str] = ()) -> None:
         self.held, self.channels, self.dtype = held, held[0].values.shape[1], held[0].values.dtype
         self.names = names
@@ -64,7 +66,10 @@ class HeldSamples(Samples):
 def labelled(
     item: Item, columns: Mapping[str, np.ndarray], rows: np.ndarray | slice
 ) -> tuple[Item, dict[str, np.ndarray]]:
-    """The item with the columns that are constant over `rows`, and the others. One value is for all rows."""
+    """Give the item with the columns that are constant over `rows`, and the others.
+
+    One value is for all rows.
+    """
     constant, tracks, split = dict(item.columns), {}, item.split
     for name, cells in columns.items():
         cells = cells if len(cells) == 1 else cells[rows]
@@ -80,7 +85,7 @@ def labelled(
 
 
 def read_each(files: Sequence[File], read: Callable[[File], Iterable[T]]) -> tuple[list[T], list[str]]:
-    """What the files hold, and why some cannot be read."""
+    """Give what the files hold, and why some cannot be read."""
     found, problems = list[T](), []
     for file in track(files, "Reading", len(files)):
         try:
@@ -94,5 +99,6 @@ def read_each(files: Sequence[File], read: Callable[[File], Iterable[T]]) -> tup
 
 
 def warn_of_skipped(problems: Sequence[str]) -> None:
+    """Name the files that could not be read, each with its cause."""
     if problems:
         log.warning("Skipped %s:\n  %s", counted(len(problems), "file"), "\n  ".join(problems))

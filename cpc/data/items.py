@@ -10,7 +10,7 @@ from encoders.kinds import Split
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A file, the stretch of it from `start` to `end` seconds, or one row of an array in it."""
+    """This is a file, the stretch of it from `start` to `end` seconds, or one row of an array in it."""
 
     path: Path
     split: Split = "train"
@@ -27,4 +27,5 @@ class Item:
 
     @property
     def name(self) -> str:
+        """This names it in messages and results."""
         return os.fspath(self.path) if self.array is None else f"{self.path}:{self.array}[{self.row}]"

@@ -33,7 +33,7 @@ _NOTES = ("readme", "license", "licence")
 
 
 class FileTypes(NamedTuple):
-    """How the files of one kind of input are listed."""
+    """Says how the files of one kind of input are listed."""
 
     kind: Kind
     one: str
@@ -48,6 +48,7 @@ class FileTypes(NamedTuple):
 
 
 def list_items(config: DataConfig, types: FileTypes) -> list[Item]:
+    """List the items of --data with their splits and columns, without decoding any."""
     if not config.data:
         raise InputError("Give --data: a folder, a file or a manifest.")
     items = [
@@ -83,7 +84,7 @@ def _require_separate_splits(items: list[Item]) -> None:
 
 
 def require_column(items: Sequence[Item], typed: str, flag: str) -> str:
-    """The name under which the items hold the column that `flag` asks for."""
+    """Give the name under which the items hold the column that `flag` asks for."""
     known = dict.fromkeys(name for item in items for name in item.columns)
     if column_name(typed) not in known:
         choices = f"The columns are {some(known, 20)}" if known else "Use a manifest, or one folder per value"

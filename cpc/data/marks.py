@@ -23,6 +23,7 @@ Segments = list[tuple[float, float, str]]
 
 
 def marks_format(path: Path) -> Literal["raven", "audacity"] | None:
+    """Tell from its first lines whether Raven or Audacity wrote a file."""
     if path.suffix.lower() not in (".txt", ".tsv", ".csv"):
         return None
     lines = [line for line in first_lines(path) if line.strip()]
@@ -36,7 +37,7 @@ def marks_format(path: Path) -> Literal["raven", "audacity"] | None:
 
 
 def read_marks(path: Path, text: str, form: str, label: str | None) -> dict[str, Segments]:
-    """By the recording's name, which is empty if the file does not give it."""
+    """Read the marks, by their recording's name. That is empty if the file does not give it."""
     found = _read_raven(path, text, label) if form == "raven" else {"": _read_audacity(path, text)}
     for start, end, _ in (each for segments in found.values() for each in segments):
         if end < start:

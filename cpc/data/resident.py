@@ -13,7 +13,7 @@ UPLOAD_NUMBERS = 1 << 25
 
 
 class Flat(NamedTuple):
-    """A corpus as one run of numbers."""
+    """This is a corpus as one run of numbers."""
 
     pieces: list[np.ndarray]
     starts: np.ndarray
@@ -23,6 +23,8 @@ class Flat(NamedTuple):
 
 
 class Resident:
+    """Holds a corpus on a device, and cuts batches from it there."""
+
     def __init__(self, pieces: Sequence[np.ndarray], device: torch.device) -> None:
         """The pieces are flat, and of one type. They go over in parts, since they may be mapped from disk."""
         dtype = torch.from_numpy(pieces[0][:0].copy()).dtype
@@ -34,7 +36,7 @@ class Resident:
                 done += len(part)
 
     def cut(self, places: Mapping[str, Tensor]) -> Tensor:
-        """What the sampler would have put in `HostBatch.x`, from its `HostBatch.places`."""
+        """Give what the sampler would have put in `HostBatch.x`, from its `HostBatch.places`."""
         shape, starts = places["shape"].shape[:-1], places["starts"]
         run = shape[starts.ndim :].numel()
         if "lengths" not in places:

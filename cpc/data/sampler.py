@@ -39,11 +39,11 @@ class Sampler(Protocol):
 
     @property
     def problems(self) -> dict[int, str]:
-        """The faults that reading has met so far, by source."""
+        """These are the faults that reading has met so far, by source."""
 
     @property
     def epoch(self) -> float:
-        """How many windows or images cover the split once."""
+        """This is how many windows or images cover the split once."""
 
     def add_problems(self, problems: dict[int, str]) -> None:
         """Take note of the faults that a worker process has met."""
@@ -66,7 +66,7 @@ class Sampler(Protocol):
 
 
 def left_to_device(shape: tuple[int, ...], **places: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """`HostBatch.x` and `HostBatch.places`. The shape travels as that of an array with no numbers."""
+    """Give `HostBatch.x` and `HostBatch.places`. The shape travels as that of an array with no numbers."""
     return np.ndarray(shape, np.uint8, b"\0", 0, [0] * len(shape)), places | {
         "shape": np.empty((*shape, 0), np.uint8)
     }

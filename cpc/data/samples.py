@@ -9,7 +9,7 @@ from encoders.io.audio import BLOCK_SAMPLES
 
 
 class Samples:
-    """Numbered sources of (time, channels) samples: files, arrays or the items of a Dataset."""
+    """Reads numbered sources of (time, channels) samples: files, arrays or the items of a Dataset."""
 
     channels: int
     lengths: list[int]

@@ -9,7 +9,7 @@ SEEN_FILE = "pretrained-on.txt"
 
 
 def pretrained_on(run: Path) -> list[Span] | None:
-    """The recordings that gave a run its gradients; None for a bare model folder."""
+    """List the recordings that gave a run its gradients, or give None for a bare model folder."""
     path = run / SEEN_FILE
     if not path.is_file():
         return None

@@ -21,7 +21,7 @@ GAP_SHARE, BLOCK_SAMPLES, MOST_BLOCKS = 0.01, 128, 10
 
 
 def with_test_named(recordings: Sequence[Recording]) -> list[Recording]:
-    """With only train and val, val is the test."""
+    """Make val the test split, if there are only train and val."""
     if {recording.split for recording in recordings} != {"train", "val"}:
         return list(recordings)
     return [replace(r, split="test") if r.split == "val" else r for r in recordings]
@@ -71,7 +71,7 @@ def carve(recordings: Sequence[Recording], split: Split) -> list[Recording]:
 
 
 def hold_out_endings(recordings: Sequence[Recording], min_samples: int) -> list[Recording]:
-    """For too few groups to spare one: the last tenth of each training recording becomes val."""
+    """Make the last tenth of each training recording val, for data with too few groups to spare one."""
     result = []
     for recording in recordings:
         tail = max(recording.length // 10, min_samples)
@@ -85,7 +85,7 @@ def hold_out_endings(recordings: Sequence[Recording], min_samples: int) -> list[
 
 
 def split_by_time(recordings: Sequence[Recording], least: int) -> list[Recording]:
-    """For too few groups to spare one: what is missing comes from the end of each, after a gap.
+    """Take the missing splits from the end of each group, after a gap, if no group can be spared.
 
     `least` is the shortest stretch worth keeping, and the shortest gap.
     """

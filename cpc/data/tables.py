@@ -16,6 +16,8 @@ from encoders.messages import some
 
 @dataclass(frozen=True)
 class Table:
+    """Holds the rows of a table as text, by their normalised column names."""
+
     path: Path
     columns: list[str]
     rows: list[dict[str, str]]
@@ -23,17 +25,19 @@ class Table:
     """Where each row stands in the file, for messages."""
 
     def seconds(self, row: int, column: str) -> float | None:
-        """A time, with a decimal point or comma; None for an empty cell."""
+        """Read a time with a decimal point or comma, or give None for an empty cell."""
         typed = self.rows[row].get(column, "")
         if typed.casefold() in ("", "na", "n/a", "#n/a", "nan", "null", "none"):
             return None
         return parse_seconds(typed, f"{self.where(row)}: {column}")
 
     def where(self, row: int) -> str:
+        """Name a row's place in the file."""
         return f"{self.path}, line {self.lines[row]}"
 
 
 def parse_seconds(typed: str, where: str) -> float:
+    """Read a number of seconds that is not negative. `where` names the cell if it is not one."""
     try:
         value = float(typed.replace(",", "."))
     except ValueError:

@@ -20,7 +20,7 @@ class UtteranceIndex:
             self._by_stem[path.stem.casefold()].append(path)
 
     def find(self, utterance: str, typed: bool = True) -> Path | None:
-        """The file that shares the most trailing folders with the id.
+        """Find the file that shares the most trailing folders with the id.
 
         The folders of a `typed` id must match. Those of an alignment file's own path only break ties.
         """
@@ -39,6 +39,7 @@ class UtteranceIndex:
 
 
 def shared_folders(a: PurePosixPath | Path, b: Path) -> int:
+    """Count the folders above their files that two paths have in common, from the innermost on."""
     count = 0
     for left, right in zip(reversed(a.parts[:-1]), reversed(b.parts[:-1]), strict=False):
         if left.casefold() != right.casefold():

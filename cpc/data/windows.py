@@ -13,7 +13,7 @@ from cpc.data.sampler import Cutter, HostBatch, left_to_device
 
 
 class WindowSampler:
-    """`weights` has one number for each `window` samples of each recording, its shorter end included."""
+    """Draws windows. `weights` has a number for each `window` samples of a recording, and for its end."""
 
     reads_own_rows = True
 
@@ -34,7 +34,7 @@ class WindowSampler:
 
     @property
     def problems(self) -> dict[int, str]:
-        """The faults that reading has met so far."""
+        """These are the faults that reading has met so far."""
         return self._corpus.samples.problems
 
     def add_problems(self, problems: dict[int, str]) -> None:
@@ -42,11 +42,11 @@ class WindowSampler:
 
     @property
     def epoch(self) -> float:
-        """How many windows cover the corpus once."""
+        """This is how many windows cover the corpus once."""
         return float(np.maximum(self._lengths / self._window, 1).sum())
 
     def pieces(self) -> list[np.ndarray]:
-        """What a device must hold to cut the windows itself; nothing where it cannot."""
+        """Give what a device must hold to cut the windows itself, or nothing where it cannot."""
         return [] if self._flat is None else self._flat.pieces
 
     @cached_property
@@ -61,7 +61,7 @@ class WindowSampler:
         rows: Sequence[int] | None = None,
         cutter: Cutter = "host",
     ) -> HostBatch:
-        """Random windows, in runs of `per_group` that share a group. Only `rows` are read, if given."""
+        """Draw random windows, in runs of `per_group` that share a group. Only `rows` are read, if given."""
         runs = -(-size // per_group)
         firsts = self._moments(rng, 0, self._ends[-1], runs)
         groups = self._groups[self._order[self._place(firsts)]].repeat(per_group)[:size]
@@ -75,7 +75,7 @@ class WindowSampler:
         )
 
     def spread(self, rng: np.random.Generator, size: int) -> HostBatch:
-        """Windows from as many different recordings as there are, in random order."""
+        """Draw windows from as many different recordings as there are, in random order."""
         chosen = np.resize(rng.permutation(len(self._lengths)), size)
         return self._cut(chosen, self._anywhere(chosen, rng), None, "host")
 

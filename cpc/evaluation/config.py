@@ -12,7 +12,7 @@ from encoders.kinds import Layer, Pooling
 
 @dataclass(frozen=True)
 class ProbeConfig:
-    """What to probe, and against which labels."""
+    """Says what to probe, and against which labels."""
 
     source: DataConfig = field(default_factory=DataConfig)
     label: str | None = None
@@ -42,7 +42,7 @@ class ProbeConfig:
 
 @dataclass(frozen=True)
 class AbxConfig:
-    """Which triphones are compared."""
+    """Says which triphones are compared."""
 
     source: DataConfig = field(default_factory=DataConfig)
     item: Path | None = None

@@ -7,14 +7,14 @@ TAIL = 0.025
 
 
 def standard_error(values: np.ndarray, groups: np.ndarray) -> tuple[float, int]:
-    """The cluster-robust standard error of the mean, and the number of groups."""
+    """Give the cluster-robust standard error of the mean, and the number of groups."""
     residuals = np.bincount(np.unique(groups, return_inverse=True)[1], values - values.mean())
     count = len(residuals)
     return float(np.sqrt(count / max(count - 1, 1) * np.square(residuals).sum())) / len(values), count
 
 
 def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-    """Korn and Graubard's interval: Clopper and Pearson's, at the sample size that the groups are worth."""
+    """Give Korn and Graubard's interval: Clopper and Pearson's, at the size that the groups are worth."""
     rate = float(correct.mean())
     error, count = standard_error(correct.astype(float), groups)
     if count < 2:
@@ -31,7 +31,7 @@ def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, f
 
 
 def difference_interval(first: np.ndarray, second: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-    """Student's interval for the paired difference in accuracy on the same rows."""
+    """Give Student's interval for the paired difference in accuracy on the same rows."""
     difference = first.astype(float) - second
     error, count = standard_error(difference, groups)
     if count < 2:
@@ -41,6 +41,6 @@ def difference_interval(first: np.ndarray, second: np.ndarray, groups: np.ndarra
 
 
 def balanced_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:
-    """The mean recall of the classes that occur."""
+    """Give the mean recall of the classes that occur."""
     index = np.unique(labels, return_inverse=True)[1]
     return float((np.bincount(index, correct) / np.bincount(index)).mean())

@@ -12,7 +12,10 @@ COUNTS, TEMPERATURE = (1, 5, 20, 50, 200), 0.07
 
 
 class Neighbours:
-    """By the cosine of standardised features. The search is exact, and reads the store piece by piece."""
+    """Classifies by the cosine of standardised features.
+
+    The search is exact, and reads the store piece by piece.
+    """
 
     def __init__(self, store: FeatureStore, labels: Tensor, train: range, count: int) -> None:
         self._store, self._labels, self._train, self.count = store, labels, train, min(count, len(train))
@@ -20,10 +23,11 @@ class Neighbours:
         self.classes = int(labels[train.start : train.stop].max()) + 1
 
     def logits(self, features: Tensor) -> Tensor:
+        """Give the votes (rows, classes) for features (rows, dim)."""
         return self.votes(*self.nearest(features))
 
     def nearest(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The similarities and labels of each row's neighbours, nearest first."""
+        """Give the similarities and labels of each row's neighbours, nearest first."""
         import faiss
 
         queries, best = (
@@ -39,6 +43,7 @@ class Neighbours:
         return torch.from_numpy(best.D), self._labels[torch.from_numpy(best.I)]
 
     def votes(self, similarities: Tensor, labels: Tensor) -> Tensor:
+        """Add up the neighbours' weighted votes, as (rows, classes)."""
         weights = ((similarities - 1) / TEMPERATURE).exp()
         return weights.new_zeros(len(weights), self.classes).scatter_add_(1, labels, weights)
 
@@ -49,7 +54,7 @@ class Neighbours:
 def choose_neighbours(
     store: FeatureStore, labels: Tensor, train: range, val: range
 ) -> tuple[Neighbours, float]:
-    """With the count of neighbours that does best on `val`, and its accuracy there."""
+    """Give the classifier with the count of neighbours that does best on `val`, and its accuracy there."""
     voters, hits = Neighbours(store, labels, train, max(COUNTS)), dict.fromkeys(COUNTS, 0)
     for place, x in track(store.chunks(val), "Choosing the number of neighbours", None):
         similarities, near = voters.nearest(x)

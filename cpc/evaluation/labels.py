@@ -31,7 +31,7 @@ class NoLabels(InputError):
 
 
 class Mark(NamedTuple):
-    """A labelled stretch, in samples of its recording. It may reach beyond either end."""
+    """This is a labelled stretch, in samples of its recording. It may reach beyond either end."""
 
     start: float
     end: float
@@ -40,7 +40,7 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Labelled:
-    """The rows that one recording or image gives to the probe."""
+    """Holds the rows that one recording or image gives to the probe."""
 
     recording: Recording
     rows: np.ndarray
@@ -50,6 +50,7 @@ class Labelled:
 
 
 def label_column(items: Sequence[Item], typed: str | None) -> str:
+    """Find the column of --label, which by default is label or else folder."""
     if typed is not None:
         return require_column(items, typed, "--label")
     known = dict.fromkeys(name for item in items for name in item.columns)
@@ -66,7 +67,7 @@ def labels_change(source: Source, label: str | None, segments: Path | None) -> b
 
 
 class Labels:
-    """The labels that --label and --segments name. `items` are those that must have the column."""
+    """Reads the labels that --label and --segments name. `items` are those that must have the column."""
 
     def __init__(
         self, source: Source, label: str | None, segments: Path | None, items: Sequence[Item] | None = None
@@ -125,7 +126,7 @@ class Labels:
 
 
 def sample_frames(labelled: list[Labelled], most: int) -> list[Labelled]:
-    """At most `most` rows, every one equally likely, and the same ones each time."""
+    """Keep at most `most` rows, every one equally likely, and the same ones each time."""
     counts, rng = np.array([len(each.labels) for each in labelled]), np.random.default_rng(0)
     if counts.sum() <= most:
         return labelled
@@ -142,6 +143,7 @@ def sample_frames(labelled: list[Labelled], most: int) -> list[Labelled]:
 def count_unlabelled(
     recordings: Sequence[Recording], labelled: Sequence[Labelled], unit: str
 ) -> dict[str, int]:
+    """Count the items and frames that have no label, and say that they are left out."""
     kept = {id(each.recording) for each in labelled}
     missing = [Path(recording.item.name).name for recording in recordings if id(recording) not in kept]
     frames = sum(int(np.count_nonzero(each.rows < 0)) for each in labelled)

@@ -29,6 +29,8 @@ Transform = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Classifier:
+    """Holds a fitted linear classifier."""
+
     weights: Tensor
     """(classes, dim), for features as they are."""
     intercept: Tensor
@@ -38,15 +40,17 @@ class Classifier:
 
     @property
     def classes(self) -> int:
+        """This is the number of classes."""
         return len(self.intercept)
 
     def logits(self, features: Tensor) -> Tensor:
+        """Map features (rows, dim) to logits (rows, classes)."""
         chunks = features.split(CPU_CHUNK_ROWS)
         return torch.cat([F.linear(x.double(), self.weights, self.intercept) for x in chunks])
 
 
 class LogisticProblem:
-    """Training rows, prepared once for any number of penalties. Every class must occur in `labels`."""
+    """Holds training rows, prepared once for any number of penalties. Every class must occur in `labels`."""
 
     def __init__(self, features: Tensor, labels: Tensor, device: torch.device) -> None:
         device = device if device.type == "cuda" else torch.device("cpu")  # Apple's GPUs lack float64.
@@ -70,7 +74,7 @@ class LogisticProblem:
         self._solution = F.pad(self._y.bincount().double().log()[:, None], (dim, 0))
 
     def fit(self, penalty: float) -> Classifier:
-        """Starts from the last fit."""
+        """Fit with this penalty, starting from the last fit."""
         penalties = F.pad(torch.full_like(self._mean, penalty), (0, 1))
         converged = any(self._descend(penalties) for _ in range(MAX_ROUNDS))
         weights = self._solution[:, :-1] @ self._projection.T

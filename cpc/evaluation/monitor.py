@@ -13,7 +13,7 @@ from encoders.networks.numerics import evaluating
 
 
 class ValidationProbe:
-    """It follows `model` as that changes. The penalty is fixed, because val is taken for the score."""
+    """Probes a model while it trains. The penalty is fixed, because val is taken for the score."""
 
     def __init__(self, model: Model, config: ProbeConfig, budget: Budget = QUICK) -> None:
         self._model, self._rows = model, ProbeRows(model, config, budget=budget)
@@ -26,6 +26,7 @@ class ValidationProbe:
         )
 
     def accuracy(self, device: torch.device) -> float:
+        """Score the model as it is now."""
         with evaluating(self._model):
             ((_, store),) = self._rows.stores(device, None, ["model"])
         task = self._rows.task

@@ -35,7 +35,7 @@ MAX_NUMBERS_IN_MEMORY = 1 << 27
 
 
 class Marks(NamedTuple):
-    """For each row, the first guess, whether that was its label, and whether the first five held it."""
+    """Holds each row's first guess, whether that was its label, and whether the first five held it."""
 
     guess: np.ndarray
     top1: np.ndarray
@@ -134,7 +134,7 @@ def _scores(task: ProbeTask, marks: dict[str, Marks]) -> dict[str, Any]:
 def fit_and_score(
     store: FeatureStore, task: ProbeTask, sgd_steps: int | None, device: torch.device
 ) -> tuple[Marks, dict[str, Any]]:
-    """The marks on the test split, and how the fit went."""
+    """Give the marks on the test split, and how the fit went."""
     (train, val, test), (train_y, val_y, _) = task.ranges, task.labels.split(task.sizes)
     if sgd_steps:
         classifier = fit_by_sgd(store, task.labels, train, val, sgd_steps, device)
@@ -155,6 +155,7 @@ def _vote_and_score(store: FeatureStore, task: ProbeTask) -> tuple[Marks, dict[s
 def mark(
     classifier: Classifier | Neighbours, store: FeatureStore, labels: torch.Tensor, rows: range
 ) -> Marks:
+    """Classify these rows of the store, and compare the guesses with their labels."""
     guesses = min(5, classifier.classes)
     best = torch.empty(len(rows), guesses, dtype=torch.int32)
     for place, x in store.chunks(rows):

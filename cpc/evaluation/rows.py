@@ -23,7 +23,7 @@ SCORED = ("model", "untrained", "input")
 
 
 class ProbeRows:
-    """With a `budget`, only a sample of a large set."""
+    """Finds the rows of a probe and their features. With a `budget`, it samples a large set."""
 
     def __init__(
         self, model: Model, config: ProbeConfig, world: World = ALONE, budget: Budget | None = None
@@ -47,6 +47,7 @@ class ProbeRows:
         self.is_sample = len(self.task.labels) != sum(len(each.labels) for each in labelled)
 
     def extractor(self, name: str, device: torch.device) -> Extractor:
+        """Make the extractor of the model or of a control."""
         return self.source.extractor(name, self.layer, self.pool, device)
 
     def _width(self, extractor: Extractor) -> int:
@@ -55,7 +56,10 @@ class ProbeRows:
     def stores(
         self, device: torch.device, folder: Path | None, names: Sequence[str] = SCORED
     ) -> Iterator[tuple[str, FeatureStore]]:
-        """Only the main rank's are filled. Images that turn out to be bad are dropped from `task`."""
+        """Yield each named kind of features.
+
+        Only the main rank's are filled. Images that turn out to be bad are dropped from `task`.
+        """
         # Frames take much room and little decoding. For images it is the other way round.
         for together in [[name] for name in names] if self.source.has_time else [names]:
             stores = self._fill({name: self.extractor(name, device) for name in together}, device, folder)
@@ -91,7 +95,7 @@ def labelled_features(
     world: World = ALONE,
     pool: str = "mean",
 ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-    """The rows of each item: the means of their frames, and for `mean-std` the deviations."""
+    """Yield the rows of each item: the means of their frames, and for `mean-std` the deviations."""
 
     def average(index: int, frames: Tensor) -> np.ndarray:
         rows, count = labelled[index].rows, len(labelled[index].labels)
@@ -103,7 +107,10 @@ def labelled_features(
 
 
 def choose_pool(source: Source, config: ProbeConfig) -> str:
-    """Labels that change in time are probed frame by frame, unless --pool says otherwise."""
+    """Choose the pooling.
+
+    Labels that change in time are probed frame by frame, unless --pool says otherwise.
+    """
     if config.pool is None and labels_change(source, config.label, config.segments):
         return "none"
     return config.pool or source.model.default_pool(config.layer or source.model.default_layer)

@@ -14,7 +14,7 @@ PIECE_FRAMES = 1500
 
 
 class Budget(NamedTuple):
-    """For each split."""
+    """Limits what is sampled from each split."""
 
     items: int
     frames: int
@@ -27,7 +27,7 @@ QUICK = Budget(items=2500, frames=80_000, rows=15_000)
 
 
 def thin(source: Source, labelled: Sequence[Labelled], budget: Budget) -> list[Labelled]:
-    """What fits the budget is returned as it is."""
+    """Sample labelled items, or pieces of them, to fit a budget. What fits is returned as it is."""
     rng = np.random.default_rng(0)
     if not isinstance(source, SequenceSource):
         return [labelled[index] for index in np.sort(rng.permutation(len(labelled))[: budget.items])]

@@ -21,10 +21,12 @@ RUN_ROWS, BUFFER_NUMBERS = 64, 1 << 25
 
 
 def default_steps(rows: int) -> int:
+    """Give the paper's number of passes over so many rows, within its number of steps."""
     return min(max(PAPER_PASSES * rows // BATCH_SIZE, MIN_STEPS), PAPER_STEPS)
 
 
 def rate_at(step: int, steps: int) -> float:
+    """Give the paper's learning rate at this share of the steps."""
     ends = np.cumsum([length for _, length in RATES]) * steps
     return RATES[int(np.searchsorted(ends, step * PAPER_STEPS, side="right"))][0]
 
@@ -32,7 +34,7 @@ def rate_at(step: int, steps: int) -> float:
 def fit_by_sgd(
     store: FeatureStore, labels: Tensor, train: range, val: range, steps: int, device: torch.device
 ) -> Classifier:
-    """There is no penalty. Instead, the weights that did best on `val` are kept."""
+    """Fit a linear classifier. There is no penalty. Instead, the weights that did best on `val` are kept."""
     mean, scale = standardisation(store, train)
     shift, stretch = mean.float().to(device), scale.float().to(device)
     linear = torch.nn.utils.skip_init(
@@ -66,7 +68,7 @@ def fit_by_sgd(
 def shuffled_batches(
     store: FeatureStore, labels: Tensor, rows: range, device: torch.device
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Endless passes over `rows`, each of which holds every row once."""
+    """Yield endless passes over `rows`, each of which holds every row once."""
     rng, starts = np.random.default_rng(0), np.arange(rows.start, rows.stop, RUN_ROWS)
     capacity = max(BUFFER_NUMBERS // store.dim, 4 * BATCH_SIZE)
     buffer = torch.empty(min(capacity, len(rows)), store.dim)
@@ -87,7 +89,7 @@ def shuffled_batches(
 
 
 def standardisation(store: FeatureStore, rows: range) -> tuple[Tensor, Tensor]:
-    """Each feature's mean, and the factor that gives it unit variance; 0 for a constant one."""
+    """Give each feature's mean, and the factor that gives it unit variance, or 0 if it is constant."""
     first = store.read(rows[:1]).double()
     total, squares = torch.zeros(2, store.dim, dtype=torch.float64)
     for _, x in store.chunks(rows):

@@ -32,6 +32,7 @@ class ProbeTask:
 
     @classmethod
     def of(cls, labelled: list[Labelled], max_frames: int | None = None) -> "ProbeTask":
+        """Order the rows by split and number their classes, with at most `max_frames` in each split."""
         parts = [[each for each in labelled if each.recording.split == split] for split in SPLITS]
         parts = [sample_frames(part, max_frames) if max_frames else part for part in parts]
         labelled = [each for part in parts for each in part]
@@ -46,10 +47,11 @@ class ProbeTask:
 
     @property
     def ranges(self) -> list[range]:
-        """The rows of train, val and test."""
+        """These are the rows of train, val and test."""
         return [range(end - size, end) for size, end in zip(self.sizes, np.cumsum(self.sizes), strict=True)]
 
     def protocol(self) -> dict[str, Any]:
+        """Give the counts that a result records."""
         return {
             "classes": self.classes,
             "rows": dict(zip(SPLITS, self.sizes, strict=True)),
@@ -58,6 +60,7 @@ class ProbeTask:
 
 
 def by_split(labelled: list[Labelled]) -> list[list[Labelled]]:
+    """Divide the labelled items into train, val and test. A missing val is carved from train."""
     if not any(each.recording.split == "val" for each in labelled):
         carved = carve([each.recording for each in labelled], "val")
         labelled = [replace(each, recording=r) for each, r in zip(labelled, carved, strict=True)]

@@ -41,7 +41,10 @@ SAMPLE = Budget(items=10_000, frames=1_000_000, rows=100_000)
 def write_units(
     run: ModelOrRun, config: ProbeConfig, out: Path, count: int | None, saved: Path | None, overwrite: bool
 ) -> dict[str, Any]:
-    """Fits the centres on the train split, unless the folder `saved` has them."""
+    """Write every frame's unit, and give the description.
+
+    The centres are fitted on the train split, unless the folder `saved` has them.
+    """
     device, model = choose_device(config.device), as_model(run)
     source, centres = open_source(model, config.source, completes_splits=False), None
     layer = config.layer or source.model.default_layer
@@ -88,6 +91,7 @@ def write_units(
 def fit_centres(
     source: Source, sample: list[Labelled], extractor: Extractor, count: int, device: torch.device
 ) -> np.ndarray:
+    """Run k-means on the frames of a sample, and give the centres (count, dim)."""
     frames = _gather(source, sample, extractor, device)[0]
     if len(frames) < count:
         raise InputError(
@@ -106,11 +110,15 @@ def fit_centres(
 
 
 def assign(frames: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Give the number of each frame's nearest centre."""
     return np.asarray(faiss.knn(frames, centres, 1)[1][:, 0])
 
 
 def agreement(units: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """Purity is the accuracy of naming each unit by its commonest label. NMI divides by the mean entropy."""
+    """Measure how well units follow labels.
+
+    Purity is the accuracy of naming each unit by its commonest label. NMI divides by the mean entropy.
+    """
     numbers = [np.unique(each, return_inverse=True)[1] for each in (units, labels)]
     table = sparse.coo_matrix((np.ones(len(units), int), (numbers[0], numbers[1]))).tocsr()
     information = float(mutual_info_score(None, None, contingency=table))

@@ -37,6 +37,8 @@ FEATURES, SURPRISE, INDEX_FILE, DESCRIPTION_FILE = "features", "surprise", "inde
 
 
 class Outcome(NamedTuple):
+    """Counts the items whose features are in the folder."""
+
     written: int
     kept: int
     """From an earlier, interrupted call."""
@@ -52,7 +54,10 @@ def embed_all(
     overwrite: bool,
     start: Start | None = None,
 ) -> Outcome:
-    """Under torchrun, each rank writes its own share. With a `start`, it writes surprise too."""
+    """Write the features of every item that lacks them.
+
+    Under torchrun, each rank writes its own share. With a `start`, it writes surprise too.
+    """
     device, model = choose_device(device_name), as_model(run)
     layer = layer or model.default_layer
     measure = None if start is None else measure_of(model, start)

@@ -8,6 +8,7 @@ NON_FINITE = "The model gives non-finite features. Pretrain again with lower lea
 
 
 def require_finite(features: Tensor) -> Tensor:
+    """Give the features, or refuse the model if any is NaN or infinite."""
     if not features.isfinite().all():
         raise InputError(NON_FINITE)
     return features

@@ -47,7 +47,10 @@ def write_index(
     overwrite: bool,
     device: torch.device,
 ) -> int:
-    """Returns the number of vectors. Without `pool`, sequences go in windows, and images whole."""
+    """Build an index, and give the number of its vectors.
+
+    Without `pool`, sequences go in windows, and images whole.
+    """
     source = open_source(model, data, completes_splits=False)
     layer, window = layer or model.default_layer, 1
     if seconds is not None and pool is not None:

@@ -14,7 +14,7 @@ MAX_NAME_BYTES = 160
 
 
 def distinct_names(items: Sequence[Item]) -> list[str]:
-    """Each item's path below the folder that holds them all, without its suffix.
+    """Name each item by its path below the folder that holds them all, without its suffix.
 
     Names that would meet, even on a disk that ignores letter case, get a digest of the item added.
     """
@@ -39,7 +39,7 @@ def distinct_names(items: Sequence[Item]) -> list[str]:
 
 
 def utterance_ids(items: Sequence[Item]) -> list[str]:
-    """Bare names where those are distinct, as speech tools expect."""
+    """Give bare names where those are distinct, as speech tools expect."""
     names = distinct_names(items)
     bare = [name.rpartition("/")[2] for name in names]
     return bare if len(set(bare)) == len(bare) else names

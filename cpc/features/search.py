@@ -26,6 +26,8 @@ SURPLUS = 8
 
 
 class Index:
+    """Opens a stored index, and checks that this model made it."""
+
     def __init__(
         self, folder: Path, model: Any, layer: Layer | None = None, reading: dict[str, Any] | None = None
     ) -> None:
@@ -51,7 +53,10 @@ class Index:
     def like(
         self, query: Path, top: int, start: float | None, end: float | None, patch: tuple[int, int] | None
     ) -> list[dict[str, Any]]:
-        """The best first. A stretch that overlaps a better one is left out."""
+        """Find the items or stretches that are most like a query, the best first.
+
+        A stretch that overlaps a better one is left out.
+        """
         vector, frames = self._embed(query, start, end, patch)
         wanted = top * SURPLUS
         while True:

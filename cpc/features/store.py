@@ -15,7 +15,10 @@ CHUNK_NUMBERS = 1 << 22
 
 
 class FeatureStore:
-    """On disk if given a `folder`. The file is read, not mapped, so it adds no resident memory."""
+    """Holds rows of features, on disk if it is given a `folder`.
+
+    The file is read, not mapped, so it adds no resident memory.
+    """
 
     def __init__(self, rows: int, dim: int, folder: Path | None = None) -> None:
         self.dim, self._file = dim, None
@@ -26,6 +29,7 @@ class FeatureStore:
             weakref.finalize(self, self._file.close)
 
     def write(self, start: int, features: Tensor) -> None:
+        """Store features (rows, dim) from the row `start` on."""
         require_finite(features)
         if self._file is None:
             self._memory[start : start + len(features)] = features
@@ -34,6 +38,7 @@ class FeatureStore:
             self._file.write(features.float().contiguous().numpy().data)
 
     def read(self, rows: range, out: Tensor | None = None) -> Tensor:
+        """Read these rows as (rows, dim), into `out` if it is given."""
         if self._file is None:
             part = self._memory[rows.start : rows.stop]
             return part if out is None else out.copy_(part)
@@ -44,7 +49,7 @@ class FeatureStore:
         return out
 
     def chunks(self, rows: range, most: int = 2048) -> Iterator[tuple[slice, Tensor]]:
-        """The rows in pieces of bounded size, each with its place in the store."""
+        """Yield the rows in pieces of bounded size, each with its place in the store."""
         size = max(1, min(most, CHUNK_NUMBERS // self.dim))
         for start in range(rows.start, rows.stop, size):
             stop = min(start + size, rows.stop)
@@ -52,4 +57,5 @@ class FeatureStore:
 
 
 def require_room(folder: Path, rows: int, dim: int) -> None:
+    """Refuse features that the folder's disk cannot hold."""
     require_space(folder, 4 * rows * dim, "Holding the features", ", or for a frame probe give --max-frames")

@@ -19,12 +19,15 @@ TUNING_QUERIES, TUNING_NEIGHBOURS, TARGET_RECALL = 400, 10, 0.975
 
 
 def unit(vectors: Tensor, mean: Tensor) -> np.ndarray:
-    """Centred first, because what all vectors share would make them all alike."""
+    """Scale vectors to unit length. They are centred first, or what all share would make them alike."""
     return F.normalize(vectors - mean, dim=1).numpy()
 
 
 def build_index(store: FeatureStore, owners: np.ndarray, exact: bool) -> tuple[Any, Tensor]:
-    """The index of the first `len(owners)` rows, and their mean. `owners` says which file each is from."""
+    """Build the index of the first `len(owners)` rows, and their mean.
+
+    `owners` says which file each is from.
+    """
     rows = range(len(owners))
     mean = torch.zeros(store.dim, dtype=torch.float64)
     for _, chunk in store.chunks(rows):

@@ -15,12 +15,13 @@ PRIOR_DEVIATION, GRID = 1.0, np.linspace(-5, 3, 41)
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
+    """Turn logits into log probabilities along the last axis."""
     shifted = logits - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
 def sharpness(logits: np.ndarray, truth: np.ndarray, guess: float) -> float:
-    """The factor on held-out logits that suits them, as a posterior mean. Few rows move it little."""
+    """Find the factor on held-out logits that suits them, as a posterior mean. Few rows move it little."""
     factors = guess * np.exp(PRIOR_DEVIATION * GRID)
     evidence = -(GRID**2) / 2
     for first in range(0, len(truth), 256):
@@ -30,7 +31,10 @@ def sharpness(logits: np.ndarray, truth: np.ndarray, guess: float) -> float:
 
 
 def folds(strata: np.ndarray, groups: np.ndarray | None, count: int = FOLDS) -> Iterator[np.ndarray]:
-    """Which rows each fold holds out. Groups stay whole, and are dealt out from the rarest class on."""
+    """Yield a mask of the rows that each fold holds out.
+
+    Groups stay whole, and are dealt out from the rarest class on.
+    """
     _, kinds, sizes = np.unique(strata, return_inverse=True, return_counts=True)
     order = np.lexsort([kinds, sizes[kinds]])
     numbers = np.empty(len(strata), int)
@@ -42,7 +46,10 @@ def folds(strata: np.ndarray, groups: np.ndarray | None, count: int = FOLDS) -> 
 def held_out_logits(
     numbers: np.ndarray, groups: Any, answer: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """With their classes. `answer` gets the rows to fit, their classes from 0, and the rows to score."""
+    """Give cross-validated logits, with their true classes.
+
+    `answer` gets the rows to fit, their classes from 0, and the rows to score.
+    """
     logits, truth = [np.zeros((0, numbers.max() + 1))], [numbers[:0]]
     # If each class is a group of its own, no group can be held out.
     for grouping in (None,) if groups is None else (np.asarray(groups), None):

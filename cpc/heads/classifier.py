@@ -27,7 +27,13 @@ class Rule(NamedTuple):
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
-    """`temperature` divides the logits. None fits it by cross-validation."""
+    """This is the base of the heads that classify. They follow scikit-learn's conventions.
+
+    `temperature` divides the logits, and None fits it by cross-validation.
+
+        head = cpc.heads.RidgeClassifier().fit(vectors, labels, groups=speakers)
+        probabilities = head.predict_proba(new_vectors)  # (rows, classes)
+    """
 
     def __init__(self, temperature: float | None = None) -> None:
         self.temperature = temperature
@@ -37,7 +43,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any, groups: Any = None, unlabelled: Any = None) -> Self:
-        """Rows of one of the `groups` are held out together. `unlabelled` rows refine the classes."""
+        """Fit vectors (rows, dim) to their labels.
+
+        Rows of one of the `groups` are held out together. `unlabelled` rows refine the classes.
+        """
         x, y = validate_data(self, X, np.asarray(y), dtype=np.float64)
         self.classes_, numbers = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -52,14 +61,17 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Give log probabilities (rows, classes), in the order of `classes_`."""
         check_is_fitted(self)
         x = validate_data(self, X, dtype=np.float64, reset=False)
         return log_softmax(Rule(self.coef_.T, self.intercept_, self.square_coef_)(x, _squares(x)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Give probabilities (rows, classes), in the order of `classes_`."""
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        """Give each row's likeliest class."""
         best = self.predict_log_proba(X).argmax(1)
         return self.classes_[best]
 
@@ -87,6 +99,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 
 def nearest_mean(x: np.ndarray, shares: np.ndarray) -> Rule:
+    """Make the rule whose logits are the negative squared distances to the class means."""
     means = shares.T @ x / shares.sum(0)[:, None]
     return Rule(2 * means.T, -np.square(means).sum(1), np.zeros(len(means)))
 

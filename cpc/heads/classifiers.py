@@ -15,14 +15,14 @@ LEAST_SHARE = 1e-4
 
 
 class Prototypes(Classifier):
-    """The nearest class mean. Logits are negative squared distances."""
+    """Classifies by the nearest class mean. Logits are negative squared distances."""
 
     def _solve(self, x: np.ndarray, shares: np.ndarray) -> Rule:
         return nearest_mean(x, shares)
 
 
 class GaussianBayes(Classifier):
-    """Class means from N(0, spread^2 I), and rows from N(mean, noise^2 I). None estimates a scale.
+    """Assumes class means from N(0, spread^2 I), and rows from N(mean, noise^2 I). None estimates a scale.
 
     With both scales and `temperature=1`, this is the exact posterior predictive.
     """
@@ -48,7 +48,10 @@ class GaussianBayes(Classifier):
 
 
 class RidgeClassifier(Classifier):
-    """Bayesian ridge on one-hot targets. The evidence sets the penalty, from prototypes to least squares."""
+    """Fits Bayesian ridge to one-hot targets.
+
+    The evidence sets the penalty, from prototypes to least squares.
+    """
 
     def _solve(self, x: np.ndarray, shares: np.ndarray) -> Rule:
         if len(x) == shares.shape[1]:  # One row a class says nothing about the directions of noise.
@@ -60,7 +63,7 @@ class RidgeClassifier(Classifier):
 
 
 class Logistic(Classifier):
-    """Multinomial logistic regression. `C` is scikit-learn's, and suits rows of about unit length."""
+    """Fits multinomial logistic regression. `C` is scikit-learn's, and suits rows of about unit length."""
 
     def __init__(self, C: float = 10.0, temperature: float | None = None) -> None:
         super().__init__(temperature)

@@ -9,12 +9,17 @@ FLOOR = 0.1
 
 
 class Normaliser(NamedTuple):
+    """Centres and scales vectors (rows, dim)."""
+
     mean: np.ndarray
     scale: np.ndarray
 
     @classmethod
     def of(cls, x: np.ndarray) -> "Normaliser":
-        """A usual row gets unit length. The fewer the rows, the less each feature's own deviation counts."""
+        """Fit it so that a usual row gets unit length.
+
+        The fewer the rows, the less each feature's own deviation counts.
+        """
         deviation = x.std(0, dtype=np.float64)
         scale = deviation + (FLOOR + 10 / len(x)) * deviation.mean() + 1e-12
         return cls(x.mean(0, dtype=np.float64), scale * (np.linalg.norm(deviation / scale) or 1))

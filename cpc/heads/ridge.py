@@ -15,7 +15,7 @@ PENALTIES = np.logspace(-4, 2, 19)
 
 
 class RidgePath:
-    """The fits of targets (rows, outputs) for every penalty, with a flat prior on the intercept."""
+    """Holds the fits of targets (rows, outputs) for every penalty, with a flat prior on the intercept."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> None:
         self.rows, roots = counts.sum(), np.sqrt(counts)[:, None]
@@ -35,15 +35,20 @@ class RidgePath:
         self.posterior = np.exp(log_softmax(evidence))
 
     def shrunk(self) -> np.ndarray:
-        """(penalties, directions * outputs): the weights."""
+        """Give the weights for every penalty, as (penalties, directions * outputs)."""
         weights = self._aligned / (self.squares + self.penalties[:, None])[..., None]
         return weights.reshape(len(self.penalties), -1)
 
 
 class BayesianRidge(RegressorMixin, BaseEstimator):
-    """Predicts a Student's t distribution for each row."""
+    """Predicts a Student's t distribution for each row.
+
+    head = cpc.heads.BayesianRidge().fit(vectors, ages)
+    low, high = head.predict_interval(new_vectors, coverage=0.9).T
+    """
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Fit vectors (rows, dim) to one number each."""
         x, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         if len(x) < 2:
             raise InputError("Regression needs two labelled rows, and got 1 sample.")
@@ -55,10 +60,11 @@ class BayesianRidge(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """Give each row's mean."""
         return self._predictive(X)[0]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """(rows, 2): the ends of the central interval."""
+        """Give the ends of each row's central interval, as (rows, 2)."""
         mean, scale = self._predictive(X)
         return mean[:, None] + scale[:, None] * np.array(stats.t.interval(coverage, self.rows_[0] - 1))
 

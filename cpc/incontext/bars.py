@@ -10,7 +10,7 @@ HALF_NORMAL_MEAN = math.sqrt(2 / math.pi)
 
 
 def equal_mass_edges(samples: Tensor, bins: int) -> tuple[Tensor, Tensor]:
-    """The bins - 1 inner edges, and the two tails' scales."""
+    """Give the bins - 1 inner edges, and the two tails' scales."""
     edges = samples.quantile(torch.linspace(0, 1, bins + 1).to(samples)[1:-1])
     edges = edges + 1e-6 * torch.arange(bins - 1).to(samples)
     beyond = (edges[0] - samples[samples <= edges[0]], samples[samples >= edges[-1] - 1e-3] - edges[-1])
@@ -18,7 +18,7 @@ def equal_mass_edges(samples: Tensor, bins: int) -> tuple[Tensor, Tensor]:
 
 
 class Bars(NamedTuple):
-    """Of (y - centre) / scale, for each row of `logits` (..., bins)."""
+    """Holds a distribution of (y - centre) / scale for each row of `logits` (..., bins)."""
 
     logits: Tensor
     edges: Tensor
@@ -27,6 +27,7 @@ class Bars(NamedTuple):
     scale: Tensor
 
     def log_density(self, y: Tensor) -> Tensor:
+        """Give the logarithm of the density at y."""
         _, bins, excess = self._place(y)
         widths = self.edges.diff()[(bins - 1).clamp(0, len(self.edges) - 2)]
         outer = math.log(HALF_NORMAL_MEAN) - self.tails[(bins > 0).long()].log() - excess.square() / 2
@@ -34,6 +35,7 @@ class Bars(NamedTuple):
         return _at(self.logits.log_softmax(-1), bins) + within - self.scale.log()
 
     def cdf(self, y: Tensor) -> Tensor:
+        """Give the probability of a value below y."""
         z, bins, excess = self._place(y)
         inner, masses = (bins - 1).clamp(0, len(self.edges) - 2), self.logits.softmax(-1)
         outer = torch.where(bins > 0, torch.erf(excess / 2**0.5), torch.erfc(excess / 2**0.5))
@@ -41,6 +43,7 @@ class Bars(NamedTuple):
         return _at(masses.cumsum(-1) - masses, bins) + share * _at(masses, bins)
 
     def quantile(self, level: float) -> Tensor:
+        """Give the value below which that share of the probability lies."""
         masses = self.logits.softmax(-1)
         bins = (masses.cumsum(-1) < level).sum(-1).clamp_max(len(self.edges))
         share = ((level - _at(masses.cumsum(-1) - masses, bins)) / _at(masses, bins)).clamp(0, 1)
@@ -53,6 +56,7 @@ class Bars(NamedTuple):
         )
 
     def mean(self) -> Tensor:
+        """Give the expected value."""
         reach = HALF_NORMAL_MEAN * self.tails
         middles = [
             self.edges[:1] - reach[0],

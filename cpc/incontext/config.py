@@ -13,7 +13,7 @@ ATTENTION_HEADS = 4
 
 @dataclass(frozen=True)
 class HeadSpec:
-    """The prior and the network."""
+    """Describes the prior and the network."""
 
     prior: Literal["gaussian", "linear", "gp", "network", "embeddings"] | None = None
     """Gaussian classes, linear regression, Gaussian processes, small random networks, or tasks on the run's

@@ -27,6 +27,7 @@ QUERIES_AT_ONCE, COMPARED_ANCHORS = 128, 48
 
 
 def load_network(folder: Path) -> HeadNetwork:
+    """Load the frozen network of a head's folder."""
     if not (folder / CONFIG_FILE).is_file() or "head" not in (config := read_config(folder)):
         raise InputError(
             f"{folder} is no head. Give the --out of cpc head train; --head also takes ridge, prototypes, "
@@ -49,12 +50,17 @@ def load_network(folder: Path) -> HeadNetwork:
 
 
 def load_head(folder: str | os.PathLike[str]) -> "InContextClassifier | InContextRegressor":
-    """The estimator of a folder that `cpc head train` wrote."""
+    """Load the folder that `cpc head train` wrote, as a scikit-learn estimator.
+
+    head = cpc.load_head("heads/regression").fit(few_rows, their_targets)
+    estimates = head.predict(new_rows)
+    """
     network = load_network(Path(folder).expanduser()).double()
     return InContextRegressor(network) if isinstance(network, Regressor) else InContextClassifier(network)
 
 
 def open_head(name: str, regresses: bool, features: dict[str, Any] | None) -> Any:
+    """Load a head, and refuse it if it was made for another task or for other `features`."""
     head = load_head(name)
     if isinstance(head, InContextRegressor) != regresses:
         wanted = "regression" if regresses else "classes"
@@ -110,7 +116,10 @@ class _InContext(BaseEstimator):
 
 
 class InContextClassifier(ClassifierMixin, _InContext):
+    """Classifies queries in one forward pass over the labelled rows."""
+
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Keep the labelled rows (rows, dim). A run's head is also calibrated, holding out whole `groups`."""
         self.classes_, self.numbers_ = np.unique(self._keep(X, y), return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(f"A classifier needs two classes, and got one class: {self.classes_[0]}.")
@@ -141,6 +150,7 @@ class InContextClassifier(ClassifierMixin, _InContext):
         ).numpy()
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Give log probabilities (rows, classes), in the order of `classes_`."""
         queries = self._checked(X)
         own = log_softmax(self.sharpness_ * self._logits(self.rows_, self.numbers_, queries))
         if not hasattr(self, "coef_"):
@@ -148,15 +158,20 @@ class InContextClassifier(ClassifierMixin, _InContext):
         return np.logaddexp(own, log_softmax(queries @ self.coef_.T + self.intercept_)) - np.log(2)
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Give probabilities (rows, classes), in the order of `classes_`."""
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        """Give each row's likeliest class."""
         best = self.predict_log_proba(X).argmax(1)
         return self.classes_[best]
 
 
 class InContextRegressor(RegressorMixin, _InContext):
+    """Predicts a distribution for each query in one forward pass over the labelled rows."""
+
     def fit(self, X: Any, y: Any) -> Self:
+        """Keep the labelled rows (rows, dim) and their targets."""
         y, spec = self._keep(X, y).astype(float), self.network.spec
         self.shift_, self.unit_ = 0.0, 1.0
         if spec.architecture == "causal" and self.network.made_for:  # It knows only its prior's units.
@@ -172,11 +187,12 @@ class InContextRegressor(RegressorMixin, _InContext):
         return self._in_parts(self.rows_, queries)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Give each row's mean."""
         means = [self.network.means(x, torch.tensor(self.targets_)[None])[0] for x in self._with_queries(X)]
         return self.shift_ + self.unit_ * torch.cat(means).numpy()
 
     def predict_quantiles(self, X: Any, levels: Any) -> np.ndarray:
-        """(rows, levels)."""
+        """Give each row's quantiles, as (rows, levels)."""
         if not all(0 < level < 1 for level in levels):
             raise InputError("The levels of quantiles must lie between 0 and 1.")
         bars = (self.network(x, torch.tensor(self.targets_)[None]) for x in self._with_queries(X))
@@ -184,5 +200,5 @@ class InContextRegressor(RegressorMixin, _InContext):
         return self.shift_ + self.unit_ * torch.cat(found).numpy()
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """(rows, 2): the ends of the central interval."""
+        """Give the ends of each row's central interval, as (rows, 2)."""
         return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2])

@@ -24,12 +24,16 @@ PENALTIES, RATES = 2.0 ** np.arange(-8, 6.1, 0.25), 2.0 ** np.arange(-9, 0.1, 0.
 
 
 class LinearTasks:
-    """w and x from N(0, I). Bayes's answer is ridge, with the noise's variance as its penalty."""
+    """Draws linear tasks with w and x from N(0, I).
+
+    Bayes's answer is ridge, with the noise's variance as its penalty.
+    """
 
     def __init__(self, dim: int, noise: float, seed: int) -> None:
         self.dim, self.noise, self._rng = dim, noise, np.random.default_rng(seed)
 
     def draw(self, tasks: int, rows: int, queries: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give the labelled rows, their targets and the queries of so many tasks."""
         x, weights = (
             self._rng.normal(size=(tasks, rows + queries, self.dim)),
             self._rng.normal(size=(tasks, self.dim)),
@@ -54,7 +58,10 @@ def _ask(
 
 
 def compare(network: Regressor, tasks: LinearTasks, count: int) -> dict[str, Any]:
-    """The references' penalty and rates are those that fit the head best, over all context sizes."""
+    """Measure a head's distance to each textbook estimator.
+
+    The references' penalty and rates are those that fit the head best, over all context sizes.
+    """
     sizes = np.unique(np.geomspace(1, network.spec.max_rows, MOST_SIZES).round().astype(int))
     sizes = np.union1d(sizes, np.arange(1, min(tasks.dim, MOST_SIZES, network.spec.max_rows) + 1))
     # A set head finds the targets' scale from its rows, which takes three.
@@ -114,7 +121,7 @@ def compare(network: Regressor, tasks: LinearTasks, count: int) -> dict[str, Any
 
 
 def probe_layers(network: Regressor, tasks: LinearTasks, count: int) -> dict[str, dict[str, list[float]]]:
-    """Held-out R^2 for each layer, from the states of one query along each axis."""
+    """Give each layer's held-out R^2, from the states of one query along each axis."""
     x, y, _ = tasks.draw(count, min(2 * tasks.dim, network.spec.max_rows), 0)
     queries, half = np.tile(np.eye(tasks.dim) * tasks.dim**0.5, (count, 1, 1)), 3 * count // 4
     layers = [
@@ -142,7 +149,7 @@ def probe_layers(network: Regressor, tasks: LinearTasks, count: int) -> dict[str
 
 
 def trained_on_one_task(like: Regressor, noise: float, steps: int, device: torch.device) -> Regressor:
-    """The probes' control: the same network, which never needs to learn from its context."""
+    """Train the probes' control: the same network, which never needs to learn from its context."""
     spec = replace(like.spec, prior="linear")
     control, prior, generator = (
         build_network(spec, like.made_for),
@@ -166,6 +173,7 @@ def trained_on_one_task(like: Regressor, noise: float, steps: int, device: torch
 def explain(
     network: Regressor, noise: float | None, count: int, control_steps: int, device: torch.device
 ) -> dict[str, Any]:
+    """Compare a head with textbook estimators and probe its layers, beside a control."""
     noise, dim = noise or network.spec.noise_deviation or USUAL_NOISE, network.spec.dim
     result = compare(network, LinearTasks(dim, noise, 0), count)
     control = trained_on_one_task(network, noise, control_steps, device)

@@ -17,7 +17,10 @@ PER_ROW = 4 * (len(LENGTHS) + 1) + 1
 
 
 def class_hints(x: Tensor, members: Tensor) -> Tensor:
-    """(tasks, rows, dim) and one-hot (tasks, labelled, classes) -> (tasks, rows, classes, hints)."""
+    """Compute the hints (tasks, rows, classes, hints) of x (tasks, rows, dim).
+
+    `members` is one-hot, of shape (tasks, labelled, classes).
+    """
     labelled, squares = members.shape[1], x.square().sum(2)
     size = squares[:, :labelled].mean(1)[:, None, None] + 1e-12
     products, squares = x @ x[:, :labelled].mT / size, squares[..., None] / size
@@ -60,6 +63,8 @@ def _calibrated(scores: Tensor, judged: Tensor) -> tuple[Tensor, Tensor, Tensor]
 
 
 class Regression(NamedTuple):
+    """Holds a closed-form prediction for every row, and the hints behind it."""
+
     centre: Tensor
     scale: Tensor
     """Both are (tasks, rows): a mixture of Gaussian processes, weighted by their evidence."""
@@ -68,7 +73,7 @@ class Regression(NamedTuple):
 
 
 def regression_hints(x: Tensor, y: Tensor, has_intercept: bool = True) -> Regression:
-    """x is (tasks, rows, dim) and y (tasks, labelled). No hint depends on the unit of y."""
+    """Compute the hints of x (tasks, rows, dim) and y (tasks, labelled). No hint depends on the unit of y."""
     labelled, mean = y.shape[1], y.mean(1, keepdim=True) * has_intercept
     deviation = torch.maximum((y - mean).square().mean(1, keepdim=True).sqrt(), 1e-6 * mean.abs() + 1e-12)
     y, squares, products = (

@@ -14,6 +14,7 @@ LEAST_ITEMS = 100
 
 
 def remember(vectors: np.ndarray, spec: HeadSpec) -> dict[str, Tensor]:
+    """Give what a head keeps of unlabelled vectors (rows, dim)."""
     if len(vectors) < (least := max(LEAST_ITEMS, 2 * spec.max_rows)):
         raise InputError(
             f"--data gives {len(vectors)} embeddings, and this head needs {least}. Add items, or cut "
@@ -35,7 +36,7 @@ def remember(vectors: np.ndarray, spec: HeadSpec) -> dict[str, Tensor]:
 
 
 def as_seen(x: Tensor, memory: dict[str, Tensor]) -> Tensor:
-    """Normalised rows as the network takes them: as components, or beside their place among the anchors."""
+    """Give normalised rows as the network takes them: as components, or with their place among anchors."""
     if "components" in memory:
         return x @ memory["components"].to(x)
     if "anchors" not in memory:

@@ -21,17 +21,21 @@ BINS = 64
 
 
 class HeadNetwork(nn.Module):
-    """`made_for` names a run's features, if it is for one. `memory` is what it keeps of their embeddings."""
+    """This is the base of the in-context heads.
+
+    `made_for` names a run's features, if it is for one. `memory` is what it keeps of their embeddings.
+    """
 
     def __init__(self, spec: HeadSpec, made_for: dict[str, Any] | None) -> None:
         super().__init__()
         self.spec, self.made_for, self.memory = spec, made_for, dict[str, Tensor]()
 
     def loss(self, x: Tensor, y: Tensor, labelled: int, exact: Tensor) -> Tensor:
-        """Of the rows after the `labelled`. `exact` is y without its noise."""
+        """Give the loss on the rows after the `labelled`. `exact` is y without its noise."""
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:
+        """Write the weights, the memory and the settings to a folder."""
         folder.mkdir(parents=True, exist_ok=True)
         write_tensors(
             folder / WEIGHTS_FILE, self.state_dict() | {f"memory.{k}": v for k, v in self.memory.items()}
@@ -55,7 +59,7 @@ def _sight(x: Tensor, labelled: int) -> Tensor:
 
 
 class SetClassifier(HeadNetwork):
-    """A cell for each row and class. Attention runs down rows and across classes, with no positions."""
+    """Has a cell for each row and class. Attention runs down rows and across classes, with no positions."""
 
     def __init__(self, spec: HeadSpec, made_for: dict[str, Any] | None) -> None:
         super().__init__(spec, made_for)
@@ -65,7 +69,7 @@ class SetClassifier(HeadNetwork):
         self.read_out = nn.Sequential(nn.LayerNorm(spec.width), nn.Linear(spec.width, 1 + inputs))
 
     def forward(self, x: Tensor, y: Tensor, classes: int) -> Tensor:
-        """Logits (tasks, queries, classes), for the class numbers y (tasks, labelled)."""
+        """Give logits (tasks, queries, classes), for the class numbers y (tasks, labelled)."""
         members, labelled = F.one_hot(y, classes).to(x), y.shape[1]
         spaces = x.tensor_split([-len(self.memory["spread"].T)], 2) if "spread" in self.memory else [x]
         hints = torch.cat([class_hints(each, members) for each in spaces], 3)
@@ -88,6 +92,8 @@ class SetClassifier(HeadNetwork):
 
 
 class Regressor(HeadNetwork):
+    """This is the base of the heads that predict a bar distribution."""
+
     edges: Tensor
     tails: Tensor
 
@@ -98,14 +104,15 @@ class Regressor(HeadNetwork):
         self.read_out = nn.Linear(spec.width, 3 + BINS)
 
     def states(self, x: Tensor, y: Tensor) -> list[Tensor]:
-        """Of the queries, after each layer."""
+        """Give the queries' states after each layer."""
         raise NotImplementedError
 
     def means(self, x: Tensor, y: Tensor) -> Tensor:
+        """Give the queries' expected values, as (tasks, queries)."""
         return self(x, y).mean()
 
     def residuals(self, x: Tensor, y: Tensor, labelled: int) -> Tensor:
-        """What the bars have to cover."""
+        """Give the standardised errors that the bars have to cover."""
         bars = self(x, y[:, :labelled])
         return ((y[:, labelled:] - bars.centre) / bars.scale).flatten()
 
@@ -117,12 +124,15 @@ class Regressor(HeadNetwork):
 
 
 class SetRegressor(Regressor):
+    """Corrects closed-form hints by attending to the labelled rows, in no order."""
+
     def __init__(self, spec: HeadSpec, made_for: dict[str, Any] | None) -> None:
         super().__init__(spec, made_for)
         self.embed = _embedding(PER_ROW + 3 + (spec.dim + 2) * (made_for is None), spec.width)
         self.blocks, self.norm = _blocks(spec), nn.LayerNorm(spec.width)
 
     def forward(self, x: Tensor, y: Tensor) -> Bars:
+        """Give the queries' distributions, for x (tasks, rows, dim) and y (tasks, labelled)."""
         states, centre, scale = self._read(x, y)
         return self._bars(self.read_out(self.norm(states[-1])), centre, scale)
 
@@ -157,13 +167,17 @@ class CausalRegressor(Regressor):
         )
 
     def forward(self, x: Tensor, y: Tensor) -> Bars:
+        """Give the queries' distributions, for x (tasks, rows, dim) and y (tasks, labelled)."""
         return self._answer(self.context.norm(self.states(x, y)[-1]))
 
     def means(self, x: Tensor, y: Tensor) -> Tensor:
         return self(x, y).centre
 
     def states(self, x: Tensor, y: Tensor) -> list[Tensor]:
-        """Every query takes the place after the last pair, and sees no other query."""
+        """Give the queries' states after each layer.
+
+        Every query takes the place after the last pair, and sees no other query.
+        """
         pairs = 2 * y.shape[1]
         tokens = torch.cat([self._tokens(x[:, : y.shape[1]], y), F.pad(x[:, y.shape[1] :], (0, 2))], 1)
         places = torch.arange(tokens.shape[1], device=x.device).clamp_max(pairs)
@@ -177,7 +191,10 @@ class CausalRegressor(Regressor):
         return states
 
     def loss(self, x: Tensor, y: Tensor, labelled: int, exact: Tensor) -> Tensor:
-        """Of every row, given those before it. The exact target has the same best answer, with less noise."""
+        """Give the loss of every row, given those before it.
+
+        The exact target has the same best answer, with less noise.
+        """
         bars = self._answer(self.context(self._tokens(x, y)[:, :-1])[0][:, ::2])
         return (
             F.mse_loss(bars.centre, exact)
@@ -194,6 +211,7 @@ class CausalRegressor(Regressor):
 
 
 def build_network(spec: HeadSpec, made_for: dict[str, Any] | None) -> HeadNetwork:
+    """Build an untrained head, whose weights follow from its seed."""
     kind = (
         CausalRegressor
         if spec.architecture == "causal"

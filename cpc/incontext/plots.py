@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 
 def draw_explanation(result: dict[str, Any]) -> Figure:
+    """Draw the distances to the estimators, the implied weights, and the layers' probes."""
     figure = Figure((12, 6.5), layout="constrained")
     (spd, ilwd, weights), (moments, solved, key) = figure.subplots(2, 3)
     # Medians, because near as many rows as inputs the mean distance to least squares diverges.

@@ -21,6 +21,8 @@ CLUSTERS_A_CLASS = (1.5, 4.0)
 
 
 class Tasks(NamedTuple):
+    """Holds a batch of tasks: x (tasks, rows, dim) and y (tasks, rows), with the labelled rows first."""
+
     x: Tensor
     y: Tensor
     labelled: int
@@ -29,7 +31,10 @@ class Tasks(NamedTuple):
 
 
 class Prior:
-    """`embeddings` are as the head sees them. `is_wide` draws inputs like a run's, and not from N(0, I)."""
+    """Draws tasks.
+
+    `embeddings` are as the head sees them. `is_wide` draws inputs like a run's, and not from N(0, I).
+    """
 
     def __init__(
         self, spec: HeadSpec, seed: int, embeddings: Tensor | None = None, is_wide: bool = False
@@ -44,7 +49,10 @@ class Prior:
             )
 
     def draw(self, tasks: int, labelled: int | None = None, classes: int | None = None) -> Tasks:
-        """What is not given is drawn. Given `classes` share the labelled rows evenly."""
+        """Draw a batch of tasks, and any of its sizes that is not given.
+
+        Given `classes` share the labelled rows evenly.
+        """
         spec = self.spec
         if spec.task == "classes":
             return self._classes(tasks, labelled, classes)

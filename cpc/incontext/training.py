@@ -22,7 +22,7 @@ MUON_FACTOR = 3
 
 
 def fit(network: HeadNetwork, draw: Callable[[], Tasks], steps: int, device: torch.device) -> None:
-    """The network ends on the CPU, in evaluation mode."""
+    """Train a head on tasks from `draw`. It ends on the CPU, in evaluation mode."""
     if isinstance(network, Regressor):
         with torch.no_grad():
             residuals = torch.cat([network.residuals(*draw()[:3]) for _ in range(EDGE_BATCHES)])

@@ -20,6 +20,8 @@ ROUNDING = 1e-4
 
 
 class Check(NamedTuple):
+    """Holds the result of one check of the audit."""
+
     name: str
     passed: bool | None
     """None where the check does not apply."""
@@ -30,17 +32,18 @@ class Check(NamedTuple):
 
 
 def judge(name: str, value: float, limit: float, finding: str, remedy: str) -> Check:
-    """NaN fails."""
+    """Pass a check if its value is within the limit. NaN fails."""
     passed = bool(value <= limit)
     return Check(name, passed, value, limit, finding if passed else f"{finding} {remedy}")
 
 
 def change(before: Tensor, after: Tensor) -> float:
-    """The largest difference, as a share of the root mean square."""
+    """Give the largest difference, as a share of the root mean square."""
     return float((after - before).abs().max() / (before.square().mean().sqrt() + 1e-12))
 
 
 def worst(values: list[float]) -> float:
+    """Give the highest value, or NaN if there is one."""
     return float(torch.tensor(values).max())  # Unlike Python's max, this keeps a NaN.
 
 
@@ -78,6 +81,7 @@ class Bench:
         return self.in_its_units(0.2 + 0.8 * torch.rand(x.shape, generator=self.generator) ** 3)
 
     def in_its_units(self, x: Tensor) -> Tensor:
+        """Scale noise to what the model expects."""
         return x
 
     def latents(self, x: Tensor) -> Tensor:
@@ -99,11 +103,12 @@ class Bench:
         return []
 
     def encode(self, x: Tensor) -> Tensor:
+        """Encode noise, with the same dropout every time. The latents are on the CPU."""
         with self._same_dropout():
             return self.latents(self.model.placed(x)).cpu()
 
     def summarise(self, latent: Tensor, visible: int | None = None) -> Tensor:
-        """A bidirectional context sees only the first `visible` frames or rows."""
+        """Compute contexts. A bidirectional context sees only the first `visible` frames or rows."""
         masking = {}
         if visible is not None and self.model.spec.network.is_masked:
             masking["hidden"] = torch.zeros(latent.shape[:-1], dtype=torch.bool, device=self.device)
@@ -113,11 +118,11 @@ class Bench:
             return (context if self.is_grid else context[0]).cpu()
 
     def downwards(self, latent: Tensor, visible: int | None = None) -> Tensor:
-        """The context that runs along axis 1."""
+        """Compute the context that runs along axis 1."""
         return self.summarise(latent, visible)[..., : self.model.spec.network.context_dim]
 
     def modes(self) -> Iterator[None]:
-        """Training mode, and then evaluation mode."""
+        """Put the model in training mode, and then in evaluation mode."""
         for training in (True, False):
             self.model.train(training)
             yield

@@ -17,7 +17,7 @@ class Sound(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """Standardised signals (time, signals) to be drawn as lines, with NaN for what is missing."""
+    """Holds standardised signals (time, signals) to be drawn as lines, with NaN for what is missing."""
 
     values: np.ndarray
 
@@ -34,4 +34,5 @@ Content = Sound | Trace | Image.Image | str
 
 
 def playback_rate(rate: int) -> int:
+    """Give the nearest rate at which a clip can be heard."""
     return min(max(rate, AUDIBLE_RATES[0]), AUDIBLE_RATES[1])

@@ -15,7 +15,7 @@ from encoders.networks.custom import CustomModules
 
 
 class Modality(NamedTuple):
-    """What one kind's folder provides."""
+    """Holds what one kind's folder provides."""
 
     set_up: Callable[[TrainConfig, Any, CustomModules], Setup]
     """Reads the data, or the Dataset if that is not None, and builds and calibrates the model."""

@@ -14,7 +14,7 @@ NoiseKind = Literal["normal", "power"]
 
 
 def draw_noise(name: str, kind: NoiseKind, batch: int, count: int, rng: np.random.Generator) -> Draws:
-    """`count` numbers for each item, which reads half of one table from its own offset.
+    """Draw `count` numbers for each item, which reads half of one table from its own offset.
 
     The table is itself a stretch of one long, fixed noise: drawing it would take half the host's time.
     """
@@ -35,5 +35,5 @@ def _fixed_noise(kind: NoiseKind, count: int) -> np.ndarray:
 
 
 def shifted(draws: Mapping[str, Tensor], name: str) -> Tensor:
-    """Each item's own stretch of what `draw_noise` drew."""
+    """Give each item's own stretch of what `draw_noise` drew."""
     return draws[name].unfold(0, len(draws[name]) // 2, 1)[draws[f"{name}_offsets"]]

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def window_of_frames(config: TrainConfig, model: SequenceModel) -> int:
-    """In samples."""
+    """Convert --window-frames to samples, and refuse a window too short to predict in."""
     if (frames := config.schedule.window_frames) < (needed := config.objective.steps.stop):
         raise InputError(f"--window-frames is {frames}, but --first-step and --horizon need {needed}.")
     return int(model.encoder.geometry.samples(frames))
@@ -83,6 +83,7 @@ def prepared(
     throughput: Throughput,
     weights: np.ndarray | None = None,
 ) -> Setup:
+    """Make the samplers of both splits, and gather all that the trainer needs."""
     hop = model.geometry.hop
     least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
 

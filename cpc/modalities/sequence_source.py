@@ -52,6 +52,7 @@ class SequenceSource(Source):
 
     @cached_property
     def corpus(self) -> Corpus:
+        """These are the recordings that hold at least one frame."""
         return self.open().at_least(self.model, self.model.geometry.min_samples, "one frame")
 
     @cached_property
@@ -69,7 +70,7 @@ class SequenceSource(Source):
         return (int(self.model.geometry.frames(recording.length)),)
 
     def seconds(self, recording: Recording) -> tuple[float, float]:
-        """Its start and end within its file, or on its table's own clock."""
+        """Give its start and end within its file, or on its table's own clock."""
         samples, rate = self.corpus.samples, self.model.sample_rate
         origin = samples.held[recording.source].origin if isinstance(samples, HeldSamples) else 0
         return origin + recording.start / rate, origin + (recording.start + recording.length) / rate
@@ -93,7 +94,7 @@ class SequenceSource(Source):
 
     @property
     def time_tolerance(self) -> float:
-        """How many seconds labels may run past their recording."""
+        """This is how many seconds labels may run past their recording."""
         return 2 * max(self.model.geometry.hop / self.model.sample_rate, MIN_FRAME_SECONDS) + 1e-9
 
     def search_frames(self) -> int:
@@ -105,13 +106,13 @@ class SequenceSource(Source):
         return min(usual_mark, self.model.geometry.samples(USUAL_WINDOW_FRAMES))
 
     def cut(self, recording: Recording, frames: range) -> Recording:
-        """The stretch that gives these frames."""
+        """Cut out the stretch that gives these frames."""
         offset = frames.start * self.model.geometry.hop
         length = min(self.model.geometry.samples(len(frames)), recording.length - offset)
         return replace(recording, start=recording.start + offset, length=length)
 
     def batches(self, recordings: Sequence[Recording], device: torch.device) -> Iterator[list[int]]:
-        """Recordings of like length together, so that little is padding."""
+        """Put recordings of like length together, so that little is padding."""
         order, first = sorted(range(len(recordings)), key=lambda index: -recordings[index].length), 0
         while first < len(order):
             size = max(1, self.batch_samples // recordings[order[first]].length)
@@ -131,7 +132,7 @@ class SequenceSource(Source):
         return x, torch.tensor([len(signal) for signal in signals])
 
     def features_of(self, model: SequenceModel, layer: Layer, pool: str) -> Extractor:
-        """Frames are never pooled here, because labels may divide them."""
+        """Make a model's extractor. Frames are never pooled here, because labels may divide them."""
 
         def stream(recording: Recording) -> Iterator[Tensor]:
             try:

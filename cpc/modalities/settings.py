@@ -24,7 +24,7 @@ PAPER_TRAINING: Settings = {
 
 
 class KindSettings(NamedTuple):
-    """One row of the table of kinds."""
+    """This is one row of the table of kinds."""
 
     presets: Mapping[str, Settings]
     """The one called KIND-small is the default."""

@@ -17,7 +17,7 @@ from encoders.models.base import Model
 
 
 class Throughput(NamedTuple):
-    """The unit in which a run's speed is reported, and how many samples or images make one."""
+    """This is the unit in which a run's speed is reported, and how many samples or images make one."""
 
     unit: str
     samples: float = 1
@@ -25,7 +25,7 @@ class Throughput(NamedTuple):
 
 @dataclass(frozen=True)
 class Setup:
-    """A run that is ready to train."""
+    """This is a run that is ready to train."""
 
     config: TrainConfig
     """With whatever depends on the data filled in."""
@@ -38,9 +38,11 @@ class Setup:
     """Whether --cache changes how the items are recognised."""
 
     def with_steps(self, steps: int) -> "Setup":
+        """Give the same run with this number of updates."""
         return replace(self, config=override(self.config, {"steps": steps}))
 
     def spans(self) -> list[Span]:
+        """List the signs of all that the run trains on."""
         return [span for _, spans in self.seen for span in spans]
 
     def batch(self, step: int, rows: Sequence[int] | None = None, cutter: Cutter = "host") -> HostBatch:
@@ -57,7 +59,7 @@ class Setup:
         )
 
     def settings(self) -> dict[str, Any]:
-        """Flat and ready for JSON."""
+        """Give the settings that a run folder records, flat and ready for JSON."""
         flat = flatten(self.config) | {"data_count": len(self.seen), "data_digest": self._data_digest}
         flat |= {"data_surveyed": True} if isinstance(self.train, ItemSampler) else {}
         del flat["vocabulary"]  # It is long, and follows from the data.

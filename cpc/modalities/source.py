@@ -35,7 +35,7 @@ def _unreadable(recording: Recording) -> Iterator[Tensor]:
 
 
 class Extractor(NamedTuple):
-    """One kind of features, as a function of the input."""
+    """This is one kind of features, as a function of the input."""
 
     compute: Callable[[Tensor, Tensor], Tensor]
     """Maps a padded batch and its lengths to (batch, frames, dim), on the CPU. A grid is read row by row."""
@@ -45,7 +45,7 @@ class Extractor(NamedTuple):
 
 
 class Source:
-    """The items of some data. No file is decoded before `recordings` is read."""
+    """Holds the items of some data. No file is decoded before `recordings` is read."""
 
     model: Any
     has_time: bool
@@ -59,11 +59,12 @@ class Source:
 
     @cached_property
     def items(self) -> Sequence[Item]:
+        """These are the items as they were listed, with their columns."""
         return [recording.item for recording in self.recordings]
 
     @cached_property
     def recordings(self) -> Sequence[Recording]:
-        """The usable items, with their splits and groups."""
+        """These are the usable items, with their splits and groups."""
         raise NotImplementedError
 
     def spans(self, recording: Recording) -> list[Span]:

@@ -15,7 +15,7 @@ Start = Literal["marginal", "uniform", "stationary"]
 
 
 class Surprise:
-    """The cosine distance from a latent to its predictions, as a mean over the steps that reach it."""
+    """Measures the cosine distance from a latent to its predictions, averaged over the steps."""
 
     def __init__(self, model: Any, head: InfoNCE, start: Start) -> None:
         self.model, self._head = model, head

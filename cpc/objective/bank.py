@@ -7,7 +7,7 @@ from cpc.objective.negatives import UNUSED
 
 
 class MemoryBank(nn.Module):
-    """A ring buffer. Slots that were never written have the id UNUSED, and the loss skips them.
+    """This is a ring buffer. Slots that were never written have the id UNUSED, and the loss skips them.
 
     Entries are centred on the mean of their own batch, and the loss centres the current batch too.
     Otherwise the encoder's drift since they were stored would give every one of them away.

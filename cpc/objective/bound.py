@@ -12,6 +12,8 @@ from encoders.geometry import Geometry
 
 
 class Bound(NamedTuple):
+    """Holds the bound for each predicted step."""
+
     per_step: list[float | None]
     """In nats. None where the target shares input with its context, or no window reaches it."""
     ceiling: float
@@ -19,6 +21,7 @@ class Bound(NamedTuple):
 
     @property
     def mean(self) -> float | None:
+        """This is the mean over the steps that have a bound."""
         known = [value for value in self.per_step if value is not None]
         return sum(known) / len(known) if known else None
 
@@ -34,7 +37,7 @@ def information_bound(
     rng: np.random.Generator,
     scored: Tensor | None = None,
 ) -> Bound:
-    """`log N - loss` on held-out, unaugmented windows from the given `recordings`.
+    """Give `log N - loss` on held-out, unaugmented windows from the given `recordings`.
 
     That is a bound only if the candidates are independent draws, so every other recording supplies
     exactly one negative: two frames of one recording would be too alike. Frames that see padding can
@@ -54,7 +57,7 @@ def information_bound(
 def one_from_each_other(
     lengths: np.ndarray, recordings: np.ndarray, frames: int, per_row: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """(windows, recordings) addresses, with UNUSED for a window's own recording."""
+    """Draw addresses (windows, recordings), with UNUSED for a window's own recording."""
     sources = np.unique(recordings[lengths > 0])
     negatives = np.empty((len(lengths), len(sources)), np.int64)
     for column, source in enumerate(sources):
@@ -65,6 +68,7 @@ def one_from_each_other(
 
 
 def as_bound(tally: Tally, steps: range, first_disjoint_step: int, candidates: int) -> Bound:
+    """Turn a tally into a bound, for the steps whose targets share no input with their context."""
     values = ((tally.chance_loss - tally.loss) / tally.predictions).tolist()
     per_step = [
         value if candidates > 1 and step >= first_disjoint_step and np.isfinite(value) else None

@@ -20,7 +20,7 @@ from encoders.networks.numerics import seeded_torch
 
 
 class Causal:
-    """An `Objective`. The others are written as changes to this one."""
+    """This is an `Objective`. The others are written as changes to this one."""
 
     def __init__(self, config: TrainConfig, model: Model) -> None:
         self.config, self.model, own = config, model, config.objective

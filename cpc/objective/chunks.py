@@ -37,11 +37,12 @@ class _NegativeScores(NamedTuple):
 
 
 def left_out(positive_ids: Tensor, ids: Tensor) -> Tensor:
-    """(blocks, rows, n): the negatives that are the positive itself, or empty slots."""
+    """Mark the negatives (blocks, rows, n) that are the positive itself, or empty slots."""
     return (positive_ids[..., None] == ids[:, None]).logical_or_((ids == UNUSED)[:, None])
 
 
 def keep_hardest(logits: Tensor, count: int) -> Tensor:
+    """Set all but each row's `count` highest logits to minus infinity, in place."""
     kept = logits.topk(count, sorted=False)
     return logits.fill_(-torch.inf).scatter_(2, kept.indices, kept.values)
 
@@ -80,6 +81,7 @@ class ChunkScorer:
         self.candidate_gradient = candidates.new_zeros(candidates.shape if needs_gradient else 0)
 
     def score(self) -> None:
+        """Score every chunk."""
         for blocks, row_slices in self._chunks():
             self._score_blocks(blocks, row_slices)
 

@@ -11,14 +11,14 @@ from encoders.networks.grid_context import orient
 
 
 def grid_targets(shape: tuple[int, int], steps: range, directions: int, device: torch.device) -> list[Tensor]:
-    """For each step, the targets of one image as `row * cols + col`."""
+    """List for each step the targets of one image, as `row * cols + col`."""
     places = torch.arange(shape[0] * shape[1], device=device).view(1, *shape)
     turned = [orient(places, direction)[0] for direction in range(directions)]
     return [torch.cat([each[step:].flatten() for each in turned]) for step in steps]
 
 
 def grid_predictions(context: Tensor, scorers: Tensor, steps: range) -> Tensor:
-    """(batch, predictions, dim), for scorers (directions, horizon, dim, width)."""
+    """Apply scorers (directions, horizon, dim, width), and give (batch, predictions, dim)."""
     parts = context.chunk(len(scorers), dim=3)
     # With rows first, the rows that a step needs are one contiguous matrix.
     turned = [orient(part, direction).transpose(0, 1).contiguous() for direction, part in enumerate(parts)]
@@ -40,7 +40,7 @@ def choose_grid_negatives(
     groups: np.ndarray | None,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """As `choose_negatives`, for a (batch, rows, cols) grid. `row` gives a list per row of predictions."""
+    """Do as `choose_negatives`, for a (batch, rows, cols) grid. `row` gives a list per row of predictions."""
     batch, rows, cols = shape
     if policy != "row":
         return choose_negatives(policy, sample, np.full(batch, rows * cols), rows * cols, groups, rng)

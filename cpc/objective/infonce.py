@@ -28,23 +28,25 @@ class Tally(NamedTuple):
 
 
 class Result(NamedTuple):
+    """Holds the loss of a batch, and its sums for each predicted step."""
+
     loss: Tensor
     """The mean over all predictions, in nats."""
     tally: Tally
 
     @property
     def accuracy(self) -> Tensor:
-        """(horizon,): how often the positive beat every negative; NaN for a step that no item reaches."""
+        """For each step, this is how often the positive beat every negative, or NaN if none reaches it."""
         return self.tally.hits / self.tally.predictions
 
     @property
     def chance(self) -> Tensor:
-        """(horizon,): the accuracy of guessing."""
+        """For each step, this is the accuracy of guessing."""
         return self.tally.chance_hits / self.tally.predictions
 
 
 class Pool(NamedTuple):
-    """A larger batch that supplies the negatives. `negatives` and `ids` then refer to it."""
+    """This is a larger batch that supplies the negatives. `negatives` and `ids` then refer to it."""
 
     gather: Callable[[Tensor], Tensor]
     """From this batch's keys to the pool's."""
@@ -71,14 +73,19 @@ class InfoNCE(nn.Module):
 
     On a grid of patches, a step is a row, and each of 1 to 4 `directions` has scorers of its own.
 
-    negatives: from the own item (`recording` or `image`), items of the same `group`, the whole `batch`,
-        half from the own item and half from the others (`mixed`), or on a grid the target's `row`.
-        `others` and `group-others` are `batch` and `group` without the own item.
-    num_negatives: the size of the sample that each item draws; None takes them all.
-    target_dim: `z` is projected to this width before it is scored, which gives `W_k` a low rank.
-    similarity: `dot`, or `cosine` between `W_k c` and `z`.
-    temperature: divides the scores. None is the root of the scored width for `dot` and 0.1 for `cosine`.
-    masked: `c[t]` picks `z[t]` itself, which must have been hidden from it, wherever `scored` says so.
+        head = InfoNCE(context_dim=256, latent_dim=64, horizon=12)
+        result = head(out.context, out.latent, out.lengths)
+        result.loss.backward()  # result.accuracy has one value for each step.
+
+    Args:
+        negatives: They come from the own item (`recording` or `image`), items of the same `group`, the whole
+            `batch`, half from the own item and half from the others (`mixed`), or on a grid the target's
+            `row`. `others` and `group-others` are `batch` and `group` without the own item.
+        num_negatives: Each item draws a sample of this size. None takes them all.
+        target_dim: `z` is projected to this width before it is scored, which gives `W_k` a low rank.
+        similarity: It is `dot`, or `cosine` between `W_k c` and `z`.
+        temperature: It divides the scores. None is the root of the scored width for `dot`, and else 0.1.
+        masked: `c[t]` picks `z[t]` itself, which must have been hidden from it, wherever `scored` says so.
     """
 
     def __init__(
@@ -131,7 +138,7 @@ class InfoNCE(nn.Module):
         rng: np.random.Generator | None = None,
         scored: Tensor | None = None,
     ) -> Result:
-        """context (batch, frames, context_dim) predicts latent (batch, frames, latent_dim).
+        """Give the loss of predicting latent (batch, frames, latent_dim) from its context.
 
         Grids are (batch, rows, cols, dim), with the directions' contexts side by side.
         lengths: (batch,) valid frames. A grid has no padding.
@@ -201,7 +208,7 @@ class InfoNCE(nn.Module):
         symbols: Tensor | None = None,
         scored: Tensor | None = None,
     ) -> Result:
-        """The loss for negatives that are already chosen.
+        """Give the loss for negatives that are already chosen.
 
         ids: (batch, frames) non-negative names of the frames. Where windows overlap, or the bank holds
             an older copy of a target, equal ids keep the positive out of its own negatives.
@@ -251,17 +258,17 @@ class InfoNCE(nn.Module):
     def positive_pairs(
         self, context: Tensor, latent: Tensor, lengths: Tensor, scored: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Every prediction and its target, both (n, key_dim)."""
+        """Give every prediction and its target, both (n, key_dim)."""
         pairs = self._pairs(context, lengths.to(latent.device), scored)
         valid = pairs.valid.bool()
         return pairs.predictions[valid], self.keys(latent).flatten(1, -2)[:, pairs.targets][valid]
 
     def keys(self, latent: Tensor) -> Tensor:
-        """Latents as they are compared, and as a bank stores them."""
+        """Give latents as they are compared, and as a bank stores them."""
         return self.comparable(self.project(latent))
 
     def comparable(self, vectors: Tensor) -> Tensor:
-        """In at least float32, and of unit length for the cosine."""
+        """Give vectors in at least float32, and of unit length for the cosine."""
         keys = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
         return keys if self.similarity == "dot" else F.normalize(keys, dim=-1)
 

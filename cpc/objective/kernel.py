@@ -127,7 +127,7 @@ def contrast_rows(
     DIM: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    """Fills in `results` and the pushes, and leaves the pulls in both gradients."""
+    """Fill in `results` and the pushes, and leave the pulls in both gradients."""
     block = (tl.program_id(0) // tl.cdiv(rows, ROWS)).to(tl.int64)
     within = tl.program_id(0) % tl.cdiv(rows, ROWS) * ROWS + tl.arange(0, ROWS)
     row, inside = block * rows + within, within < rows

@@ -25,6 +25,7 @@ class Lexinvariant(Causal):
 
     @property
     def alphabet(self) -> int:
+        """This is the number of vectors in each window's table."""
         return self.model.spec.text.alphabet or 1
 
     def plan(self, batch: Batch[np.ndarray], step: int) -> Batch[np.ndarray]:

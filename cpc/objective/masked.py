@@ -14,7 +14,7 @@ from encoders.models.output import Output
 
 
 class Masked(Causal):
-    """An `Objective` in which the context at a hidden place predicts that very place."""
+    """This is an `Objective` in which the context at a hidden place predicts that very place."""
 
     def plan(self, batch: Batch[np.ndarray], step: int) -> Batch[np.ndarray]:
         masks = self._masks(
@@ -37,7 +37,7 @@ class Masked(Causal):
 
 
 class Masks(NamedTuple):
-    """Both are (batch, frames), or (batch, rows, cols)."""
+    """Holds two masks of the shape (batch, frames), or (batch, rows, cols)."""
 
     hidden: np.ndarray
     scored: np.ndarray
@@ -52,7 +52,7 @@ def draw_masks(
     overlap: int,
     rng: np.random.Generator,
 ) -> Masks:
-    """About `share` is hidden, in spans or squares of `span` targets with a margin of `overlap`."""
+    """Hide about `share`, in spans or squares of `span` targets with a margin of `overlap`."""
     size, batch = span + 2 * overlap, len(lengths)
     valid = (np.arange(shape[0]) < lengths[:, None]).reshape(batch, -1, *[1] * len(shape[1:]))
     draws = np.where(valid, rng.random((batch, *shape)), np.inf)

@@ -20,7 +20,7 @@ def choose_negatives(
     groups: np.ndarray | None,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """(windows, n) frame addresses, filled up with UNUSED; (1, n) when all windows share them.
+    """Choose addresses (windows, n), filled up with UNUSED, or (1, n) if all windows share them.
 
     `sample=None` takes every eligible frame. `mixed` takes half from the own window and half from
     the others: with no `sample`, the whole own window and as many others.
@@ -58,7 +58,7 @@ def choose_negatives(
 
 
 def most_negatives(policy: Policy, sample: int | None, windows: int, frames: int) -> int:
-    """The longest list that a policy gives, whatever the lengths, groups and draws."""
+    """Give the length of the longest list that a policy makes, whatever the lengths, groups and draws."""
     if policy == "mixed":
         own, others = (frames, frames) if sample is None else ((sample + 1) // 2, sample // 2)
         return min(own, frames) + max(1, min(others, (windows - 1) * frames))

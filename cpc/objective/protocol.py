@@ -15,7 +15,7 @@ from encoders.models.output import Output
 
 
 class HeldOut(NamedTuple):
-    """An objective's results on validation data."""
+    """Holds an objective's results on validation data."""
 
     out: Output
     tally: Tally

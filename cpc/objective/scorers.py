@@ -16,7 +16,7 @@ SCORERS_FILE = "scorers.safetensors"
 
 
 def arguments_of(head: InfoNCE) -> dict[str, Any]:
-    """What gives its weights their meaning."""
+    """Give the arguments that decide what the scorers' weights mean."""
     return {
         "horizon": len(head.steps),
         "first_step": head.steps[0] or 1,
@@ -29,11 +29,13 @@ def arguments_of(head: InfoNCE) -> dict[str, Any]:
 
 
 def save_scorers(folder: Path, head: InfoNCE, model: Model) -> None:
+    """Write the scorers, with the fingerprint of the model that they belong to."""
     facts = {"model": fingerprint(model), "arguments": arguments_of(head)}
     write_tensors(folder / SCORERS_FILE, head.state_dict(), {"scorers": json.dumps(facts)})
 
 
 def load_scorers(folder: Path, model: Model) -> InfoNCE:
+    """Load a run's frozen scorers, and refuse them if they belong to other weights."""
     if not (path := folder.expanduser() / SCORERS_FILE).is_file():
         raise InputError(
             f"{folder} has no {SCORERS_FILE}, so its model cannot predict. Train on from it with --init."

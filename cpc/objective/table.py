@@ -7,7 +7,7 @@ from encoders.spec import ModelSpec
 
 
 class ObjectiveRow(NamedTuple):
-    """One way to choose what is predicted, and from what."""
+    """This is one way to choose what is predicted, and from what."""
 
     path: str
     """Its class in this folder."""

@@ -9,7 +9,7 @@ TIE_EPSILONS = 32
 
 
 class Bank(NamedTuple):
-    """Further negatives for every query.
+    """Holds further negatives for every query.
 
     Old entries cannot be pushed away, so pulling the positives against them would be a one-sided
     force, and it collapses the encoder. The candidates therefore get the gradient of the loss
@@ -27,7 +27,7 @@ class Bank(NamedTuple):
 
 
 class Task(NamedTuple):
-    """Who is compared with whom. Queries come in blocks, which share their negatives."""
+    """Says who is compared with whom. Queries come in blocks, which share their negatives."""
 
     positives: Tensor
     """(blocks, queries): each query's positive, as an index into the candidates."""
@@ -43,7 +43,7 @@ class Task(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """All but `loss` are (blocks, queries)."""
+    """Holds the loss, and (blocks, queries) values for each query."""
 
     loss: Tensor
     """The weighted sum of `losses`. Only this is differentiable."""

@@ -34,12 +34,16 @@ JOINED: dict[str, Any] = SOLID | {"marker": "o", "markersize": 4}
 
 
 class Chart(NamedTuple):
+    """Holds a picture as a data URL, with its title and caption."""
+
     title: str
     caption: str
     url: str
 
 
 class Curves(NamedTuple):
+    """Says which metrics one chart draws."""
+
     title: str
     caption: str
     unit: str
@@ -86,10 +90,12 @@ HEALTH = (
 
 
 def colour(number: int) -> str:
+    """Give the colour of the run with this number."""
     return COLOURS[number % len(COLOURS)]
 
 
 def curve_charts(runs: Sequence[Run], wanted: Sequence[Curves]) -> Iterator[Chart]:
+    """Draw each wanted chart for which any run has values."""
     for curves in wanted:
         if not any(run.series(next(iter(curves.styles))) for run in runs):
             continue
@@ -105,6 +111,7 @@ def curve_charts(runs: Sequence[Run], wanted: Sequence[Curves]) -> Iterator[Char
 
 
 def horizon_chart(runs: Sequence[Run]) -> Iterator[Chart]:
+    """Draw the accuracy at each predicted step, if any run has one."""
     axes = new_axes("steps ahead", "accuracy")
     for number, run in enumerate(runs):
         prefix = "val_" if run.latest("val_accuracy", "val_chance") else ""
@@ -127,6 +134,7 @@ def horizon_chart(runs: Sequence[Run]) -> Iterator[Chart]:
 
 
 def new_axes(across: str, up: str) -> Axes:
+    """Make an empty chart with these names for its axes."""
     axes = Figure((3.8, 2.5), layout="constrained").subplots()
     axes.set(xlabel=across, ylabel=up)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
@@ -136,6 +144,7 @@ def new_axes(across: str, up: str) -> Axes:
 
 
 def render(axes: Axes) -> str:
+    """Turn a chart into the data URL of an SVG picture."""
     assert isinstance(axes.figure, Figure)
     axes.figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
     return data_url("image/svg+xml", content.getvalue())

@@ -8,6 +8,8 @@ MOST_CLASSES, MOST_MISTAKES = 42, 8
 
 
 class Confusion(NamedTuple):
+    """Holds the part of a confusion matrix that is shown."""
+
     names: list[str]
     counts: list[list[int]]
     """Rows are the true classes, and columns the guesses."""
@@ -18,7 +20,7 @@ class Confusion(NamedTuple):
 
 
 def fit_to_page(confusion: dict[str, Any]) -> Confusion:
-    """Of many classes, the commonest in the test split."""
+    """Keep the classes that are commonest in the test split, and list the commonest mistakes."""
     names, (truth, guess, count) = confusion["classes"], np.array(confusion["counts"]).T
     totals = np.bincount(truth, count, len(names)).astype(int)
     shown = sorted(np.argsort(-totals, kind="stable")[:MOST_CLASSES], key=lambda number: names[number])

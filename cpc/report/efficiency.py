@@ -22,6 +22,7 @@ LINES = {
 
 
 def draw_curve(result: dict[str, Any]) -> Figure:
+    """Draw each method's accuracy against the labels a class."""
     axes, points, ways = new_axes("labels a class", "accuracy"), result["curve"], result["protocol"]["ways"]
     places = [point["labels"] / ways for point in points]
     for colour, (name, title) in zip(COLOURS, LINES.items(), strict=False):
@@ -43,7 +44,7 @@ def draw_curve(result: dict[str, Any]) -> Figure:
 
 
 def saved_curve(run: Path, model: str) -> Chart | None:
-    """Only if it is of the weights with that fingerprint."""
+    """Draw a run's saved curve, if it is of the weights with that fingerprint."""
     with suppress(OSError, ValueError, KeyError, TypeError, IndexError):
         result = json.loads((run / FEWSHOT_FILE).read_bytes())
         if result["protocol"]["model"] == model:

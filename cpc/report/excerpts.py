@@ -22,13 +22,18 @@ FEWEST_MAPPED = 5
 
 
 class Excerpt(NamedTuple):
+    """Names some frames of a recording, or an image, with their label."""
+
     recording: Recording
     frames: range
     label: str
 
 
 def choose_excerpts(source: Source, labelled: Sequence[Labelled] | None, in_time: bool) -> list[Labelled]:
-    """Labelled segments if `in_time`, and else equal stretches. Without labels, each is labelled ""."""
+    """Sample labelled segments if `in_time`, and else equal stretches.
+
+    Without labels, each is labelled "".
+    """
     if labelled is None:
         labelled = [Labelled(r, np.zeros(1, int), np.array([""], object)) for r in source.recordings]
     if source.has_time and not in_time:
@@ -51,7 +56,7 @@ def embed_excerpts(
     pool: str,
     device: torch.device,
 ) -> tuple[list[Excerpt], dict[str, np.ndarray]]:
-    """For each of the named extractors, standardised vectors of unit length."""
+    """Give the excerpts, and for each named extractor their standardised vectors of unit length."""
     extractors = {name: source.extractor(name, layer, pool, device) for name in names}
     found = sorted(labelled_features(source, chosen, extractors, device), key=lambda pair: pair[0])
     excerpts = []
@@ -68,14 +73,17 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def nearest(excerpts: Sequence[Excerpt], vectors: np.ndarray, count: int) -> np.ndarray:
-    """(excerpts, count), best first. Those of the own file come last, because they are alike anyway."""
+    """Give each excerpt's neighbours as (excerpts, count), best first.
+
+    Those of the own file come last, because they are alike anyway.
+    """
     files = np.array([excerpt.recording.source for excerpt in excerpts])
     similarity = vectors @ vectors.T - 4 * (files[:, None] == files) - 4 * np.eye(len(files))
     return np.argsort(-similarity, axis=1, kind="stable")[:, : min(count, len(files) - 1)]
 
 
 def flatten_to_map(vectors: np.ndarray) -> np.ndarray | None:
-    """(n, 2) in 0..1, by t-SNE. None for too few points, or a single one repeated."""
+    """Place vectors at (n, 2) in 0..1 by t-SNE, or give None if there are too few different ones."""
     if len(vectors) < FEWEST_MAPPED or vectors.shape[1] < 2 or np.ptp(vectors, axis=0).max() < 1e-6:
         return None
     points = TSNE(perplexity=min(30, (len(vectors) - 1) / 3), max_iter=500, random_state=0).fit_transform(

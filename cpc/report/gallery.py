@@ -25,6 +25,8 @@ MOST_CHARACTERS = 300
 
 
 class Point(NamedTuple):
+    """This is one dot of the map."""
+
     x: float
     y: float
     colour: int | None
@@ -32,6 +34,8 @@ class Point(NamedTuple):
 
 
 class Exhibit(NamedTuple):
+    """This is one sample, in whichever form its kind of input can be shown."""
+
     label: str
     origin: str
     image: str | None = None
@@ -41,6 +45,8 @@ class Exhibit(NamedTuple):
 
 
 class Timeline(NamedTuple):
+    """Shows one recording's input, features and labels along time."""
+
     origin: str
     ends: tuple[str, str]
     strips: dict[str, str]
@@ -50,6 +56,8 @@ class Timeline(NamedTuple):
 
 @dataclass(frozen=True)
 class Gallery:
+    """Holds all that the page shows of one run's features."""
+
     count: int
     maps: dict[str, list[Point]]
     legend: list[str]
@@ -69,6 +77,7 @@ def make_gallery(
     with_control: bool,
     device: torch.device,
 ) -> Gallery:
+    """Embed a sample of the data, and make its map, neighbours and timeline."""
     chosen = choose_excerpts(source, labelled, in_time)
     names = ["model", "untrained"] if with_control else ["model"]
     excerpts, vectors = embed_excerpts(source, chosen, names, layer, pool, device)

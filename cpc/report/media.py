@@ -21,16 +21,19 @@ TRACE_DEVIATIONS, MOST_TRACES, MOST_TRACE_POINTS = 5, 10, 1000
 
 
 class Clip(NamedTuple):
+    """Holds a playable sound, and how many times its true speed it plays at."""
+
     url: str
     speed: float
 
 
 def data_url(kind: str, content: bytes) -> str:
+    """Put content of this MIME type into a URL."""
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def clip(samples: np.ndarray, rate: int) -> Clip:
-    """Of (time, channels), in mono and at full level."""
+    """Encode (time, channels) as a short MP3, in mono and at full level."""
     heard = playback_rate(rate)
     samples = samples[: round(LONGEST_CLIP_SECONDS * heard)]
     sound = np.concatenate(list(Converter(heard, MP3_RATE, 1).convert([samples - samples.mean(0)])))[:, 0]
@@ -47,6 +50,7 @@ def clip(samples: np.ndarray, rate: int) -> Clip:
 
 
 def thumbnail(image: Image.Image) -> str:
+    """Encode a small copy of an image."""
     image = image.copy()
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     image.save(content := io.BytesIO(), "JPEG", quality=88)
@@ -54,7 +58,7 @@ def thumbnail(image: Image.Image) -> str:
 
 
 def trace(standardised: np.ndarray) -> str:
-    """Lines of (time, signals), on one scale in every picture. A missing value breaks its line."""
+    """Draw lines of (time, signals), on one scale in every picture. A missing value breaks its line."""
     figure = Figure((2.6, 1.2))
     axes = figure.add_axes((0, 0, 1, 1), ylim=(-TRACE_DEVIATIONS, TRACE_DEVIATIONS), xmargin=0)
     axes.plot(standardised[:: -(-len(standardised) // MOST_TRACE_POINTS), :MOST_TRACES], linewidth=0.8)
@@ -64,13 +68,13 @@ def trace(standardised: np.ndarray) -> str:
 
 
 def spectrogram(log_mel: np.ndarray) -> str:
-    """Of (frames, bands), with high bands on top."""
+    """Draw (frames, bands), with high bands on top."""
     low, high = np.quantile(log_mel, [0.02, 1])
     return _heat_map((log_mel[:, ::-1] - low) / (high - low + 1e-9), "magma")
 
 
 def feature_map(features: np.ndarray) -> str:
-    """Of (frames, dim): the features that vary most, with like ones side by side."""
+    """Draw the features of (frames, dim) that vary most, with like ones side by side."""
     features = features[:, np.argsort(-features.std(0))[:MOST_FEATURES_SHOWN]]
     standard = (features - features.mean(0)) / (features.std(0) + 1e-6)
     order = leaves_list(linkage(standard.T, "average")) if standard.shape[1] > 1 else np.zeros(1, int)

@@ -11,7 +11,7 @@ SPLITTING = ("data", "group", "train_split", "test_split")
 
 
 def resolve(asked: ProbeConfig, run: Run) -> ProbeConfig:
-    """Flags win over the run's probe.json, and that over how the run was trained."""
+    """Complete the settings. Flags win over the run's probe.json, and that over how the run was trained."""
     given, saved = _given(asked), run.saved_probe()
     known = {name: run.settings.get(name) for name in (*SPLITTING, "cache", "cache_dir")}
     known |= {name: run.settings.get(f"probe_{name}") for name in LABELLING}
@@ -29,7 +29,7 @@ def resolve(asked: ProbeConfig, run: Run) -> ProbeConfig:
 
 
 def saved_scores_apply(asked: ProbeConfig, results: list[dict[str, Any] | None]) -> bool:
-    """Only if no flag asks for another probe, and all runs were probed alike."""
+    """Say whether saved scores serve: no flag asks for another probe, and all runs were probed alike."""
     if None in results or _given(asked).keys() - {"device", "cache", "cache_dir"}:
         return False
     protocols = [

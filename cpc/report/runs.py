@@ -22,6 +22,8 @@ PROBE_FILE = "probe.json"
 
 @dataclass(frozen=True)
 class Run:
+    """Holds a run's description and its rows of metrics."""
+
     path: Path
     spec: ModelSpec
     settings: dict[str, Any]
@@ -31,6 +33,7 @@ class Run:
 
     @classmethod
     def read(cls, path: Path) -> "Run":
+        """Read a folder, which may still be in training."""
         path = path.expanduser()
         spec, rows, metrics = read_spec(path), [], path / METRICS_FILE
         for line in metrics.read_bytes().splitlines() if metrics.is_file() else []:
@@ -44,7 +47,10 @@ class Run:
 
     @classmethod
     def of(cls, given: ModelOrRun) -> "Run":
-        """A loaded model has its run's history for as long as it has that run's weights."""
+        """Read a folder or a loaded model's run.
+
+        A loaded model has its run's history for as long as it has that run's weights.
+        """
         if isinstance(given, str | os.PathLike):
             return cls.read(Path(given))
         model = as_model(given)
@@ -61,29 +67,33 @@ class Run:
 
     @property
     def diverged(self) -> bool:
+        """This is true if training ended in non-finite updates."""
         return bool(self.rows and self.rows[-1].get("diverged"))
 
     @property
     def is_untrained(self) -> bool:
+        """This is true if no update was ever made to its weights."""
         return self.settings.get("steps") == 0 and not self.settings.get("init")
 
     @property
     def is_unfinished(self) -> bool:
+        """This is true if it has updates left to make."""
         return bool(self.rows) and max(self.rows[-1]["step"], self.saved_step or 0) < self.settings.get(
             "steps", 0
         )
 
     def series(self, name: str) -> list[tuple[int, float]]:
-        """The updates at which a metric has a value, and those values."""
+        """Give the updates at which a metric has a value, and those values."""
         return [(row["step"], row[name]) for row in self.rows if is_number(row.get(name))]
 
     def latest(self, *names: str) -> dict[str, Any] | None:
-        """The last row in which all of these metrics have a value."""
+        """Find the last row in which all of these metrics have a value."""
         return next(
             (row for row in reversed(self.rows) if all(is_number(row.get(name)) for name in names)), None
         )
 
     def saved_probe(self) -> dict[str, Any] | None:
+        """Read the run's probe.json, or give None if it is missing or damaged."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             result: dict[str, Any] = json.loads((self.path / PROBE_FILE).read_bytes())
             if result["confusion"] and result["gains"] and result["protocol"]["model"]:
@@ -92,4 +102,5 @@ class Run:
 
 
 def is_number(value: object) -> bool:
+    """Say whether a metric is a finite number."""
     return isinstance(value, int | float) and math.isfinite(value)

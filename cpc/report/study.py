@@ -23,6 +23,8 @@ from encoders.models.build import ModelOrRun, as_model
 
 @dataclass
 class Study:
+    """Holds what has been found about one run."""
+
     run: Run
     model: Model | None = None
     checks: list[Check] = field(default_factory=list)
@@ -47,7 +49,10 @@ def begin_study(run: Run, given: ModelOrRun, device: torch.device) -> Study:
 def examine(
     study: Study, config: ProbeConfig, was_asked_for: bool, is_alone: bool, device: torch.device
 ) -> None:
-    """Data or labels that a flag asked for must be usable. Those that a run remembers may be gone."""
+    """Add the gallery and the scores to a study.
+
+    Data or labels that a flag asked for must be usable. Those that a run remembers may be gone.
+    """
     if study.model is None:
         return
     try:

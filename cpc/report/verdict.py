@@ -16,6 +16,8 @@ OVERFITTING = 0.05
 
 
 class Verdict(NamedTuple):
+    """Holds the words at the top of the page."""
+
     tone: Literal["good", "bad", "open"]
     headline: str
     reasons: list[str]
@@ -23,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 def judge(run: Run, scores: dict[str, Any] | None, obstacle: str | None, leaks: list[str]) -> Verdict:
-    """`obstacle` says why there are no `scores`."""
+    """Give the verdict on a run. `obstacle` says why there are no `scores`."""
     reasons = [*_progress(run), *(_gains(scores) if scores else _prediction(run))]
     advice = [*leaks, *_symptoms(run)]
     if run.is_untrained:

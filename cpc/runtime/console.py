@@ -16,7 +16,7 @@ FROM_ANY_RANK = {"from_any_rank": True}
 
 
 def speaks() -> bool:
-    """Under torchrun, the first process speaks for all, and only it draws progress bars."""
+    """Say whether this process prints. Under torchrun, the first speaks for all."""
     return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
 
 
@@ -28,13 +28,17 @@ def console() -> Console:
 
 
 def track(items: Iterable[T], description: str, total: int | None) -> Iterable[T]:
+    """Show a progress bar over the items, if standard error is a terminal."""
     if not console().is_terminal:
         return items
     return rich.progress.track(items, description, total, console=console(), transient=True)
 
 
 class ConsoleHandler(logging.Handler):
+    """Sends the library's log to the console."""
+
     def emit(self, record: logging.LogRecord) -> None:
+        """Print a record, unless another rank speaks for this one."""
         if not (speaks() or hasattr(record, "from_any_rank")):
             return
         warns = record.levelno >= logging.WARNING

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def choose_device(name: str) -> torch.device:
+    """Resolve --device. `auto` is a usable GPU if there is one, and else the CPU."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     if name == "auto" and gpus and (problem := _unsupported(_own_gpu(len(gpus)))):
         log.warning("%s The CPU is used instead.", problem)
@@ -61,6 +62,7 @@ def _unsupported(gpu: torch.device) -> str | None:
 
 @contextmanager
 def memory_advice(remedy: str) -> Iterator[None]:
+    """Turn running out of memory into a message with this remedy."""
     # Only CUDA's allocator has an exception of its own.
     phrases = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
     try:
@@ -73,7 +75,7 @@ def memory_advice(remedy: str) -> Iterator[None]:
 
 @contextmanager
 def allowing_tf32(device: torch.device, allowed: bool) -> Iterator[None]:
-    """Whether CUDA may round the factors of fp32 products and convolutions to 10 bits of mantissa."""
+    """Set whether CUDA may round the factors of fp32 products and convolutions to 10 bits of mantissa."""
     matmul, cudnn = torch.backends.cuda.matmul, cast(Any, torch.backends.cudnn)
     switches: list[Any] = [matmul, cudnn] if device.type == "cuda" else []
     name, value = "allow_tf32", cast(object, allowed)
@@ -96,5 +98,6 @@ def allowing_tf32(device: torch.device, allowed: bool) -> Iterator[None]:
 
 
 def synchronise(device: torch.device) -> None:
+    """Wait until the device has finished its work."""
     if device.type != "cpu":
         torch.accelerator.synchronize(device)

@@ -5,13 +5,13 @@ from torch import Tensor
 
 
 def end_to_end(tensors: list[Tensor], weights: list[Tensor]) -> Tensor:
-    """Each tensor has its weight's shape, and is laid out as that weight is, with the rows first."""
+    """Join tensors into a vector. Each has its weight's shape, and is laid out as that is, rows first."""
     pairs = zip(tensors, weights, strict=True)
     return torch.cat([each.permute(_memory_order(weight)).flatten() for each, weight in pairs])
 
 
 def apart(vector: Tensor, weights: list[Tensor]) -> list[Tensor]:
-    """Views with the weights' own strides, which torch's kernels for lists of tensors need."""
+    """Cut a vector into views with the weights' own strides, which torch's kernels for lists need."""
     views = []
     for part, weight in zip(vector.split([each.numel() for each in weights]), weights, strict=True):
         order = _memory_order(weight)

@@ -24,11 +24,12 @@ def claim(folder: Path, names: Sequence[str], overwrite: bool, flag: str = "--ou
 
 
 def stamp(model: str, layer: str, **facts: Any) -> dict[str, Any]:
-    """The start of every description of stored features. `model` is a fingerprint."""
+    """Give the start of every description of stored features. `model` is a fingerprint."""
     return {"format_version": FORMAT_VERSION, "model": model, "layer": layer, **facts}
 
 
 def read_stamp(path: Path, what: str) -> dict[str, Any]:
+    """Read a description of stored features, and refuse it if it is damaged or too new."""
     if not path.is_file():
         raise InputError(f"{path.parent} holds no {what}: it has no {path.name}.")
     try:
@@ -43,6 +44,7 @@ def read_stamp(path: Path, what: str) -> dict[str, Any]:
 
 
 def require_same_features(folder: Path, facts: dict[str, Any], model: str, layer: str | None) -> None:
+    """Refuse stored features that another model or layer made."""
     if facts["model"] != model:
         raise InputError(
             f"{folder} was made with another model, or with this run at another update. Give the run that "
@@ -53,6 +55,7 @@ def require_same_features(folder: Path, facts: dict[str, Any], model: str, layer
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Write a table as CSV text that a spreadsheet can open safely."""
     writer = csv.writer(text := io.StringIO())
     writer.writerow(map(as_cell, header))
     writer.writerows(map(as_cell, row) for row in rows)
@@ -60,13 +63,14 @@ def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a table to a CSV file, atomically."""
     text = as_csv(header, rows)
     # Without the mark, Excel reads UTF-8 as the system's code page.
     write_atomically(path, text.encode("utf-8" if text.isascii() else "utf-8-sig", "replace"))
 
 
 def as_cell(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if (
         isinstance(cell, str)
         and re.match(r"\s*[=+\-@]|[\t\r]", cell)

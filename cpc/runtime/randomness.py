@@ -10,6 +10,8 @@ import torch
 
 
 class Purpose(IntEnum):
+    """Keeps the draws for different ends independent. The numbers must never change."""
+
     WINDOWS = 0
     CONTEXT_VIEW = 1
     TARGET_VIEW = 2
@@ -23,7 +25,7 @@ class Purpose(IntEnum):
 
 
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:
-    """`row` is the first row of the global batch that the draw is for."""
+    """Make the generator of one draw. `row` is the first row of the global batch that the draw is for."""
     return np.random.Generator(np.random.PCG64(np.array([seed, purpose, step, row], np.uint32)))
 
 

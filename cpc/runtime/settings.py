@@ -20,6 +20,7 @@ _EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", st
 
 
 def flatten(settings: Any) -> dict[str, Any]:
+    """Give the leaf fields of nested dataclasses, by name."""
     flat: dict[str, Any] = {}
     for field in fields(settings):
         value = getattr(settings, field.name)
@@ -28,7 +29,7 @@ def flatten(settings: Any) -> dict[str, Any]:
 
 
 def override(settings: T, values: Mapping[str, Any]) -> T:
-    """A copy with the named leaf fields replaced, wherever they are nested."""
+    """Make a copy with the named leaf fields replaced, wherever they are nested."""
     known = flatten(settings)
     for name in values:
         if name not in known:

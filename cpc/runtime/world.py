@@ -29,6 +29,8 @@ PATIENCE = timedelta(days=14)
 
 @dataclass(frozen=True)
 class World:
+    """This is this process's place in its job, and its way to the others."""
+
     rank: int = 0
     size: int = 1
     control: Any = None
@@ -36,20 +38,22 @@ class World:
 
     @property
     def is_main(self) -> bool:
+        """This is true for the one rank that writes files."""
         return self.rank == 0
 
     def highest(self, *numbers: int) -> list[int]:
-        """The maximum of each number over all ranks."""
+        """Give the maximum of each number over all ranks."""
         return self.vote(*numbers)()
 
     def everyones(self, value: T) -> list[T]:
+        """Give every rank's value, in the order of the ranks."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value, self.control)
         return values
 
     def on_main_rank(self, action: Callable[[], T]) -> T:
-        """Every rank gets the main rank's result, or its complaint."""
+        """Run an action on the main rank alone. Every rank gets the main rank's result, or its complaint."""
         outcome: Any = None
         if self.is_main:
             try:
@@ -61,11 +65,11 @@ class World:
         return outcome
 
     def own(self, count: int) -> range:
-        """This rank's share of `count` jobs."""
+        """Give this rank's share of `count` jobs."""
         return range(self.rank, count, self.size)
 
     def collect(self, own_results: Iterable[T], count: int) -> Iterator[T]:
-        """The results of all `count` jobs, in order, on the main rank. The others yield nothing."""
+        """Yield the results of all `count` jobs, in order, on the main rank. The others yield nothing."""
         results = iter(own_results)
         for first in range(0, count, self.size):
             arrived: list[Any] = [next(results, None)] * self.size
@@ -84,13 +88,16 @@ class World:
         return lambda: (work.wait(), shared.tolist())[1]
 
     def add_up(self, tensor: Tensor) -> Tensor:
-        """The sum over all ranks, in place."""
+        """Sum a tensor over all ranks, in place."""
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
 
     def gather(self, rows: Tensor, sizes: tuple[int, ...]) -> Tensor:
-        """All ranks' rows, of which each has `sizes`. Each gets the gradient of every rank's use of them."""
+        """Join all ranks' rows, of which each has `sizes`.
+
+        Each gets the gradient of every rank's use of them.
+        """
         if self.size == 1:
             return rows
         padded = F.pad(rows, (*[0, 0] * (rows.ndim - 1), 0, max(sizes) - len(rows)))
@@ -99,6 +106,7 @@ class World:
 
     @torch.no_grad()
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Give every rank the main rank's values, in place."""
         for tensor in tensors if self.size > 1 else ():
             dist.broadcast(shared := tensor.contiguous(), 0)
             tensor.copy_(shared)

@@ -32,6 +32,7 @@ NORM_EPSILON = 1e-5
 
 
 def import_checkpoint(path: Path, out: Path, overwrite: bool) -> Model:
+    """Convert a checkpoint, or the newest in a folder, and write it as a model folder."""
     path = _newest(path) if path.is_dir() else path
     arguments, weights = _read(path)
     chosen = {name: arguments.get(name, options[0]) for name, options in SUPPORTED.items()}

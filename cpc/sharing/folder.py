@@ -21,7 +21,7 @@ CARD_FILE = "README.md"
 
 
 def export_folder(given: ModelOrRun, out: Path, overwrite: bool) -> None:
-    """It holds no checkpoint, and no path of this machine."""
+    """Write a model with its scorers and its card. It holds no checkpoint, and no path of this machine."""
     run, model = Run.of(given), as_model(given)
     private = {*flatten(RunConfig()), *flatten(DataConfig()), "data_digest"} - {"group"}
     recipe = {name: value for name, value in run.settings.items() if name not in private}
@@ -34,6 +34,7 @@ def export_folder(given: ModelOrRun, out: Path, overwrite: bool) -> None:
 
 
 def write_shared_model(model: Model, out: Path, overwrite: bool, **sections: Any) -> None:
+    """Write a model folder. A training run is never replaced."""
     if (out / "checkpoints").exists():
         raise InputError(f"--out {out} is a training run, which would be lost. Choose another folder.")
     claim(out, (CONFIG_FILE, WEIGHTS_FILE, SCORERS_FILE, CARD_FILE), overwrite)

@@ -25,7 +25,7 @@ LARGEST_ERROR = 1e-3
 
 
 def export_onnx(run: ModelOrRun, out: Path, overwrite: bool) -> float:
-    """Returns the largest difference from torch, on noise of another shape than the traced one."""
+    """Write the file, and give its largest difference from torch on noise of another shape."""
     require_extra("onnx", "Exporting to ONNX", "onnx", "onnxscript", "onnxruntime")
     import onnx
     import onnxruntime

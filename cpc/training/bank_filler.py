@@ -13,7 +13,7 @@ from cpc.training.stages import Stages
 
 
 class Targets(NamedTuple):
-    """What one part of the batch leaves for the bank."""
+    """Holds what one part of the batch leaves for the bank."""
 
     view: Tensor
     lengths: Tensor | None
@@ -21,7 +21,7 @@ class Targets(NamedTuple):
 
 
 class BankFiller:
-    """It takes the global batch in its own order, so that the bank is the same on every rank."""
+    """Fills the bank from the global batch in its own order, so that it is the same on every rank."""
 
     def __init__(self, bank: MemoryBank, stages: Stages, momentum: float, world: World) -> None:
         self._bank, self._stages, self._rate, self._world = bank, stages, 1 - momentum, world
@@ -31,12 +31,16 @@ class BankFiller:
         self.average = copy.deepcopy(self._current).requires_grad_(False) if momentum else None
 
     def reset_average(self) -> None:
+        """Set the moving average to the encoder's present weights."""
         if self.average is not None:
             self.average.load_state_dict(self._current.state_dict())
 
     @torch.no_grad()
     def fill(self, targets: list[Targets], plan: Plan, was_applied: Tensor) -> None:
-        """An update that was skipped leaves the bank and the average as they are."""
+        """Push this update's targets into the bank.
+
+        An update that was skipped leaves the bank and the average as they are.
+        """
         latents, networks = [each.latent for each in targets], self.average or self._current
         if self.average is not None:
             rate = was_applied * self._rate

@@ -19,15 +19,20 @@ _OPTIMISER = "optimiser"
 
 
 class DamagedCheckpoint(InputError):
+    """A checkpoint was cut short or has changed, so an earlier one must serve."""
+
     pass
 
 
 class Position(NamedTuple):
+    """Says how many updates a run has made, and in how many seconds."""
+
     step: int = 0
     seconds: float = 0.0
 
 
 def save_checkpoint(path: Path, learner: Learner, position: Position, settings: dict[str, Any]) -> None:
+    """Write the learner, its optimisers' state and the run's settings."""
     tensors = dict(learner.state_dict())
     states = {weight: state for each in learner.optimiser.members for weight, state in each.state.items()}
     for name, weight in learner.named_parameters():
@@ -39,7 +44,7 @@ def save_checkpoint(path: Path, learner: Learner, position: Position, settings: 
 
 
 def read_header(path: Path) -> dict[str, Any]:
-    """The position, and the settings of the run that wrote a checkpoint."""
+    """Read the position, and the settings of the run that wrote a checkpoint."""
     with _opened(path) as file:
         header: dict[str, Any] = json.loads(file.metadata()["run"])
         version = int(header["format_version"])
@@ -49,7 +54,7 @@ def read_header(path: Path) -> dict[str, Any]:
 
 
 def read_tensors(path: Path) -> dict[str, torch.Tensor]:
-    """All of them, checked against the checksum."""
+    """Read all tensors, and check them against the checksum."""
     read_header(path)
     with _opened(path) as file:
         tensors, metadata = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
@@ -59,6 +64,7 @@ def read_tensors(path: Path) -> dict[str, torch.Tensor]:
 
 
 def load_checkpoint(path: Path, learner: Learner) -> Position:
+    """Restore the learner and its optimisers, and give the run's position."""
     header, tensors = read_header(path), read_tensors(path)
     moments: dict[str, dict[str, torch.Tensor]] = {}
     for key in [key for key in tensors if key.startswith(f"{_OPTIMISER}/")]:
@@ -96,7 +102,10 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def checksum(header: str, tensors: Mapping[str, torch.Tensor]) -> str:
-    """safetensors notices a file that was cut short, but not one whose bytes changed."""
+    """Give a CRC of the content.
+
+    safetensors notices a file that was cut short, but not one whose bytes changed.
+    """
     crc = zlib.crc32(header.encode())
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(name.encode(), crc)

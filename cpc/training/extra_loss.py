@@ -28,6 +28,7 @@ class ExtraLoss(nn.Module):
         self.register_buffer("_pending", torch.zeros(2), persistent=False)
 
     def forward(self, latent: Tensor, context: Tensor, frames: Tensor, weight: Tensor) -> Tensor:
+        """Give the user's term for one part of the batch, which counts with this `weight`."""
         latent, context = latent.float(), context.float()
         if latent.ndim == 3:
             latent, context = zero_padding(latent, frames), zero_padding(context, frames)

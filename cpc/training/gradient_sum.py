@@ -12,7 +12,10 @@ from cpc.runtime.world import World
 
 
 class GradientSum:
-    """With `may_differ`, the ranks confer on which weights have a gradient. A user's module may skip some."""
+    """Sums the ranks' gradients.
+
+    With `may_differ`, the ranks confer on which weights have a gradient. A user's module may skip some.
+    """
 
     def __init__(self, weights: Iterable[Tensor], world: World, may_differ: bool) -> None:
         self._weights, self._world, self._may_differ = (

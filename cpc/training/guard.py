@@ -28,7 +28,7 @@ class Guard(nn.Module):
         self.register_buffer("loss_scale", torch.tensor(FIRST_LOSS_SCALE))
 
     def has_diverged(self) -> bool:
-        """This waits for the device."""
+        """Say whether too many updates in a row were skipped. This waits for the device."""
         return bool(self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW)
 
     def count(self, skips: Tensor) -> None:

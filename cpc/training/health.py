@@ -12,7 +12,7 @@ PATIENCE_STEPS = 200
 
 
 def effective_rank(vectors: Tensor) -> float:
-    """exp of the entropy of the centred singular values (Roy and Vetterli 2007); 0 for a single point."""
+    """Give exp of the entropy of the centred singular values (Roy and Vetterli 2007), or 0 for a point."""
     vectors = vectors.cpu().double()
     centred = vectors - vectors.mean(0)
     if not centred.isfinite().all() or centred.norm() <= 1e-6 * vectors.norm():
@@ -23,12 +23,12 @@ def effective_rank(vectors: Tensor) -> float:
 
 
 def alignment(first: Tensor, second: Tensor) -> float:
-    """The mean squared distance within pairs, on the unit sphere (Wang and Isola 2020, with alpha = 2)."""
+    """Give the mean squared distance within pairs on the unit sphere (Wang and Isola 2020, alpha = 2)."""
     return (F.normalize(first, dim=1) - F.normalize(second, dim=1)).square().sum(1).mean().item()
 
 
 def uniformity(vectors: Tensor) -> float:
-    """log of the mean of exp(-2 d^2) over distinct points, on the unit sphere (Wang and Isola 2020)."""
+    """Give log of the mean of exp(-2 d^2) between points on the unit sphere (Wang and Isola 2020)."""
     if len(vectors) < 2:
         return math.nan
     squared_distances = torch.pdist(F.normalize(vectors.cpu(), dim=1)).square()
@@ -36,7 +36,7 @@ def uniformity(vectors: Tensor) -> float:
 
 
 def diagnose(row: dict[str, Any], latent_dim: int) -> str | None:
-    """What is wrong with a run whose latest metrics are `row`, if anything."""
+    """Say what is wrong with a run whose latest metrics are `row`, if anything."""
     if row["step"] < PATIENCE_STEPS:
         return None
     if row.get("effective_rank", latent_dim) < min(1.5, latent_dim / 2):

@@ -30,7 +30,7 @@ from encoders.networks.custom import BUILT_IN
 
 
 class Learner(nn.Module):
-    """The model with its scorers, bank, momentum encoder and optimiser.
+    """Holds the model with its scorers, bank, momentum encoder and optimiser.
 
     The names of its modules and buffers are the keys of a checkpoint, and so must never change.
     """
@@ -95,6 +95,7 @@ class Learner(nn.Module):
             )
 
     def update(self, drawn: HostBatch, step: int) -> Tally:
+        """Prepare a batch and learn from it, with nothing done ahead."""
         return self.learn(self.prepare(drawn, step))
 
     def apply_plan(self, packed: Inputs) -> Tensor:

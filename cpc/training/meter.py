@@ -18,21 +18,23 @@ log = logging.getLogger(__name__)
 
 
 class Meter:
-    """Time and data since the last row. The learner sums the loss, on its device."""
+    """Measures time and data since the last row. The learner sums the loss, on its device."""
 
     def __init__(self, learner: Learner, rate: Throughput) -> None:
         self._learner, self._rate = learner, rate
         self.restart()
 
     def restart(self) -> None:
+        """Start the clock for the next row."""
         self._started, self._amount, self._waited = time.perf_counter(), 0, 0.0
 
     def add(self, amount: int, waited: float) -> None:
+        """Count an update's samples or images, and the seconds that it waited for them."""
         self._amount += amount
         self._waited += waited
 
     def take_row(self, step: int) -> dict[str, Any]:
-        """This waits for the device, and empties the learner's sums."""
+        """Make a row of metrics. This waits for the device, and empties the learner's sums."""
         learner, steps = self._learner, self._learner.head.steps
         means, skipped = summarise(Tally(*learner.sums.cpu())), int(learner.guard.skipped)
         elapsed = time.perf_counter() - self._started
@@ -58,6 +60,7 @@ class Meter:
 
 
 def divergence(step: int) -> InputError:
+    """Make the complaint about a run that has diverged."""
     return InputError(
         f"Training diverged: by update {step}, {MAX_SKIPPED_IN_A_ROW} updates in a row were non-finite. "
         "They were skipped, and the last checkpoint is intact. Resume with --precision fp32, or start a "

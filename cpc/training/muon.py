@@ -23,6 +23,8 @@ MOMENTUM, NEWTON_SCHULZ_STEPS, COEFFICIENTS = 0.95, 5, (3.4445, -4.775, 2.0315)
 
 
 class Muon(torch.optim.Optimizer):
+    """Steps weight matrices and filters along their orthogonalised momentum."""
+
     found_inf: Tensor | None = None
     """1 skips the update, as in torch's fused optimisers."""
 
@@ -31,6 +33,7 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Update every weight that has a gradient."""
         for group in self.param_groups:
             if weights := sorted((each for each in group["params"] if each.grad is not None), key=_shape):
                 with allowing_tf32(weights[0].device, False):

@@ -39,10 +39,12 @@ class Optimiser:
         )
 
     def zero_grad(self) -> None:
+        """Free the gradients."""
         for member in self.members:
             member.zero_grad()
 
     def backward(self, loss: Tensor) -> None:
+        """Add a loss's gradient, scaled up under fp16."""
         (loss * self._guard.loss_scale if self._guard.scales_loss else loss).backward()
 
     def step(self, learning_rate: Tensor) -> Tensor:
@@ -75,7 +77,7 @@ class Optimiser:
 
 
 def make_optimisers(owner: nn.Module, config: TrainConfig, device: torch.device) -> list[Optimizer]:
-    """AdamW, and with --muon-rate Muon. A group's `rate_share` is its rate over --learning-rate."""
+    """Make AdamW, and with --muon-rate Muon. A group's `rate_share` is its rate over --learning-rate."""
     schedule, slow_context = config.schedule, config.model.network.context == "transformer"
     layers = (each for each in owner.modules() if isinstance(each, MUON_LAYERS))
     matrices = {weight for layer in layers for weight in layer.parameters() if weight.ndim > 1}

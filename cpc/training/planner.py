@@ -26,7 +26,7 @@ _DRAWS = ("context_draws", "target_draws")
 
 
 class BatchPart(NamedTuple):
-    """What this rank computes in one forward pass."""
+    """This is what this rank computes in one forward pass."""
 
     batch: Batch[Tensor]
     """Its own rows, except that `ids` covers all the rows that its loss reads."""
@@ -38,7 +38,7 @@ class BatchPart(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """All that the device needs for one update. `frames` and `ids` cover the global batch."""
+    """This is all that the device needs for one update. `frames` and `ids` cover the global batch."""
 
     parts: list[BatchPart]
     frames: Tensor
@@ -47,7 +47,10 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    """With `keeps_shapes`, shapes follow from the global batch's alone, so a few graphs serve a run."""
+    """Plans updates.
+
+    With `keeps_shapes`, shapes follow from the global batch's alone, so a few graphs serve a run.
+    """
 
     def __init__(
         self, augmenter: Augmenter, objective: Objective, shares: list[Share], keeps_shapes: bool
@@ -77,7 +80,10 @@ class Planner:
         return packed
 
     def unpack(self, packed: Inputs, resident: Resident | None = None) -> Plan:
-        """With a `resident` corpus, this also cuts the windows from it."""
+        """Turn an update's tensors into a plan.
+
+        With a `resident` corpus, this also cuts the windows from it.
+        """
         frames, ids, parts = packed["frames"], packed["ids"], []
         for number, share in enumerate(self.shares):
             own, gathered = (slice(each.start, each.stop) for each in (share.own, share.gathered))

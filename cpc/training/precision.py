@@ -35,6 +35,7 @@ def choose_precision(config: TrainConfig, device: torch.device) -> str:
 
 
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:
+    """Give the context in which products use this precision."""
     if precision not in HALF_TYPES:
         return nullcontext()
     # Cached casts of the weights would go stale inside a recorded graph.
@@ -43,7 +44,7 @@ def autocast(precision: str, device: torch.device) -> AbstractContextManager[obj
 
 @cache
 def can_fuse(device: torch.device) -> bool:
-    """Triton supports cards from Ampere on, and needs a C compiler, so one small kernel is tried."""
+    """Say whether our kernels run here. Triton needs Ampere or later and a C compiler, so one is tried."""
     if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
         return False
     try:

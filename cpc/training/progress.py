@@ -15,6 +15,8 @@ SECONDS_BETWEEN_LINES = 15.0
 
 
 class TrainingProgress:
+    """Shows how far a run is, how it is doing, and how long it still takes."""
+
     def __init__(self, first_step: int, steps: int) -> None:
         self._first_step, self._steps = first_step, steps
         self._started, self._last_line = time.monotonic(), -SECONDS_BETWEEN_LINES
@@ -34,9 +36,11 @@ class TrainingProgress:
             self._bar.stop()
 
     def advance(self) -> None:
+        """Count one update."""
         self._bar.advance(self._task)
 
     def show(self, row: dict[str, Any]) -> None:
+        """Show a row of metrics."""
         step, elapsed = row["step"], time.monotonic() - self._started
         left = timedelta(seconds=round(elapsed / (step - self._first_step) * (self._steps - step)))
         name = next(name for name in row if name.endswith("_per_second"))

@@ -27,7 +27,7 @@ Callback = Callable[[dict[str, Any], Any], bool | None]
 
 
 class Recorder:
-    """Only the first rank calls it."""
+    """Writes the rows of metrics. Only the main rank calls it."""
 
     def __init__(
         self, setup: Setup, folder: RunFolder, device: torch.device, callbacks: Iterable[Callback] = ()
@@ -56,6 +56,7 @@ class Recorder:
 
     @contextmanager
     def recording(self, learner: Learner, first_step: int) -> Iterator[None]:
+        """Record this learner from `first_step` on, and close TensorBoard's file afterwards."""
         self._learner = learner
         if self._setup.config.run.tensorboard and learner.world.is_main:
             self._board = Board(self._folder.path, first_step)

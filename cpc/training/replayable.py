@@ -16,7 +16,7 @@ from encoders.models.base import Model
 
 
 def reads_on_host(operation: Any, arguments: Any, result: Any) -> bool:
-    """Whether the host must wait for the device's values."""
+    """Say whether the host must wait for the device's values."""
     inputs = [x for x in tree_leaves(arguments) if isinstance(x, Tensor) and not x.is_cpu]
     if operation is torch.ops.aten.index.Tensor:  # Its shape depends on values only under a mask.
         return any(x.dtype == torch.bool for x in inputs[1:])

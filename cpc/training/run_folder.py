@@ -33,7 +33,10 @@ RESTART_COUNTS = ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT")
 
 
 class RunFolder:
-    """Only the main rank calls its methods. Nothing that a run holds is changed before `begin`."""
+    """Writes a run's files.
+
+    Only the main rank calls its methods. Nothing that a run holds is changed before `begin`.
+    """
 
     def __init__(self, config: RunConfig) -> None:
         if config.out is None:
@@ -83,10 +86,12 @@ class RunFolder:
         write_atomically(metrics, b"".join(kept))
 
     def log(self, row: dict[str, Any]) -> None:
+        """Append a row to the metrics."""
         with (self.path / METRICS_FILE).open("a") as file:
             file.write(json.dumps({name: _finite(value) for name, value in row.items()}) + "\n")
 
     def save(self, learner: Learner, position: Position, settings: dict[str, Any]) -> None:
+        """Write a checkpoint, the model and its scorers, and delete the oldest checkpoints."""
         # First the metrics, so that after a power cut no checkpoint is ahead of them.
         with (self.path / METRICS_FILE).open("a") as metrics:
             os.fsync(metrics.fileno())
@@ -174,7 +179,7 @@ class RunFolder:
 
 
 def checkpoints_in(run: Path) -> list[Path]:
-    """From the oldest to the newest."""
+    """List a run's checkpoints, from the oldest to the newest."""
     return sorted((run / "checkpoints").glob("step-*.safetensors"))
 
 

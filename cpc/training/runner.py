@@ -34,7 +34,7 @@ class _Graph(NamedTuple):
 
 
 class CudaRunner:
-    """For an update whose kernels depend on nothing but the shapes of its inputs.
+    """Replays an update whose kernels depend on nothing but the shapes of its inputs.
 
     NCCL needs all ranks to capture the same calls, so the shapes must change at the same updates on all.
     """
@@ -53,7 +53,7 @@ class CudaRunner:
         return output
 
     def give_up_if(self, reason: str | None) -> None:
-        """If any rank has a reason."""
+        """Go on without graphs if any rank has a reason to."""
         if reason := next(filter(None, self._world.everyones(reason)), None):
             log.warning("Training without a CUDA graph, which is slower, because %s", reason)
             self.replays = False

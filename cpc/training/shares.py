@@ -28,6 +28,7 @@ class Share(NamedTuple):
 
 
 def divide(config: TrainConfig, world: World) -> list[Share]:
+    """Give this rank's share of each part of the batch."""
     batch, run, objective = config.schedule.batch_size, config.run, config.objective
     if batch < run.accumulate * world.size:
         raise InputError(
@@ -46,11 +47,12 @@ def divide(config: TrainConfig, world: World) -> list[Share]:
 
 
 def own_rows(parts: list[Share]) -> list[int]:
+    """List the rows of the global batch that this rank encodes."""
     return [row for part in parts for row in part.own]
 
 
 def take(values: np.ndarray, rows: range, among: range) -> np.ndarray:
-    """The share of `rows` in an array that has equally many entries for each row of `among`."""
+    """Take the share of `rows` in an array that has equally many entries for each row of `among`."""
     each = len(values) // len(among)
     return values[(rows.start - among.start) * each : (rows.stop - among.start) * each]
 

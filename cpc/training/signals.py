@@ -6,6 +6,8 @@ from typing import Any, NoReturn, Self
 
 
 class StopRequest:
+    """Holds back SIGTERM and Ctrl-C while it is entered, and notes that they came."""
+
     def __init__(self) -> None:
         self.signal = 0
         """The number of the signal that has arrived, or 0."""

@@ -37,6 +37,7 @@ class Stages:
         self._call = torch.compile(_call) if run.compile and device.type != "cuda" else _call
 
     def augment(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
+        """Give the context's view and the targets' view."""
         return self.augmenter.views(batch)
 
     def encode(self, view: Tensor, lengths: Tensor | None, encoder: nn.Module | None = None) -> Tensor:
@@ -56,10 +57,12 @@ class Stages:
             return torch.cat([encode(encoder, *each) for each in slices])
 
     def summarise(self, latent: Tensor, batch: Batch[Tensor]) -> Tensor:
+        """Compute the contexts."""
         with autocast(self._precision, self._device):
             return self.objective.summarise(latent, batch)
 
     def contrast(self, context: Tensor, targets: Tensor, part: BatchPart) -> Result:
+        """Compute InfoNCE, with negatives from the other ranks where the part needs them."""
         own, _, gathered, sizes = part.share
         pool = None
         if len(gathered) > len(own):

@@ -22,6 +22,8 @@ DEVICE_LOCK = threading.Lock()
 
 
 class Entry(NamedTuple):
+    """Says where one array lies in the buffer."""
+
     name: str
     dtype: np.dtype
     shape: tuple[int, ...]
@@ -29,19 +31,24 @@ class Entry(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """Says where all arrays lie. Updates with equal layouts can share a CUDA graph."""
+
     entries: tuple[Entry, ...]
     size: int
     """In bytes."""
 
     @staticmethod
     def of(arrays: Arrays) -> "Layout":
+        """Lay out these arrays, each at an aligned place."""
         return _layout(tuple((name, array.dtype, array.shape) for name, array in arrays.items()))
 
     def pack(self, arrays: Arrays, buffer: np.ndarray) -> None:
+        """Copy the arrays into a buffer of bytes."""
         for name, dtype, shape, start in self.entries:
             np.ndarray(shape, dtype, buffer.data, start)[...] = arrays[name]
 
     def views(self, buffer: Tensor) -> dict[str, Tensor]:
+        """Give each array as a view of a buffer of bytes."""
         return {
             name: buffer[start : start + math.prod(shape) * dtype.itemsize].view(_to_torch(dtype)).view(shape)
             for name, dtype, shape, start in self.entries
@@ -49,6 +56,8 @@ class Layout(NamedTuple):
 
 
 class Staged(NamedTuple):
+    """Holds an update's buffer, whose copy to the device may still be under way."""
+
     layout: Layout
     buffer: Tensor
     """On the device."""
@@ -56,10 +65,11 @@ class Staged(NamedTuple):
 
     @property
     def tensors(self) -> Inputs:
+        """These are the arrays, safe to use on the current stream."""
         return self.layout.views(self.arrived())
 
     def arrived(self) -> Tensor:
-        """The buffer, safe to use on the current stream. The host does not wait."""
+        """Give the buffer, safe to use on the current stream. The host does not wait."""
         if self.ready is not None:
             stream = torch.cuda.current_stream(self.buffer.device)
             stream.wait_event(self.ready)
@@ -68,7 +78,10 @@ class Staged(NamedTuple):
 
 
 def stage(layout: Layout, fill: Callable[[np.ndarray], object], device: torch.device) -> Staged:
-    """`fill` writes the bytes. On CUDA, their copy runs beside the updates that are under way."""
+    """Make a buffer, let `fill` write its bytes, and send it to the device.
+
+    On CUDA, their copy runs beside the updates that are under way.
+    """
     if device.type != "cuda":
         fill((buffer := torch.empty(layout.size, dtype=torch.uint8)).numpy())
         return Staged(layout, buffer.to(device))
@@ -84,12 +97,14 @@ def stage_arrays(arrays: Arrays, device: torch.device) -> Staged:
 
 @contextmanager
 def beside_updates(device: torch.device) -> Iterator[torch.cuda.Stream]:
+    """Work on a CUDA stream that runs beside the updates, and never during a capture."""
     # Without the device, a new thread would set up the first GPU in every process.
     with DEVICE_LOCK, torch.cuda.device(device), torch.cuda.stream(stream := _feeding_stream(device)):
         yield stream
 
 
 def under(inputs: Inputs, prefix: str) -> Inputs:
+    """Select the tensors whose names start with a prefix, and remove it."""
     return {name.removeprefix(prefix): tensor for name, tensor in inputs.items() if name.startswith(prefix)}
 
 

@@ -17,7 +17,7 @@ from cpc.training.stages import Stages
 
 
 class Forward(NamedTuple):
-    """The results of one forward pass."""
+    """Holds the results of one forward pass."""
 
     loss: Tensor
     tally: Tensor

@@ -36,6 +36,8 @@ PATIENCE_SECONDS, PATIENCE_FACTOR = 60, 100
 
 
 class Supplied(NamedTuple):
+    """Holds one update that is ready to be learned from."""
+
     staged: Staged
     amount: int
     """Samples or images, for the throughput."""
@@ -67,6 +69,7 @@ def supply(setup: Setup, learner: Learner, steps: range) -> Generator[Supplied, 
 
 
 def choose_workers(asked: int | None, device: torch.device, cutter: Cutter) -> int:
+    """Resolve --workers, from the device and from who cuts the batches."""
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if asked and not can_fork:
         raise InputError("--workers needs Linux, and a process that is no daemon. Leave it out.")

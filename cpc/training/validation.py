@@ -19,7 +19,7 @@ ALIGNMENT_WINDOWS, UNIFORMITY_POINTS = 32, 1024
 
 
 def summarise(tally: Tally) -> dict[str, Any]:
-    """Means over all predictions, and accuracy per predicted step; None where no window reaches a step."""
+    """Give the means over all predictions, and each step's accuracy, which is NaN if none reaches it."""
     total = tally.predictions.sum()
     return {
         "loss": (tally.loss.sum() / total).item(),
@@ -51,7 +51,10 @@ def validate(learner: Learner, sampler: Sampler) -> dict[str, Any]:
 def health(
     head: InfoNCE, out: Output, rng: np.random.Generator, scored: Tensor | None = None
 ) -> dict[str, float]:
-    """Alignment and uniformity are of what the loss compares: predictions, and projected latents."""
+    """Measure the latents' rank, alignment and uniformity.
+
+    Alignment and uniformity are of what the loss compares: predictions, and projected latents.
+    """
     valid = torch.arange(out.latent.shape[1]) < out.lengths[:, None]
     latents = out.latent[valid.to(out.latent.device)].flatten(0, -2)
     sample = latents[torch.from_numpy(rng.permutation(len(latents))[:UNIFORMITY_POINTS])]

@@ -20,6 +20,7 @@ MAY_CHANGE = ("seed", "read_with", "alphabet")
 
 
 def require_same_model(run: Path, spec: ModelSpec) -> None:
+    """Refuse settings that describe another model than that of --init."""
     saved, now = flatten(read_spec(run)), flatten(spec)
     if changes := [
         f"{flag(n)} {saved[n]}, not {now[n]}" for n in now if n not in MAY_CHANGE and now[n] != saved[n]

@@ -34,7 +34,10 @@ READ_BYTES = 1 << 30
 
 
 class Workers(Generic[T]):
-    """They take turns at `steps`. `job` gives an update's arrays, and a small note that goes with them."""
+    """Runs processes that take turns at `steps`.
+
+    `job` gives an update's arrays, and a small note that goes with them.
+    """
 
     def __init__(self, job: Callable[[int], tuple[Arrays, T]], steps: range, count: int) -> None:
         self._job, self._steps, self._count = job, steps, min(count, len(steps))
@@ -51,7 +54,7 @@ class Workers(Generic[T]):
         return self
 
     def kill(self) -> None:
-        """This also ends a wait for one of them."""
+        """Kill the workers, which also ends any wait for one of them."""
         for process, _pipe, _memory in self._workers:
             process.kill()
 
@@ -63,7 +66,10 @@ class Workers(Generic[T]):
             os.close(memory)
 
     def take(self, step: int, device: torch.device, seconds: float) -> tuple[Staged, T] | None:
-        """Steps come in order. None means that the job failed: repeat it here, to get its error."""
+        """Wait for an update.
+
+        Steps come in order. None means that the job failed: repeat it here, to get its error.
+        """
         process, pipe, memory = self._workers[self._steps.index(step) % self._count]
         if not pipe.poll(seconds):
             raise TimeoutError

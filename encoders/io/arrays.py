@@ -12,7 +12,7 @@ MAX_NPZ_BYTES = 1 << 32
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """By name. A .npy file is mapped, but a .npz file has to be read into memory."""
+    """Read a file's arrays, by name. A .npy file is mapped, but a .npz file has to be read into memory."""
     try:
         if not zipfile.is_zipfile(path):
             return {path.stem: np.lib.format.open_memmap(path, mode="r")}
@@ -26,7 +26,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
-    """Of a .npz file, from its headers alone. Empty if it is damaged, which `read_arrays` explains."""
+    """Read the shapes in a .npz file's headers. A damaged file has none, and `read_arrays` says why."""
     shapes = {}
     try:
         with zipfile.ZipFile(path) as archive:
@@ -40,7 +40,7 @@ def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
 
 
 def as_text(value: object) -> str:
-    """A label. 3.0 is the class 3, and NaN is no class."""
+    """Turn a value into a label."""
     plain = value.item() if isinstance(value, np.generic) else value
     if isinstance(plain, float):
         return "" if np.isnan(plain) else str(int(plain) if plain.is_integer() else plain)

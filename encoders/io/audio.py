@@ -36,7 +36,7 @@ def open_audio(path: Path) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
 
 @contextmanager
 def open_seekable(path: Path) -> Iterator[soundfile.SoundFile | None]:
-    """None for a format that libsndfile does not read."""
+    """Open a file with libsndfile, or give None for a format that it does not read."""
     require_readable(path)
     with path.open("rb") as stream:
         try:
@@ -48,12 +48,12 @@ def open_seekable(path: Path) -> Iterator[soundfile.SoundFile | None]:
 
 
 def states_length(file: soundfile.SoundFile) -> bool:
-    """libsndfile gives the largest integer for a stream of unknown length."""
+    """Say whether a file's length is known. For an unknown one, libsndfile gives the largest integer."""
     return bool(file.frames < 1 << 48)
 
 
 def stated_seconds(path: Path) -> float:
-    """The duration that a file's header gives, which may be rough, or 0 if it gives none."""
+    """Read the duration in a file's header, which may be rough, or give 0 if it has none."""
     with open_seekable(path) as file:
         if file is not None:
             return file.frames / file.samplerate if states_length(file) else 0.0
@@ -95,7 +95,10 @@ def _open_with_ffmpeg(path: Path) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
 
 
 def as_samples(array: Any, may_be_tiny: bool = False) -> np.ndarray:
-    """A (time,) or (time, channels) array as float32 (time, channels). Integer PCM is scaled to [-1, 1)."""
+    """Turn a (time,) or (time, channels) array into float32 (time, channels).
+
+    Integer PCM is scaled to [-1, 1).
+    """
     if isinstance(array, torch.Tensor):
         array = (array.float() if array.is_floating_point() else array).numpy(force=True)
     try:
@@ -131,21 +134,26 @@ class Converter:
         self._before, self._after = np.zeros(3), np.zeros(3)
 
     def convert(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Convert all the blocks of a recording, and then yield what the resampler still holds."""
         yield from map(self.convert_block, blocks)
         yield self.finish()
 
     def convert_block(self, block: np.ndarray) -> np.ndarray:
+        """Convert the next (time, channels) samples."""
         if not np.abs(block).max(initial=0) <= MAX_AMPLITUDE:
             raise InputError("it holds NaN, infinite or absurdly large samples")
         return self._resample(self._match_channels(block))
 
     def finish(self) -> np.ndarray:
-        """What the resampler still holds."""
+        """End the recording, and give what the resampler still holds."""
         return self._resample(np.zeros((0, self._channels), np.float32), last=True)
 
     @property
     def discarded_energy(self) -> float:
-        """The share of the variance lost so far. A constant offset is no signal, so it does not count."""
+        """This is the share of the variance lost so far.
+
+        A constant offset is no signal, so it does not count.
+        """
         before, after = _variance(self._before), _variance(self._after)
         return max(0.0, 1 - after / before) if before > 1e-12 else 0.0
 

@@ -11,6 +11,7 @@ from encoders.errors import InputError
 
 
 def require_readable(path: Path) -> None:
+    """Refuse a file that is missing, forbidden or empty."""
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an over-long name)
         raise InputError("no such file")
     if not os.access(path, os.R_OK):
@@ -20,17 +21,22 @@ def require_readable(path: Path) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a value as indented JSON, atomically."""
     write_atomically(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write bytes so that a crash leaves either the old file or the new one."""
     with replacing(path) as file:
         file.write(content)
 
 
 @contextmanager
 def replacing(path: Path, syncs: bool = True) -> Iterator[IO[bytes]]:
-    """After any crash, `path` holds either its old content or all of the new. A power cut needs `syncs`."""
+    """Open a file that takes the place of `path` once it is complete.
+
+    After any crash, `path` holds either its old content or all of the new. A power cut needs `syncs`.
+    """
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:

@@ -22,7 +22,10 @@ Pixels = TypeVar("Pixels", np.ndarray, torch.Tensor)
 
 
 def read_image(path: Path, least_side: int | None = None) -> Image.Image:
-    """With `least_side`, a JPEG is decoded at the smallest of its built-in scales that keeps that much."""
+    """Decode a file to upright RGB.
+
+    With `least_side`, a JPEG is decoded at the smallest of its built-in scales that keeps that much.
+    """
     require_readable(path)
     try:
         Image.init()
@@ -43,7 +46,7 @@ def read_image(path: Path, least_side: int | None = None) -> Image.Image:
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
-    """As a viewer shows it: turned by its EXIF orientation, and on white where it is transparent."""
+    """Give an image as a viewer shows it: turned by its EXIF orientation, and on white if transparent."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
@@ -57,7 +60,10 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 
 def image_from_array(array: Any, white: float | None = None) -> Image.Image:
-    """A Pillow image, or values (height, width), (height, width, channels) or (channels, height, width)."""
+    """Turn an array or a Pillow image into upright RGB.
+
+    An array is (height, width), (height, width, channels) or (channels, height, width).
+    """
     if isinstance(array, Image.Image):
         _require_size(*array.size)
         return upright_rgb(array)
@@ -76,7 +82,7 @@ def image_from_array(array: Any, white: float | None = None) -> Image.Image:
 
 
 def white_level(values: np.ndarray) -> float:
-    """The value of white: from the type for 8 and 16 bits, else 1 or 255, whichever the values fit."""
+    """Find the value of white: from the type for 8 and 16 bits, and else 1 or 255, whichever fits."""
     if values.dtype.kind == "u" and values.dtype.itemsize <= 2:
         return np.iinfo(values.dtype).max
     if values.dtype.kind not in "fiub":
@@ -91,7 +97,7 @@ def white_level(values: np.ndarray) -> float:
 
 
 def fit_short_side(image: Image.Image, side: int) -> np.ndarray:
-    """(height, width, 3) uint8 whose short side is `side`."""
+    """Resize an image to uint8 (height, width, 3) whose short side is `side`."""
     size, box = short_side_box(image.size, side)
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR, box))
 
@@ -99,7 +105,7 @@ def fit_short_side(image: Image.Image, side: int) -> np.ndarray:
 def short_side_box(
     size: tuple[int, int], side: int
 ) -> tuple[tuple[int, int], tuple[float, float, float, float]]:
-    """The width and height that an image of this size gets, and the box of it that they show."""
+    """Give the width and height that an image of this size gets, and the box of it that they show."""
     scale = side / min(size)
     # The margin is even, so that the centre crop is the same however long the image is.
     width, height = (
@@ -111,7 +117,7 @@ def short_side_box(
 
 
 def centre_square(pixels: Pixels, side: int) -> Pixels:
-    """Of (..., height, width, channels)."""
+    """Cut the central square out of (..., height, width, channels)."""
     top, left = (pixels.shape[-3] - side) // 2, (pixels.shape[-2] - side) // 2
     return pixels[..., top : top + side, left : left + side, :]
 

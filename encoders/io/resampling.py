@@ -18,7 +18,7 @@ MOST_RESTARTS = 0.05
 
 
 class Piece(NamedTuple):
-    """A stretch with no long gap."""
+    """This is a stretch with no long gap."""
 
     start: float
     values: np.ndarray
@@ -29,13 +29,14 @@ class Piece(NamedTuple):
 
 
 def as_floats(values: np.ndarray) -> np.ndarray:
+    """Convert to float32, with NaN for infinite and absurdly large values."""
     with np.errstate(over="ignore", invalid="ignore"):
         values = np.asarray(values, np.float32)
         return np.where(np.abs(values) <= LARGEST_VALUE, values, np.float32(np.nan))
 
 
 class Resampler:
-    """For one recording: a sample every `step` seconds, or at the recording's own usual step."""
+    """Resamples one recording to a sample every `step` seconds, or at the recording's own usual step."""
 
     def __init__(self, step: float | None, gap: float | None) -> None:
         self._step, self._gap = step, gap or DEFAULT_GAP_STEPS

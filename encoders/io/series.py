@@ -21,7 +21,7 @@ BURST_PAUSE = 10
 
 @dataclass(frozen=True)
 class Signal:
-    """One recording, as it was read."""
+    """This is one recording, as it was read."""
 
     values: np.ndarray
     """(rows, channels), with NaN for what is missing."""
@@ -35,12 +35,13 @@ class Signal:
 
     @property
     def step(self) -> float | None:
+        """Give the median time between rows in seconds, or None if they have no times."""
         steps = np.diff(np.unique(self.times)) if self.times is not None else np.zeros(0)
         return float(f"{np.quantile(steps, 0.5, method='lower'):.9g}") if len(steps) else None
 
 
 def choose_signals(tables: Sequence[Roles]) -> list[str]:
-    """What most of the tables measure."""
+    """Name the columns that most of the tables measure."""
     found: dict[str, list[np.ndarray]] = {}
     for roles in tables:
         recordings = list(rows_by_id(roles.sheet, roles.ids).values())
@@ -58,6 +59,7 @@ def choose_signals(tables: Sequence[Roles]) -> list[str]:
 
 
 def rows_by_id(sheet: Sheet, columns: list[str]) -> dict[str, np.ndarray]:
+    """Give the rows of each recording in a table, by the values of its id columns."""
     if not columns:
         return {"": np.arange(len(sheet.cells))}
     ids = pd.DataFrame({name: sheet.text(name) for name in columns})
@@ -67,7 +69,10 @@ def rows_by_id(sheet: Sheet, columns: list[str]) -> dict[str, np.ndarray]:
 
 
 def signal_columns(roles: Roles) -> list[str]:
-    """By name. A model whose signals had no names takes a table's own, in their order."""
+    """Find the known signals in a table, by name.
+
+    A model whose signals had no names takes a table's own, in their order.
+    """
     sheet, found = roles.sheet, [roles.sheet.find(name) for name in roles.signals]
     if None in found and tuple(roles.signals) == positional_names(len(found)):
         own = choose_signals([Roles(sheet, roles.reading)])
@@ -81,7 +86,7 @@ def signal_columns(roles: Roles) -> list[str]:
 
 
 def table_signals(roles: Roles, parts: Iterable[Sheet] = ()) -> Iterator[list[Signal]]:
-    """The recordings in each part of a table, read as `roles` found for its survey; by default, in that."""
+    """Yield the recordings in each part of a table, or in its survey, with the columns' `roles`."""
     names = signal_columns(roles)
     others = [str(name) for name in roles.sheet.cells if name not in (*names, *roles.time, *roles.indexes)]
     reading = roles.reading
@@ -121,7 +126,7 @@ def table_signals(roles: Roles, parts: Iterable[Sheet] = ()) -> Iterator[list[Si
 
 
 def time_last_but_one(values: np.ndarray, layout: str | None, channels: int | None, name: str) -> np.ndarray:
-    """An array as (time, channels) or (windows, time, channels). A model knows its `channels`."""
+    """Arrange an array as (time, channels) or (windows, time, channels). A model knows its `channels`."""
     if values.dtype.kind not in "fiub" or not 1 <= values.ndim <= 3 or not values.size:
         raise InputError(
             f"{name} must hold numbers of shape (time, channels), not {values.dtype} {values.shape}."

@@ -83,6 +83,7 @@ def _detect(path: Path, blocks: Iterable[bytes]) -> str:
 
 
 def file_size(path: Path) -> int:
+    """Give a file's size in bytes, or refuse a path that is no file."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Check the path.")
     return path.stat().st_size
@@ -97,6 +98,7 @@ def _plain(path: Path, text: str) -> str:
 
 
 def require_short_lines(path: Path, text: str, limit: int, lines_before: int = 0) -> None:
+    """Refuse text that has a line of more than `limit` characters."""
     start = 0
     while start + limit < len(text):
         if (end := text.rfind("\n", start, start + limit + 1)) < 0:
@@ -108,10 +110,10 @@ def require_short_lines(path: Path, text: str, limit: int, lines_before: int = 0
 
 
 def column_name(typed: str) -> str:
-    """Names match whatever their letter case and spacing."""
+    """Normalise a name, so that names match whatever their letter case and spacing."""
     return re.sub(r"[\s_-]+", "_", typed.strip().lstrip("#").strip().casefold())
 
 
 def unquote(cell: str) -> str:
-    """Only quotes around the whole cell count."""
+    """Remove the quotes from a cell, if they enclose all of it."""
     return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"([^"]|"")*"', cell) else cell

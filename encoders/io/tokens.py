@@ -41,6 +41,8 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])[\"')\u201d\u2019]*\s+|(?<=[\u3002\uff01\
 
 @dataclass(frozen=True)
 class Document:
+    """Holds one text or sequence of symbols, with its labels."""
+
     content: str | Sequence[str]
     """Text, or symbols that are already apart."""
     key: str = ""
@@ -50,6 +52,7 @@ class Document:
 
 
 def tokenise(content: str | Sequence[str], unit: str) -> Sequence[str]:
+    """Split text into words, characters or symbols. A sequence that is already split stays so."""
     if not isinstance(content, str):
         return content
     text = unicodedata.normalize("NFC", content)
@@ -61,11 +64,15 @@ def tokenise(content: str | Sequence[str], unit: str) -> Sequence[str]:
 
 
 def sentences(text: str) -> list[str]:
+    """Split text at the ends of sentences and at blank lines."""
     return [each for each in _SENTENCE_END.split(text) if each.strip()]
 
 
 def looks_like_symbols(content: str | Sequence[str]) -> bool:
-    """Numbers and ids such as E17 have digits, and few words do. A name before a row of units is skipped."""
+    """Say whether content is made of symbols, and not of words.
+
+    Numbers and ids such as E17 have digits, and few words do. A name before a row of units is skipped.
+    """
     if not isinstance(content, str):
         return True
     sample = _SYMBOL.findall(re.sub(r"(?m)^[^\t\n]+\t(?=\d+,)", "", content[:10_000]))
@@ -75,6 +82,7 @@ def looks_like_symbols(content: str | Sequence[str]) -> bool:
 def read_documents(
     path: Path, reading: Remembered, unit: str | None, group: str | None = None
 ) -> list[Document]:
+    """Read the documents in a text file or a table."""
     if path.suffix.lower() not in TEXT_SUFFIXES or (reading.text and "text" not in reading.optional):
         return list(table_documents(Roles(read_sheet(path, reading.encoding), reading, group=group)))
     text = read_text(path, reading.encoding).strip()
@@ -100,6 +108,7 @@ def read_documents(
 
 
 def text_column(roles: Roles) -> str:
+    """Find the column that holds a table's text or events."""
     sheet = roles.sheet
     named = roles.asked("text") or [name for name in (*TEXT_NAMES, *EVENT_NAMES) if name in sheet.cells]
     if named:
@@ -121,7 +130,10 @@ def _symbols_per_cell(cells: np.ndarray) -> float:
 
 
 def table_documents(roles: Roles) -> Iterator[Document]:
-    """A row is a document, or one event of a log. Rows stay in the file's order."""
+    """Yield a table's documents.
+
+    A row is a document, or one event of a log. Rows stay in the file's order.
+    """
     sheet, name = roles.sheet, text_column(roles)
     roles = Roles(sheet, roles.reading, (name,), roles.group)
     cells = sheet.text(name)

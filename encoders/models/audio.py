@@ -21,7 +21,7 @@ from encoders.spec import ModelSpec
 
 
 class AudioModel(SequenceModel):
-    """A model of sound. It reads files and arrays at any rate, and resamples them to its own."""
+    """This is a model of sound. It reads files and arrays at any rate, and resamples them to its own."""
 
     sample_rate: int
 
@@ -60,7 +60,7 @@ class AudioModel(SequenceModel):
         return f"{1000 * samples / self.sample_rate:.4g} ms"
 
     def read(self, source: Any, sample_rate: float | None, **reading: Any) -> Iterator[np.ndarray]:
-        """Blocks at the model's rate, so that a long file is never in memory at once."""
+        """Yield blocks at the model's rate, so that a long file is never in memory at once."""
         if reading:
             raise TypeError(f"embed() of audio takes no argument {next(iter(reading))!r}")
         is_file = isinstance(source, str | os.PathLike)

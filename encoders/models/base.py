@@ -21,7 +21,7 @@ from encoders.spec import ModelSpec
 
 
 class Model(nn.Module):
-    """An encoder under a context network, with the preprocessing that they were trained with.
+    """This is an encoder under a context network, with the preprocessing that they were trained with.
 
     `encoders.load` and `cpc.train` return one. `embed` gives the features of one file or array, and
     calling it on a batch is differentiable.
@@ -62,7 +62,7 @@ class Model(nn.Module):
 
     @property
     def default_layer(self) -> Layer:
-        """The layer that every command reads, unless it is told otherwise."""
+        """This is the layer that every command reads, unless it is told otherwise."""
         return "context"
 
     def default_pool(self, layer: Layer) -> str:
@@ -70,9 +70,11 @@ class Model(nn.Module):
         return "mean"
 
     def width(self, layer: Layer) -> int:
+        """Give the number of features in a frame of this layer."""
         return self.latent_dim if layer == "latent" else self.context_dim
 
     def require_choices(self, layer: str, pool: str | None) -> None:
+        """Refuse a layer or a pooling that this model does not have."""
         if layer not in ("context", "latent"):
             raise InputError(f"--layer must be context or latent, not {layer!r}.")
         if pool is not None and pool not in self.pools:

@@ -20,10 +20,13 @@ _SECTIONS = {
 
 
 class NewerFormat(InputError):
+    """A later release wrote this folder."""
+
     pass
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    """Read `config.json`, and refuse it if it is damaged or too new."""
     path = folder / CONFIG_FILE
     if not path.is_file():
         raise InputError(f"{folder} is no run folder: it has no {CONFIG_FILE}. Give the --out of a run.")
@@ -41,6 +44,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def read_spec(folder: Path) -> ModelSpec:
+    """Read the description of the model in a folder."""
     config = read_config(folder)
     try:
         saved = config["model"]

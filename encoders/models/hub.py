@@ -8,14 +8,17 @@ from encoders.extras import require_extra
 
 
 def is_hub_id(name: str) -> bool:
-    """`owner/name[@revision]`. A mistyped run in an existing folder is not sent to the Hub."""
+    """Say whether a name has the form `owner/name[@revision]`.
+
+    A mistyped run in an existing folder is not sent to the Hub.
+    """
     return (
         bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", name)) and not Path(name.split("/")[0]).exists()
     )
 
 
 def download(name: str, files: tuple[str, ...]) -> Path:
-    """The folder in the Hub's cache that holds these files, all of one commit."""
+    """Download these files, all of one commit, and give their folder in the Hub's cache."""
     require_extra("hub", f"{name} is no folder here. Loading it from the Hugging Face Hub", "huggingface_hub")
     import huggingface_hub
 

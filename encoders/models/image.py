@@ -25,7 +25,10 @@ MAX_DEFAULT_FEATURES = 2048
 
 
 class ImageModel(Model):
-    """A model of images. It resizes them, cuts them into a grid of patches, and encodes each patch."""
+    """This is a model of images.
+
+    It resizes them, cuts them into a grid of patches, and encodes each patch.
+    """
 
     pools = ("none", "mean", "2x2")
 
@@ -42,7 +45,10 @@ class ImageModel(Model):
         self._stack(encoder, partial(CustomGridContext, side=self.side, directions=self.directions))
 
     def forward(self, x: Tensor, lengths: None = None) -> Output:
-        """x is (batch, 3, height, width) in 0..1, of any size that holds a patch. One channel is grey."""
+        """Compute the latents and contexts of a batch, with a gradient.
+
+        x is (batch, 3, height, width) in 0..1, of any size that holds a patch. One channel is grey.
+        """
         side = self.geometry.receptive_field
         if (
             not isinstance(x, Tensor)
@@ -61,9 +67,12 @@ class ImageModel(Model):
         return Output(latent, self.context(latent), torch.full((len(x),), latent.shape[1]))
 
     def embed(self, source: Any, *, layer: Layer = "context", pool: str | None = None) -> Tensor:
-        """Features of a file, Pillow image or (height, width, channels) array: (rows, cols, dim), or pooled.
+        """Compute the features of a file, a Pillow image or a (height, width, channels) array.
 
-        The image is resized and cut to its central square. The result is on the CPU.
+        The image is resized and cut to its central square. The result is on the CPU. It is
+        (rows, cols, dim), or one vector with a `pool` of "mean" or "2x2".
+
+            vector = model.embed("photo.jpg", layer="latent", pool="2x2")  # (4 * model.latent_dim,)
         """
         self.require_choices(layer, pool)
         is_file = isinstance(source, str | os.PathLike)
@@ -77,6 +86,7 @@ class ImageModel(Model):
         return self.features(torch.tensor(pixels)[None], layer, pool)[0]
 
     def stream(self, **_: Any) -> NoReturn:
+        """Refuse, because images do not arrive in chunks."""
         raise InputError("This model takes whole images, so it cannot stream. Call `embed` on each.")
 
     @torch.no_grad()
@@ -90,7 +100,7 @@ class ImageModel(Model):
         return pool_grid(self.context(latent) if layer == "context" else latent, pool)
 
     def latents(self, images: Tensor) -> Tensor:
-        """Of (batch, height, width, 3) in 0..1."""
+        """Encode images (batch, height, width, 3) in 0..1 as (batch, rows, cols, latent_dim)."""
         return self.encoder(cut_patches(images.to(next(self.parameters()).dtype), self.geometry))
 
     @property

@@ -8,6 +8,8 @@ from torch import Tensor
 
 
 class Output(NamedTuple):
+    """Holds both layers of a batch, and the valid length of each item."""
+
     latent: Tensor
     """(batch, frames, latent_dim), zero past each length; for images, (batch, rows, cols, latent_dim)."""
     context: Tensor
@@ -17,7 +19,7 @@ class Output(NamedTuple):
 
 
 def joined(pieces: Iterable[Tensor]) -> Tensor:
-    """As torch.cat, but without holding the pieces and the result at once."""
+    """Join pieces (frames, dim) as torch.cat does, but without holding them and the result at once."""
     content = bytearray()
     for piece in pieces:
         content += piece.contiguous().view(-1).view(torch.uint8).numpy().data

@@ -41,23 +41,26 @@ class SequenceModel(Model):
         return CustomEncoder(encoder, self.channels)
 
     def checked(self, x: Any) -> Tensor:
-        """A user's batch as the encoder takes it."""
+        """Convert a user's batch to what the encoder takes, or refuse it."""
         raise NotImplementedError
 
     def read(self, source: Any, sample_rate: float | None, **reading: Any) -> Iterator[np.ndarray]:
-        """A file or array as blocks of (time, channels), ready for the encoder."""
+        """Yield a file or array as blocks of (time, channels), ready for the encoder."""
         raise NotImplementedError
 
     def intake(self, sample_rate: float | None) -> Intake:
-        """What makes a stream's chunks ready for the encoder."""
+        """Give the object that makes a stream's chunks ready for the encoder."""
         raise NotImplementedError
 
     def duration(self, samples: int) -> str:
-        """For messages."""
+        """Put a number of samples into words, for messages."""
         raise NotImplementedError
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Output:
-        """x is (batch, time, channels) at `sample_rate`; lengths is (batch,), in samples."""
+        """Compute the latents and contexts of a batch, with a gradient.
+
+        x is (batch, time, channels) at `sample_rate`, and lengths is (batch,), in samples.
+        """
         x = self.checked(x)
         if x.shape[1] < self.geometry.min_samples:
             raise InputError(f"The batch is {self.too_short(x.shape[1])}.")
@@ -77,17 +80,27 @@ class SequenceModel(Model):
         pool: str | None = None,
         **reading: Any,
     ) -> Tensor:
-        """Features of a file, or of an array (time,) or (time, channels): (frames, dim), or (dim,) pooled.
+        """Compute the features of a file, or of an array (time,) or (time, channels).
 
-        An array is taken to be at the model's own rate unless `sample_rate` says otherwise.
-        `reading` takes the flags that say how to read a table. The result is on the CPU.
+        The result is on the CPU. It is (frames, dim), or one vector with a `pool` of "mean" or "mean-std".
+        An array is taken to be at the model's own rate unless `sample_rate` says otherwise. `reading` takes
+        the flags that say how to read a table.
+
+            frames = model.embed("clip.flac")  # (frames, model.context_dim)
+            vector = model.embed(samples, sample_rate=44_100, pool="mean")
         """
         self.require_choices(layer, pool)
         pieces = self.pieces(self.read(source, sample_rate, **reading), layer)
         return joined(pieces) if pool in (None, "none") else pool_pieces(pieces, str(pool))
 
     def stream(self, *, layer: Layer = "context", sample_rate: float | None = None) -> Stream:
-        """An object whose `push(chunk)` and `flush()` return frames as they complete."""
+        """Start a stream, whose `push(chunk)` and `flush()` return (frames, dim) as they complete.
+
+        Together, those frames are the ones that `embed` gives for the whole recording.
+
+            stream = model.stream(sample_rate=48_000)
+            frames = [stream.push(chunk) for chunk in chunks] + [stream.flush()]
+        """
         self.require_choices(layer, None)
         if self.spec.network.is_masked:
             raise InputError(
@@ -97,7 +110,7 @@ class SequenceModel(Model):
         return Stream(self, self.sample_rate, self.channels, layer, lambda: self.intake(sample_rate))
 
     def pieces(self, blocks: Iterable[np.ndarray], layer: StreamLayer) -> Iterator[Tensor]:
-        """The frames of one recording whose blocks are ready for the encoder, in bounded memory."""
+        """Yield the frames of one recording whose blocks are ready for the encoder, in bounded memory."""
         if layer == "latent" or not self.spec.network.is_masked:
             return Stream(self, self.sample_rate, self.channels, layer, Intake).over(blocks)
         return self._contexts_both_ways(self.pieces(blocks, "latent"))
@@ -153,6 +166,7 @@ class SequenceModel(Model):
         }
 
     def too_short(self, samples: int) -> str:
+        """Say by how much so many samples fall short of one frame."""
         needed = self.duration(self.geometry.min_samples)
         return f"too short: {self.duration(samples)}, where one frame needs {needed}"
 
@@ -164,14 +178,14 @@ class SequenceModel(Model):
         return Output(latent, self.summarise(latent, frames), frames)
 
     def frame_times(self, frames: int) -> Tensor:
-        """The centre of each of the first `frames` frames, in seconds."""
+        """Give the centre of each of the first `frames` frames, in seconds."""
         return self.geometry.centres(torch.arange(frames, dtype=torch.float64)) / self.sample_rate
 
     @torch.no_grad()
     def features(
         self, x: Tensor, lengths: Tensor, layer: Layer, chunk_samples: int = CHUNK_SAMPLES
     ) -> Tensor:
-        """One layer of `forward` for a batch on the CPU, in chunks so that any length fits the device."""
+        """Compute one layer of `forward` for a batch on the CPU, in chunks that fit the device."""
         chunks, state = [], None
         frames = range(self.encoder.geometry.frames(x.shape[1]))
         latents = latent_chunks(self, x, lengths, frames, chunk_samples)

@@ -33,7 +33,7 @@ MOST_SAMPLES_IN_GAPS = 1_000_000
 
 
 class SeriesModel(SequenceModel):
-    """A model of sensor series.
+    """This is a model of sensor series.
 
     It finds its `signals` in a table by name, and resamples them to its time step.
     """

@@ -20,6 +20,7 @@ WEIGHTS_FILE = "model.safetensors"
 
 
 def load_weights(folder: Path, model: nn.Module) -> None:
+    """Load a folder's weights into a model, which they must fit exactly."""
     path = folder / WEIGHTS_FILE
     if not path.is_file():
         raise InputError(f"{folder} has no {WEIGHTS_FILE} yet. Let training reach its first checkpoint.")
@@ -30,7 +31,7 @@ def load_weights(folder: Path, model: nn.Module) -> None:
 
 
 def fingerprint(model: nn.Module) -> str:
-    """Tells one set of weights from another, wherever they are stored."""
+    """Give a digest that tells one set of weights from another, wherever they are stored."""
     digest = hashlib.sha256()
     for name, tensor in sorted(model.state_dict().items()):
         digest.update(name.encode())
@@ -39,10 +40,12 @@ def fingerprint(model: nn.Module) -> str:
 
 
 def write_config(folder: Path, spec: ModelSpec, **sections: Any) -> None:
+    """Write `config.json`, with any further sections."""
     write_json(folder / CONFIG_FILE, {"format_version": FORMAT_VERSION, "model": asdict(spec), **sections})
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    """Write tensors as one safetensors file, atomically."""
     separate, storages = {}, set()
     for name, tensor in tensors.items():
         tensor = tensor.detach().cpu().contiguous()

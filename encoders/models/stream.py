@@ -19,9 +19,11 @@ class Intake:
     """Turns one recording's chunks into (time, channels). This one is for chunks that already are."""
 
     def take(self, chunk: Any) -> np.ndarray:
+        """Convert the next chunk."""
         return np.asarray(chunk)
 
     def rest(self) -> np.ndarray | None:
+        """End the recording, and give any samples that were held back."""
         return None
 
 
@@ -53,7 +55,7 @@ class Stream:
         return frames
 
     def over(self, blocks: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        """The frames of one whole recording, piece by piece."""
+        """Yield the frames of one whole recording, piece by piece."""
         yield from map(self.push, blocks)
         yield self.flush()
 

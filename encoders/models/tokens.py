@@ -30,7 +30,7 @@ from encoders.spec import ModelSpec
 
 
 class TokenModel(SequenceModel):
-    """A model of text or events. It splits text into tokens, and numbers them by its `vocabulary`."""
+    """This is a model of text or events. It splits text into tokens, and numbers them by its `vocabulary`."""
 
     def __init__(self, spec: ModelSpec, custom: CustomModules) -> None:
         text, by_sentence = spec.text, spec.network.encoder == "sentence"
@@ -53,11 +53,14 @@ class TokenModel(SequenceModel):
         return {"Input": f"{str(self.spec.text.tokens).title()}, {known}"}
 
     def encode(self, content: Any) -> Tensor:
-        """Text, or a sequence of symbols, as the numbers that calling the model takes: (time, channels)."""
+        """Turn text, or a sequence of symbols, into the numbers (time, channels) that the model takes."""
         return torch.from_numpy(self.intake(None).take(content))
 
     def numbers(self, content: str | Sequence[str], names: dict[str, int]) -> np.ndarray:
-        """A lexinvariant model has no vocabulary, and adds the symbols that it meets to `names`."""
+        """Number the tokens, as (time, channels).
+
+        A lexinvariant model has no vocabulary, and adds the symbols that it meets to `names`.
+        """
         unit = self.spec.text.tokens or "words"
         if self.by_sentence:
             parts = sentences(content) if isinstance(content, str) else content
@@ -141,6 +144,7 @@ def _names_a_file(text: str) -> bool:
 
 
 def as_symbols(content: Any) -> str | list[str]:
+    """Give text as it is, and anything else as a list of symbols."""
     if isinstance(content, str):
         return content
     values = np.asarray(content.numpy(force=True) if isinstance(content, Tensor) else content, object)

@@ -10,19 +10,25 @@ PROGRAMS = 528
 
 
 class ReLU(nn.Module):
+    """This ReLU works in place on a CPU, so its input must be a temporary."""
+
     def forward(self, x: Tensor) -> Tensor:
+        """Set negative values to zero."""
         return relu(x)
 
 
 def relu(x: Tensor) -> Tensor:
-    """Of a temporary. In place suits a CPU's cache; on a GPU, it only adds copies to a view's gradient."""
+    """Set a temporary's negative values to zero.
+
+    In place suits a CPU's cache; on a GPU, it only adds copies to a view's gradient.
+    """
     return x.relu_() if x.is_cpu else x.relu()
 
 
 def add_norm_relu(
     x: Tensor, bias: Tensor, skip: Tensor | None, norm: nn.Module, keeps_sum: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """`x + bias + skip` if `keeps_sum`, and the ReLU of its norm. x and skip are (items, ..., channels).
+    """Give `x + bias + skip` if `keeps_sum`, and the ReLU of its norm. x and skip are (items, ..., channels).
 
     `norm` is a GroupNorm of one group, or an Identity.
     """

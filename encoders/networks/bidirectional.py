@@ -23,6 +23,7 @@ class _Bidirectional(Context):
 
     @classmethod
     def from_spec(cls, network: NetworkSpec, latent_dim: int) -> Self:
+        """Build it from a model's settings, for latents of this width."""
         return cls(latent_dim, network)
 
     def _attend(self, latent: Tensor, hidden: Tensor | None, mask: Tensor) -> Tensor:
@@ -50,7 +51,10 @@ class BidirectionalContext(_Bidirectional):
     def forward(
         self, latent: Tensor, lengths: Tensor | None = None, hidden: Tensor | None = None
     ) -> tuple[Tensor, None]:
-        """In overlapping spans, so that the cost is linear in the length. There is no state to return."""
+        """Compute the contexts in overlapping spans, so that the cost is linear in the length.
+
+        There is no state to return.
+        """
         frames, margin, contexts = latent.shape[1], self.field - 1, []
         span = max(2 * ATTENTION_SPAN, 4 * margin)
         for first in range(0, frames, span):
@@ -65,6 +69,7 @@ class BidirectionalContext(_Bidirectional):
         return torch.cat(contexts, 1), None
 
     def at_once(self, latent: Tensor, lengths: Tensor | None, hidden: Tensor | None = None) -> Tensor:
+        """Compute the contexts (batch, frames, dim) with one attention over all frames."""
         places = torch.arange(latent.shape[1], device=latent.device)
         offsets, reach = places[:, None] - places, self.window - 1
         bias = self.offset_bias.index_select(1, (offsets.clamp(-reach, reach) + reach).flatten())
@@ -78,7 +83,7 @@ class BidirectionalContext(_Bidirectional):
 
 
 class BidirectionalGrid(_Bidirectional):
-    """A Vision Transformer over all patches, with a learned bias per head and offset."""
+    """This is a Vision Transformer over all patches, with a learned bias per head and offset."""
 
     def __init__(self, latent_dim: int, network: NetworkSpec) -> None:
         super().__init__(latent_dim, network)
@@ -89,6 +94,7 @@ class BidirectionalGrid(_Bidirectional):
         self.offset_bias = nn.Parameter(-1.5 * (rows[:, :, None] + cols[:, None]).flatten(1))
 
     def forward(self, latent: Tensor, hidden: Tensor | None = None) -> Tensor:
+        """Map latents (batch, rows, cols, latent_dim) to contexts that do not see the `hidden` ones."""
         rows, cols = latent.shape[1:3]
         places = torch.arange(rows * cols, device=latent.device)
         up, across = (

@@ -15,7 +15,7 @@ SEQUENCES = "audio series tokens"
 
 
 class Network(NamedTuple):
-    """One encoder or context network."""
+    """This is one encoder or context network."""
 
     name: str
     """Its name on the command line and in `config.json`, which must never change."""
@@ -94,7 +94,7 @@ def _choices(rows: tuple[Network, ...]) -> Any:
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    """The encoder and the context network."""
+    """Describes the encoder and the context network."""
 
     encoder: Annotated[str, _choices(ENCODERS)] = "mel"
     """The network that makes the latents. docs/ has a page on those of each kind of input."""
@@ -153,12 +153,15 @@ class NetworkSpec:
 
     @property
     def context_depth(self) -> int:
+        """This is the number of layers that the context has."""
         return self.context_layers or next(row.depth for row in CONTEXTS if row.name == self.context)
 
     @property
     def is_masked(self) -> bool:
+        """This is true if the context looks both ways."""
         return self.objective == "masked"
 
     @property
     def has_norm(self) -> bool:
+        """This is true if the encoder normalises its activations."""
         return self.encoder_norm == "layer"

@@ -35,6 +35,7 @@ class TransformerContext(Context):
 
     @classmethod
     def from_spec(cls, network: NetworkSpec, latent_dim: int) -> Self:
+        """Build it from a model's settings, for latents of this width."""
         sizes = (
             network.context_dim,
             network.context_depth,
@@ -44,6 +45,7 @@ class TransformerContext(Context):
         return cls(latent_dim, *sizes)
 
     def forward(self, latent: Tensor, state: list[KeysValues] | None = None) -> tuple[Tensor, Any]:
+        """Map latents (batch, frames, latent_dim) to contexts. The state is the recent keys and values."""
         contexts = []
         for x in self.project(latent).split(ATTENTION_SPAN, dim=1):
             remembered = state[0][0].shape[2] if state else 0
@@ -58,7 +60,7 @@ class TransformerContext(Context):
         return self.norm(torch.cat(contexts, dim=1)), state
 
     def mask(self, frames: int, remembered: int) -> Tensor:
-        """(1, heads, frames, remembered + frames), added to the attention scores."""
+        """Give the (1, heads, frames, remembered + frames) that is added to the attention scores."""
         positions = torch.arange(remembered + frames, device=self.distance_bias.device)
         distance = positions[remembered:, None] - positions
         bias = self.distance_bias.index_select(1, distance.clamp(0, self.window - 1).flatten())

@@ -19,7 +19,7 @@ TRIAL_FRAMES = 7
 
 
 class CustomModules(NamedTuple):
-    """A user's own networks, where they replace ours."""
+    """Holds a user's own networks, where they replace ours."""
 
     encoder: nn.Module | None = None
     context: nn.Module | None = None
@@ -41,6 +41,7 @@ class CustomEncoder(Encoder):
         self.dim = _output_width("encoder", module, shape, (2, TRIAL_FRAMES))
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Call the user's module, with zeros past each length."""
         return self.module(zero_padding(x, lengths))
 
 
@@ -53,6 +54,7 @@ def custom_patch_encoder(module: nn.Module, image: ImageSpec) -> PatchEncoder:
 
 
 def declared_geometry(module: nn.Module) -> Geometry:
+    """Give the grid of patches that a user's encoder of images declares."""
     geometry = getattr(module, "geometry", None)
     if not isinstance(geometry, Geometry) or geometry.padding:
         raise InputError(
@@ -62,8 +64,7 @@ def declared_geometry(module: nn.Module) -> Geometry:
 
 
 class CustomContext(Context):
-    """Adapts a module that maps latents (batch, frames, dim) to contexts, or to a tuple that starts with
-    them.
+    """Adapts a module that maps latents (batch, frames, dim) to contexts, alone or first in a tuple.
 
     torch's recurrent layers carry their state. Of any other module no state is known, so the latents so
     far serve as one.
@@ -77,6 +78,7 @@ class CustomContext(Context):
         self.dim = _output_width("context", module, (2, TRIAL_FRAMES, latent_dim), (2, TRIAL_FRAMES))
 
     def forward(self, latent: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        """Give the contexts of these latents, and the next state."""
         if isinstance(self.module, nn.RNNBase):
             return self.module(latent, state)
         seen = latent if state is None else torch.cat([state, latent], dim=1)
@@ -92,6 +94,7 @@ class CustomGridContext(Context):
         self.dim = _output_width("context", module, (2, side, side, latent_dim), (2, side, side))
 
     def forward(self, latent: Tensor, unused: int = 0) -> Tensor:
+        """Give the contexts of all directions side by side, as (batch, rows, cols, directions * dim)."""
         turns = range(self.directions)
         return torch.cat([restore(_first(self.module(orient(latent, each))), each) for each in turns], dim=3)
 

@@ -23,6 +23,7 @@ def orient(grid: Tensor, direction: int) -> Tensor:
 
 
 def restore(grid: Tensor, direction: int) -> Tensor:
+    """Undo `orient`."""
     grid = grid.flip(1) if direction % 2 else grid
     return grid.transpose(1, 2) if direction >= 2 else grid
 
@@ -44,6 +45,8 @@ class _PixelBlock(nn.Module):
 
 
 class PixelCNN(nn.Sequential):
+    """Each of its residual blocks sees one more row above, and one more column to each side."""
+
     def __init__(self, dim: int, width: int, layers: int) -> None:
         super().__init__(*(_PixelBlock(dim, width) for _ in range(layers)))
 
@@ -61,6 +64,7 @@ class RowCausalTransformer(nn.Module):
         self.offset_bias = nn.Parameter(-slopes[:, None] * (up[:, None] + across.abs()).flatten())
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map (batch, rows, cols, dim) to contexts of the same shape."""
         rows, cols = x.shape[1:3]
         places = torch.arange(rows * cols, device=x.device)
         up, across = (axis[:, None] - axis for axis in (places // cols, places % cols))
@@ -74,7 +78,7 @@ class RowCausalTransformer(nn.Module):
 
 
 class GridContext(Context):
-    """One network per direction. Their outputs stand side by side, each at its own patch."""
+    """Has one network per direction. Their outputs stand side by side, each at its own patch."""
 
     def __init__(
         self, latent_dim: int, dim: int, directions: int, downwards: Callable[[], nn.Module]
@@ -87,7 +91,10 @@ class GridContext(Context):
             self.networks.append(downwards())
 
     def forward(self, latent: Tensor, unused: int = 0) -> Tensor:
-        """The last `unused` rows of each direction are left zero: in training they have no target."""
+        """Map latents to contexts (batch, rows, cols, directions * dim).
+
+        The last `unused` rows of each direction are left zero: in training they have no target.
+        """
         contexts = []
         for direction, (project, network) in enumerate(zip(self.projections, self.networks, strict=True)):
             x = orient(project(latent), direction)
@@ -97,10 +104,11 @@ class GridContext(Context):
 
 
 class PixelCNNContext(GridContext):
-    """The paper's context for images: masked convolutions."""
+    """This is the paper's context for images: masked convolutions."""
 
     @classmethod
     def from_spec(cls, network: NetworkSpec, latent_dim: int) -> Self:
+        """Build it from a model's settings, for latents of this width."""
         dim, layers = network.context_dim, network.context_depth
         context = cls(
             latent_dim, dim, network.directions, lambda: PixelCNN(dim, network.pixelcnn_width, layers)
@@ -110,9 +118,10 @@ class PixelCNNContext(GridContext):
 
 
 class RowCausalContext(GridContext):
-    """A transformer for each direction."""
+    """Has a transformer for each direction."""
 
     @classmethod
     def from_spec(cls, network: NetworkSpec, latent_dim: int) -> Self:
+        """Build it from a model's settings, for latents of this width."""
         sizes = (network.context_dim, network.attention_heads, network.context_depth)
         return cls(latent_dim, network.context_dim, network.directions, lambda: RowCausalTransformer(*sizes))

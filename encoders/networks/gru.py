@@ -15,12 +15,13 @@ LEAST_NUMPY_FRAMES = 32
 
 
 def can_loop(rnn: nn.GRU, x: Tensor) -> bool:
+    """Say whether `run_gru` applies to this input, and would gain."""
     is_alike = x.dtype == rnn.get_parameter("weight_hh_l0").dtype
     return is_eager_on_cpu(x) and is_alike and x.element_size() >= 4 and x.shape[1] >= LEAST_LOOPED_FRAMES
 
 
 def run_gru(rnn: nn.GRU, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-    """As `rnn(x, state)`, for x (batch, frames, dim)."""
+    """Compute `rnn(x, state)` for x of shape (batch, frames, dim)."""
     size, last = rnn.hidden_size, []
     is_one_recording = len(x) == 1 and x.shape[1] >= LEAST_NUMPY_FRAMES and not torch.is_grad_enabled()
     x = x.transpose(0, 1)

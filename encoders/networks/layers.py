@@ -17,6 +17,7 @@ def zero_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
 
 
 def perceptron(inputs: int, width: int, layers: int, dim: int, norm: bool) -> nn.Sequential:
+    """Build so many hidden layers with a ReLU each, and a linear one of width `dim`."""
     network = nn.Sequential()
     for index in range(layers):
         network.extend([nn.Linear(width if index else inputs, width), optional_norm(width, norm), ReLU()])

@@ -20,7 +20,7 @@ POWER_FLOOR = 1e-9
 
 
 class LogMel(nn.Module):
-    """Log-mel frames, standardised with constants measured once on the training split."""
+    """Computes log-mel frames, standardised with constants measured once on the training split."""
 
     window: Tensor
     filters: Tensor
@@ -50,7 +50,7 @@ class LogMel(nn.Module):
         self.register_buffer("deviation", torch.ones(self.dim))
 
     def power(self, x: Tensor) -> Tensor:
-        """(batch, time, channels) -> (batch, frames, channels, bands)."""
+        """Turn (batch, time, channels) into mel power (batch, frames, channels, bands)."""
         # Half precision cannot hold the range of a power spectrum.
         with full_precision(x.device):
             x = x.to(torch.promote_types(x.dtype, torch.float32))
@@ -61,10 +61,11 @@ class LogMel(nn.Module):
             )
 
     def compress(self, power: Tensor) -> Tensor:
-        """(batch, frames, channels, bands) -> (batch, frames, dim)."""
+        """Turn mel power into standardised logarithms (batch, frames, dim)."""
         return ((power + POWER_FLOOR).log().flatten(-2).to(self.mean.dtype) - self.mean) / self.deviation
 
     def forward(self, x: Tensor) -> Tensor:
+        """Turn (batch, time, channels) into log-mel frames (batch, frames, dim)."""
         return self.compress(self.power(x))
 
     def portable(self, x: Tensor) -> Tensor:
@@ -98,7 +99,10 @@ class LogMel(nn.Module):
 
 
 class SpectralEncoder(Encoder):
-    """An encoder of log-mel frames. A subclass sets `geometry` and `dim`, and defines `from_frames`."""
+    """This is an encoder of log-mel frames.
+
+    A subclass sets `geometry` and `dim`, and defines `from_frames`.
+    """
 
     batch_samples = 1 << 22
 
@@ -111,7 +115,7 @@ class SpectralEncoder(Encoder):
         raise NotImplementedError
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """x is a waveform, or the mel power (batch, frames, channels, bands) that training has augmented."""
+        """Encode a waveform, or the mel power (batch, frames, channels, bands) that training augmented."""
         power = x if x.ndim == 4 else self.front_end.power(zero_padding(x, lengths))
         return self.from_frames(self.front_end.compress(power))
 

@@ -11,7 +11,10 @@ from encoders.spec import ModelSpec
 
 
 class MelEncoder(SpectralEncoder):
-    """A multilayer perceptron on each stack of log-mel frames. With no padding, z cannot tell position."""
+    """This is a multilayer perceptron on each stack of log-mel frames.
+
+    With no padding, z cannot tell position.
+    """
 
     def __init__(
         self, front_end: LogMel, dim: int, width: int, layers: int, stacking: Geometry, norm: bool
@@ -23,6 +26,7 @@ class MelEncoder(SpectralEncoder):
 
     @classmethod
     def from_spec(cls, spec: ModelSpec) -> Self:
+        """Build it from a model's settings."""
         own = spec.network
         stacking = Geometry(own.mel_stride, own.mel_stack)
         return cls(

@@ -11,7 +11,10 @@ from encoders.networks.numerics import full_precision, is_half_on_cuda
 
 
 class LayerNorm(nn.LayerNorm):
+    """This is torch's layer norm, except that half precision on CUDA stays so."""
+
     def forward(self, x: Tensor) -> Tensor:
+        """Normalise the last axis."""
         if not is_half_on_cuda(x):
             return super().forward(x)
         with full_precision(x.device):
@@ -26,6 +29,7 @@ class PatchNorm(nn.GroupNorm):
         super().__init__(1, channels)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Normalise each patch of (patches, channels, height, width)."""
         if not is_half_on_cuda(x):
             return super().forward(x)
         with full_precision(x.device):
@@ -33,4 +37,5 @@ class PatchNorm(nn.GroupNorm):
 
 
 def optional_norm(width: int, norm: bool) -> nn.Module:
+    """Give a layer norm, or a module that does nothing."""
     return LayerNorm(width) if norm else nn.Identity()

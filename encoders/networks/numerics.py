@@ -11,11 +11,12 @@ _fused_in: str | None = None
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Turn autocast off for this device."""
     return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
 def is_eager_on_cpu(x: torch.Tensor) -> bool:
-    """In full precision, with no tracer or functional transform: where hand-written gradients apply."""
+    """Say whether hand-written gradients apply: on a CPU, in full precision, and with no tracer."""
     is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or type(x) is not torch.Tensor
     if is_traced or not x.is_cpu:
         return False
@@ -23,16 +24,17 @@ def is_eager_on_cpu(x: torch.Tensor) -> bool:
 
 
 def is_half_on_cuda(x: torch.Tensor) -> bool:
+    """Say whether x is a half-precision activation under CUDA's autocast."""
     return x.is_cuda and x.element_size() == 2 and torch.is_autocast_enabled("cuda")
 
 
 def is_fused(x: torch.Tensor) -> bool:
-    """Another thread may be running a model on the CPU meanwhile."""
+    """Say whether our kernels apply to x. Another thread may be running a model on the CPU meanwhile."""
     return _fused_in is not None and (x.is_cuda or os.environ.get("TRITON_INTERPRET") == "1")
 
 
 def rounds_factors() -> bool:
-    """Whether fused products may use bf16 or TF32, as the tensor cores need."""
+    """Say whether fused products may use bf16 or TF32, as the tensor cores need."""
     return _fused_in in ("bf16", "tf32")
 
 

@@ -11,20 +11,19 @@ LUMA = (0.299, 0.587, 0.114)
 
 
 def cut_patches(images: Tensor, geometry: Geometry) -> Tensor:
-    """(batch, height, width, 3) -> (batch, rows, cols, size, size, 3)."""
+    """Cut (batch, height, width, 3) into (batch, rows, cols, size, size, 3)."""
     size, stride = geometry.receptive_field, geometry.hop
     return images.unfold(1, size, stride).unfold(2, size, stride).permute(0, 1, 2, 4, 5, 3).contiguous()
 
 
 def luma(pixels: Tensor) -> Tensor:
-    """(..., 3) -> (..., 1)."""
+    """Turn colours (..., 3) into brightness (..., 1)."""
     red, green, blue = pixels.split(1, dim=-1)
     return (red * LUMA[0]).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2])
 
 
 class PatchEncoder(Encoder):
-    """Maps patches (..., size, size, 3) in 0..1 to latents (..., dim), with a `net` that takes channels
-    first.
+    """Maps patches (..., size, size, 3) in 0..1 to latents (..., dim). Its `net` takes channels first.
 
     Each patch is a batch item of its own, so its latent cannot depend on its place or its neighbours.
     """
@@ -35,6 +34,7 @@ class PatchEncoder(Encoder):
         self.net, self.dim = net, dim
 
     def forward(self, patches: Tensor, lengths: None = None) -> Tensor:
+        """Encode each patch on its own."""
         x = patches.flatten(0, -4)
         x = luma(x) if self.grey else x
         x = 4 * x - 2 if self.standardises else x  # Photographs then have about unit variance.

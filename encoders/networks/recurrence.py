@@ -14,7 +14,10 @@ WIDTHS = (16, 32, 64, 128, 256, 512)
 
 
 def can_fuse_loop(rnn: nn.RNNBase, x: Tensor) -> bool:
-    """The programs wait for each other at every step, so each needs a multiprocessor of its own."""
+    """Say whether the kernel fits this layer and card.
+
+    The programs wait for each other at every step, so each needs a multiprocessor of its own.
+    """
     if not (is_fused(x) and x.is_cuda and rnn.hidden_size in WIDTHS and rounds_factors()):
         return False
     card, factor_bytes = (
@@ -32,7 +35,7 @@ def can_fuse_loop(rnn: nn.RNNBase, x: Tensor) -> bool:
 
 
 def run_fused(rnn: nn.RNNBase, x: Tensor) -> Tensor:
-    """As `rnn(x)[0]`, for x (batch, frames, dim). The state is float32."""
+    """Compute `rnn(x)[0]` for x of shape (batch, frames, dim). The state is float32."""
     for from_input, from_hidden, input_bias, hidden_bias in rnn.all_weights:
         inputs = F.linear(x, from_input, input_bias)
         x = _Loop.apply(inputs, from_hidden.to(inputs.dtype), hidden_bias)

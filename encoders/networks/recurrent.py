@@ -16,7 +16,7 @@ GATE_ORDER = {"GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2]}
 
 
 class RecurrentContext(Context):
-    """A GRU or an LSTM, whose state is torch's own."""
+    """This is a GRU or an LSTM, whose state is torch's own."""
 
     def __init__(self, cell: str, latent_dim: int, dim: int, layers: int) -> None:
         super().__init__()
@@ -24,9 +24,11 @@ class RecurrentContext(Context):
 
     @classmethod
     def from_spec(cls, network: NetworkSpec, latent_dim: int) -> Self:
+        """Build it from a model's settings, for latents of this width."""
         return cls(network.context, latent_dim, network.context_dim, network.context_depth)
 
     def forward(self, latent: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        """Map latents (batch, frames, latent_dim) and a state to contexts and the next state."""
         if state is None and can_fuse_loop(self.rnn, latent):
             # Only an update is fused, and it has no use for a state.
             return run_fused(self.rnn, latent), None

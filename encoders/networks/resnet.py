@@ -12,6 +12,8 @@ from encoders.spec import ModelSpec
 
 
 class Stage(NamedTuple):
+    """These residual blocks share a width and a resolution."""
+
     blocks: int
     width: int
     bottleneck: int | None = None
@@ -44,7 +46,10 @@ class _Terms(NamedTuple):
 
 
 class Conv(nn.Conv2d):
+    """This convolution can leave its bias to the next kernel."""
+
     def terms(self, x: Tensor) -> _Terms:
+        """Convolve (patches, rows, cols, channels), and give the result with its bias still apart."""
         y = F.conv2d(x.permute(0, 3, 1, 2), self.weight, None, self.stride, self.padding)
         return _Terms(y.permute(0, 2, 3, 1), self.get_parameter("bias"))
 
@@ -57,6 +62,8 @@ def _conv(inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1
 
 
 class ResidualBlock(nn.Module):
+    """Adds two convolutions, or three with a bottleneck, to its input."""
+
     def __init__(self, inputs: int, stage: Stage, stride: int, norm: bool, gain: float) -> None:
         super().__init__()
         inner = stage.bottleneck or stage.width
@@ -75,12 +82,13 @@ class ResidualBlock(nn.Module):
         self.shortcut = _conv(inputs, stage.width, 1, stride) if inputs != stage.width else None
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map (patches, channels, rows, cols) to the same layout at this block's width and stride."""
         normed = self.norm(x)
         active = F.relu(normed, inplace=normed is not x)
         return self.branch(active) + (x if self.shortcut is None else self.shortcut(active))
 
     def fused(self, terms: _Terms) -> _Terms:
-        """As `forward`."""
+        """Compute `forward` with our kernels, on a sum that is still to be taken."""
         skip, active = terms.activated(self.norm, keeps_sum=self.shortcut is None)
         layers: list[Any] = list(self.branch)
         terms = layers[0].terms(active)
@@ -93,7 +101,7 @@ class ResidualBlock(nn.Module):
 
 
 class ResNet(nn.Sequential):
-    """(patches, channels, size, size) -> (patches, dim)."""
+    """Maps patches (n, channels, size, size) to latents (n, dim)."""
 
     def __init__(self, name: str, channels: int, patch_size: int, norm: bool) -> None:
         super().__init__()
@@ -113,11 +121,13 @@ class ResNet(nn.Sequential):
 
     @classmethod
     def from_spec(cls, spec: ModelSpec) -> Self:
+        """Build it from a model's settings."""
         return cls(
             spec.network.encoder, spec.image.channels, spec.image.grid.receptive_field, spec.network.has_norm
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        """Give the mean of each patch's last map."""
         if not is_fused(x):
             return super().forward(x).relu().mean((2, 3))
         stem, *layers, norm = cast(Any, self)

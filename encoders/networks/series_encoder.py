@@ -31,13 +31,14 @@ class Scaler(nn.Module):
         self.register_buffer("deviation", torch.ones(channels))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The values, with 0 where they are missing, and 1 or 0 for whether they are known."""
+        """Give the values, with 0 where they are missing, and 1 or 0 for whether they are known."""
         known = x.isfinite()
         scale = torch.where(self.deviation > 0, 1 / self.deviation, 0)
         values = (torch.where(known, x, self.mean) - self.mean) * scale
         return values.clamp(-FARTHEST, FARTHEST), known.to(values.dtype)
 
     def calibrate(self, recordings: Sequence[np.ndarray]) -> None:
+        """Measure each signal's mean and deviation on recordings (time, signals)."""
         values = np.ma.masked_invalid(np.concatenate(recordings).astype(np.float64))
         # So that one code such as -9999 cannot flatten its signal, values far beyond the rest do not count.
         low, high = np.nanquantile(
@@ -51,7 +52,7 @@ class Scaler(nn.Module):
 
 
 class SeriesEncoder(Encoder):
-    """The base of the encoders of series. Training calibrates its `scaler`."""
+    """This is the base of the encoders of series. Training calibrates its `scaler`."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -66,7 +67,7 @@ class SeriesEncoder(Encoder):
 
 
 class FrameEncoder(SeriesEncoder):
-    """A perceptron on each frame. With no padding, z cannot tell position."""
+    """This is a perceptron on each frame. With no padding, z cannot tell position."""
 
     def __init__(self, channels: int, geometry: Geometry, network: NetworkSpec) -> None:
         super().__init__(channels)
@@ -78,11 +79,13 @@ class FrameEncoder(SeriesEncoder):
 
     @classmethod
     def from_spec(cls, spec: ModelSpec) -> Self:
+        """Build it from a model's settings."""
         series = spec.series
         assert series.frame_samples and series.hop_samples
         return cls(len(series.signals), Geometry(series.hop_samples, series.frame_samples), spec.network)
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Map signals (batch, time, signals), in their own units, to latents (batch, frames, dim)."""
         return self._from_frames(*self.frames(x))
 
     def portable(self, x: Tensor, lengths: Tensor) -> Tensor:
@@ -98,7 +101,7 @@ class FrameEncoder(SeriesEncoder):
 
 
 class CustomSeriesEncoder(SeriesEncoder):
-    """A user's module, which gets standardised signals with 0 for what is missing."""
+    """Adapts a user's module, which gets standardised signals with 0 for what is missing."""
 
     def __init__(self, module: nn.Module, channels: int) -> None:
         super().__init__(channels)
@@ -106,11 +109,12 @@ class CustomSeriesEncoder(SeriesEncoder):
         self.geometry, self.dim = self.custom.geometry, self.custom.dim
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Map signals (batch, time, signals), in their own units, to latents (batch, frames, dim)."""
         return self.custom(self.scaler(x)[0], lengths)
 
 
 def level_and_shape(values: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each frame's mean and deviation over its known samples, and what is left of it without the mean."""
+    """Give each frame's mean and deviation over its known samples, and the frame without its mean."""
     count = known.sum(3, keepdim=True).clamp_min(1)
     level = values.sum(3, keepdim=True) / count
     shape = (values - level) * known

@@ -16,7 +16,7 @@ SMALL_STRIDE = 1 / 6
 
 
 class SmallConvNet(nn.Sequential):
-    """One convolution, the maximum of each filter in each quarter of the patch, then a perceptron."""
+    """Applies one convolution, the maximum of each filter in each quarter of the patch, then a perceptron."""
 
     def __init__(self, channels: int, patch_size: int, network: NetworkSpec) -> None:
         super().__init__()
@@ -36,9 +36,11 @@ class SmallConvNet(nn.Sequential):
 
     @classmethod
     def from_spec(cls, spec: ModelSpec) -> Self:
+        """Build it from a model's settings."""
         return cls(spec.image.channels, spec.image.grid.receptive_field, spec.network)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map patches (n, channels, size, size) to latents (n, dim)."""
         convolve, pool, *rest = self
         # CPUs pool slowly in half precision.
         with full_precision(x.device) if x.is_cpu else nullcontext():

@@ -19,7 +19,7 @@ UNKNOWN, NO_WORD = 0, -1
 
 
 class TokenEncoder(Encoder):
-    """A learned vector for each token."""
+    """Has a learned vector for each token."""
 
     geometry = Geometry(1, 1)
     counts: Tensor
@@ -37,6 +37,7 @@ class TokenEncoder(Encoder):
 
     @classmethod
     def from_spec(cls, spec: ModelSpec) -> Encoder:
+        """Build it from a model's settings."""
         return (
             SlotEncoder(spec.network)
             if spec.text.lexinvariant
@@ -44,11 +45,15 @@ class TokenEncoder(Encoder):
         )
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Map the numbers of tokens (batch, time, 1) to latents (batch, time, dim)."""
         return self.norm(self.table(x[..., 0]))
 
 
 class SentenceEncoder(Encoder):
-    """The paper's: a convolution over a sentence's words, a ReLU and their mean. Channels are the words."""
+    """This is the paper's: a convolution over a sentence's words, a ReLU and their mean.
+
+    Channels are the words.
+    """
 
     geometry = Geometry(1, 1)
 
@@ -60,9 +65,11 @@ class SentenceEncoder(Encoder):
 
     @classmethod
     def from_spec(cls, spec: ModelSpec) -> Self:
+        """Build it from a model's settings."""
         return cls(len(spec.text.vocabulary) + 1, spec.network)
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Map the numbers of words (batch, sentences, words) to latents (batch, sentences, dim)."""
         is_word = (x != NO_WORD)[..., None]
         words = F.pad(self.table(x.clamp_min(0)) * is_word, (0, 0, 1, 1))
         each = self.convolve(torch.cat([words[:, :, :-2], words[:, :, 1:-1], words[:, :, 2:]], 3)).relu()
@@ -70,7 +77,10 @@ class SentenceEncoder(Encoder):
 
 
 class SlotEncoder(Encoder):
-    """Lexinvariant: the n-th new symbol gets the n-th of these vectors. Training draws fresh ones."""
+    """Gives the n-th new symbol the n-th of its vectors, which makes the model lexinvariant.
+
+    Training draws fresh ones.
+    """
 
     geometry = Geometry(1, 1)
     vectors: Tensor
@@ -81,11 +91,12 @@ class SlotEncoder(Encoder):
         self.register_buffer("vectors", torch.randn(MAX_ALPHABET, self.dim))
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """x holds symbols' numbers (batch, time, 1), or in training their vectors (batch, symbols, dim)."""
+        """Encode symbols' numbers (batch, time, 1), or in training their vectors (batch, symbols, dim)."""
         return F.layer_norm(x if x.is_floating_point() else F.embedding(x[..., 0], self.vectors), (self.dim,))
 
 
 def require_few_symbols(count: int, name: str = "A sequence") -> None:
+    """Refuse a sequence that has more different symbols than there are vectors."""
     if count > MAX_ALPHABET:
         raise InputError(
             f"{name} has over {MAX_ALPHABET:,} different symbols, the limit for a lexinvariant model. Cut "
@@ -94,7 +105,7 @@ def require_few_symbols(count: int, name: str = "A sequence") -> None:
 
 
 def by_first_appearance(x: Tensor) -> Tensor:
-    """Each row of (batch, time, 1), with its symbols renamed 0, 1, 2 in the order in which they appear."""
+    """Rename the symbols in each row of (batch, time, 1) as 0, 1, 2 in the order of their appearance."""
     rows = np.stack([pd.factorize(row[:, 0])[0] for row in x.numpy(force=True)])
     require_few_symbols(int(rows.max(initial=0)) + 1)
     return torch.from_numpy(rows)[..., None].to(x.device)

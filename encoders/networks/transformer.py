@@ -10,7 +10,7 @@ KeysValues = tuple[Tensor, Tensor]
 
 
 class Block(nn.Module):
-    """Pre-norm attention and feed-forward layers."""
+    """Applies pre-norm attention and feed-forward layers."""
 
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
@@ -25,7 +25,10 @@ class Block(nn.Module):
     def forward(
         self, x: Tensor, mask: Tensor | None, past: KeysValues | None = None
     ) -> tuple[Tensor, KeysValues]:
-        """x is (batch, n, dim), past two of (batch, heads, m, head_dim), mask (..., n, m + n)."""
+        """Map x (batch, n, dim) to the same shape, and give the keys and values too.
+
+        `past` is two of (batch, heads, m, head_dim), and `mask` is (..., n, m + n).
+        """
         qkv = self.to_qkv(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
         queries, keys, values = qkv.permute(2, 0, 3, 1, 4)
         if past is not None:

@@ -15,7 +15,7 @@ TOKEN_PIXELS, MOST_TOKENS_ACROSS = 4, 8
 
 
 class VisionTransformer(nn.Module):
-    """(patches, channels, size, size) -> (patches, dim)."""
+    """Attends among the small tiles of one patch."""
 
     def __init__(self, channels: int, patch_size: int, network: NetworkSpec) -> None:
         super().__init__()
@@ -36,9 +36,11 @@ class VisionTransformer(nn.Module):
 
     @classmethod
     def from_spec(cls, spec: ModelSpec) -> Self:
+        """Build it from a model's settings."""
         return cls(spec.image.channels, spec.image.grid.receptive_field, spec.network)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map patches (n, channels, size, size) to latents (n, dim)."""
         missing = self.across * self.side - x.shape[2]
         x = F.pad(x, (0, missing, 0, missing)).unflatten(3, (-1, self.side)).unflatten(2, (-1, self.side))
         x = self.embed(x.permute(0, 2, 4, 3, 5, 1).flatten(3).flatten(1, 2)) + self.positions

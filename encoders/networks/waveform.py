@@ -19,7 +19,7 @@ CPU_SLICE_NUMBERS = 1 << 22
 
 
 class WaveformEncoder(Encoder):
-    """Five strided convolutions, each followed by a per-frame norm and a ReLU."""
+    """Applies five strided convolutions, each followed by a per-frame norm and a ReLU."""
 
     # Activations are then small enough for the allocator to reuse.
     cpu_chunk_samples = 1 << 17
@@ -40,9 +40,11 @@ class WaveformEncoder(Encoder):
 
     @classmethod
     def from_spec(cls, spec: ModelSpec) -> Self:
+        """Build it from a model's settings."""
         return cls(spec.audio.channels, spec.network.latent_dim, spec.network.has_norm)
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Map waveforms (batch, time, channels) to latents (batch, frames, dim)."""
         if x.device.type != "cpu":
             return self._encode(x, lengths)
         rows = max(1, CPU_SLICE_NUMBERS * WAVEFORM_LAYERS[0].hop // (x.shape[1] * self.dim))

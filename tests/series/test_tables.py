@@ -306,3 +306,10 @@ def test_the_cache_is_reused_until_a_file_changes(tmp_path, monkeypatch):
         patch.setattr(files, "read_sheet", None)
         np.testing.assert_equal(content(path), first)
     assert len(content(saved(tmp_path, CLEAN[:60]))[2][0][0]) == 60
+
+
+@pytest.mark.parametrize("mark", ";|,")
+def test_one_column_of_prose_is_not_cut_at_its_punctuation(mark, tmp_path):
+    rows = [f"Who{mark} and why?", "plain words here", f"this{mark} that"] * 3
+    (path := tmp_path / "notes.csv").write_text("\n".join(["text", *rows]))
+    assert files.read_sheet(path).cells.to_dict("list") == {"text": rows}

@@ -31,7 +31,10 @@ class Cell(NamedTuple):
 
 
 def cells(tokens: Sequence[Token], most_tokens: int | None, most_speakers: int | None) -> Iterator[Cell]:
-    """The limits are on the tokens of a phone, context and speaker, and on the speakers of X."""
+    """Yield the cells to compare.
+
+    The limits are on the tokens of a phone, context and speaker, and on the speakers of X.
+    """
     rng = np.random.default_rng(0)
 
     def sample(values: list[Any], most: int | None) -> list[Any]:
@@ -63,7 +66,7 @@ def cells(tokens: Sequence[Token], most_tokens: int | None, most_speakers: int |
 
 
 def cell_errors(chosen: Iterator[Cell], features: Mapping[str, Tensor], spans: np.ndarray) -> pd.DataFrame:
-    """A row per cell, with its number of triples and a column of errors for each kind of features."""
+    """Make a row for each cell, with its number of triples and the error of each kind of features."""
     tables, names, triples = [], list[Any](), []
     for cell in chosen:
         triples += [(len(names), a, b, x) for a, b, x in product(cell.a, cell.b, cell.x) if a != x]
@@ -94,7 +97,10 @@ def _score(
 
 
 def average(table: pd.DataFrame, name: str) -> tuple[float, list[float] | None]:
-    """Over contexts, then speakers, then pairs of phones. The interval is a jackknife over speakers."""
+    """Average the errors over contexts, then speakers, then pairs of phones.
+
+    The interval is a jackknife over speakers.
+    """
     errors = table.groupby(["a_phone", "b_phone", "speaker"])[name].mean().unstack().to_numpy(float)
     mean, count = float(np.nanmean(errors, 1).mean()), errors.shape[1]
     if count < 2:

@@ -11,7 +11,7 @@ GATHERED_NUMBERS, TABLE_NUMBERS = 1 << 20, 1 << 22
 
 
 def warped_distances(frames: Tensor, spans: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """For pairs of spans (first frame, count) of unit vectors: the mean angle / pi on the best path."""
+    """Give the mean angle / pi on the best path, for pairs of spans (first, count) of unit vectors."""
     lengths = spans[pairs, 1]
     # The distance is symmetric, so the shorter goes first, and pairs of one shape share a batch.
     pairs = np.where(lengths[:, :1] <= lengths[:, 1:], pairs, pairs[:, ::-1])

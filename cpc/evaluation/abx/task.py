@@ -34,6 +34,7 @@ LONGEST_TOKEN_FRAMES = 500
 
 
 def abx(run: ModelOrRun, config: AbxConfig) -> dict[str, Any]:
+    """Measure the errors within and across speakers, and give what `cpc abx` writes as JSON."""
     device, model = choose_device(config.device), as_model(run)
     if model.spec.kind != "audio":
         raise InputError(f"ABX compares spoken phones, but this is a model of {model.spec.kind} input.")

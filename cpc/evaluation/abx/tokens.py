@@ -23,6 +23,8 @@ ITEM_FIELDS = "file onset offset phone previous next speaker"
 
 
 class Token(NamedTuple):
+    """Holds one spoken triphone, with its times in seconds."""
+
     path: Path
     start: float
     end: float
@@ -32,6 +34,7 @@ class Token(NamedTuple):
 
 
 def read_item_file(path: Path, files: Sequence[Path], encoding: str | None = None) -> list[Token]:
+    """Read the tokens of an .item file that lie in these audio files."""
     find, tokens, absent, begun = cache(UtteranceIndex(files).find), [], dict[str, None](), False
     for number, line in enumerate(read_text(path, encoding).split("\n"), 1):
         fields = _split(line)
@@ -68,7 +71,7 @@ def _split(line: str) -> list[str]:
 
 
 def triphones(alignments: Mapping[Path, Alignment], speakers: Mapping[Path, str]) -> list[Token]:
-    """Each phone between two others, from the start of the one before to the end of the one after."""
+    """Make a token of each phone between two others, from the start of the first to the end of the last."""
     tokens = []
     for path in sorted(alignments.keys() & speakers.keys()):
         segments = sorted(alignments[path].segments)

@@ -22,12 +22,16 @@ from encoders.models.build import build_model, load
 
 
 class Audit(NamedTuple):
-    """The result of `cpc.audit`: each check by name, and whether all `passed`. Printing it gives a table."""
+    """Holds the result of `cpc.audit`: each check by name, and whether all `passed`.
+
+    Printing it gives a table.
+    """
 
     checks: dict[str, Check]
 
     @property
     def passed(self) -> bool:
+        """This is true if no check failed."""
         return all(check.passed is not False for check in self.checks.values())
 
     def __str__(self) -> str:
@@ -35,6 +39,8 @@ class Audit(NamedTuple):
         return "\n".join(f"{words[c.passed]:5} {name:12} {c.detail}" for name, c in self.checks.items())
 
     def as_json(self) -> dict[str, Any]:
+        """Give the result as plain values, with None for those that are not finite."""
+
         def plain(value: object) -> object:
             return None if isinstance(value, float) and not math.isfinite(value) else value
 

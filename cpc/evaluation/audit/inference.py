@@ -13,7 +13,7 @@ CHUNK_ROUNDING = 1e-3
 
 
 def shift_check(bench: Bench, pool: Tensor) -> Check:
-    """The same latents, drawn from `pool`, with and without others before them."""
+    """Check that latents from `pool` give the same contexts with and without others before them."""
     field = bench.model.context.field
     if field is None and bench.is_grid:
         return Check(
@@ -51,6 +51,7 @@ def shift_check(bench: Bench, pool: Tensor) -> Check:
 
 
 def chunk_check(bench: Bench) -> Check:
+    """Check that features computed in pieces equal those of the whole."""
     whole, pieces = bench.whole_and_in_pieces()
     error = worst([change(a.cpu(), b) for a, b in zip(whole[:2], pieces, strict=True)])
     return judge(

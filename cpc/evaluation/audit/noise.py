@@ -27,11 +27,14 @@ MOST_DIRECTIONS, ROWS_PER_DIRECTION = 256, 8
 
 @dataclass(frozen=True)
 class Whitening:
+    """Centres features, and gives their main directions unit variance."""
+
     mean: Tensor
     matrix: Tensor
 
     @classmethod
     def of(cls, features: Tensor) -> "Whitening":
+        """Fit it to features (..., dim)."""
         rows = features.flatten(0, -2).double()
         mean = rows.mean(0)
         _, singular, directions = torch.linalg.svd(rows - mean, full_matrices=False)
@@ -45,7 +48,7 @@ class Whitening:
 
 
 def noise_latents(bench: Bench) -> Tensor:
-    """(items, frames, ..., dim), without the frames that see padding."""
+    """Encode noise as (items, frames, ..., dim), without the frames that see padding."""
     geometry, weights = bench.geometry, sum(each.numel() for each in bench.model.encoder.parameters())
     items = min(max(WEIGHTS_TIMES_ITEMS // max(weights, 1), FEWEST_ITEMS), MOST_ITEMS)
     frames, edge = (
@@ -57,7 +60,7 @@ def noise_latents(bench: Bench) -> Tensor:
 
 
 def position_check(latent: Tensor) -> Check:
-    """Nearest class mean after whitening, fitted on half of the items."""
+    """Check that a latent does not tell its position to a nearest class mean, after whitening."""
     places = latent.flatten(1, -2)
     fitted, held_out = map(Whitening.of(places[: len(places) // 2]), places.tensor_split([len(places) // 2]))
     count = places.shape[1]
@@ -73,7 +76,10 @@ def position_check(latent: Tensor) -> Check:
 
 
 def bound_check(bench: Bench, latent: Tensor) -> Check:
-    """Scorers are fitted to the noise afresh. A run's own are so wrong on it that any leak would pass."""
+    """Check that the bound on noise is zero, with scorers that are fitted to it afresh.
+
+    A run's own are so wrong on it that any leak would pass.
+    """
     step, third = bench.geometry.first_disjoint_step, len(latent) // 3
     context = torch.cat([bench.downwards(batch, 1) for batch in latent.split(32)])
     if bench.model.spec.network.is_masked:  # Each context is then scored against its own hidden latent.

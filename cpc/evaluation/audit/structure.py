@@ -17,6 +17,7 @@ CONTEXT_FRAMES, CONTEXT_ROWS = 12, 4
 
 
 def structural_checks(bench: Bench) -> list[Check]:
+    """Check that features ignore the future, the rest of the batch, and all beyond their field."""
     future, mates, reach = list[float](), list[float](), list[int]()
     # An image's frames are costly patches, so it gets just enough to lie on both sides of the middle one.
     middle = bench.geometry.edge_frames + bench.geometry.first_disjoint_step + (0 if bench.is_grid else 4)
@@ -62,6 +63,7 @@ def structural_checks(bench: Bench) -> list[Check]:
 
 
 def require_no_leaks(model: Model, device: torch.device, only_warns: bool) -> None:
+    """Refuse a model that fails the structural checks, or only warn of it."""
     with on_bench(model, device) as bench:
         failed = [f"{check.name}: {check.detail}" for check in structural_checks(bench) if not check.passed]
     if failed:

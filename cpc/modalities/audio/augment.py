@@ -19,7 +19,7 @@ GRAIN_FRAMES = 4
 
 
 def augment_mel(power: Tensor, frames: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
-    """One view of mel power (batch, frames, channels, bands) that has `frames` valid frames."""
+    """Make one view of mel power (batch, frames, channels, bands) that has `frames` valid frames."""
     if "source_bands" in draws:
         bands = torch.arange(power.shape[3], device=power.device)
         mixing = (1 - (draws["source_bands"][:, None] - bands[:, None]).abs()).clamp_min(0)
@@ -41,7 +41,7 @@ def augment_mel(power: Tensor, frames: Tensor, draws: Mapping[str, Tensor]) -> T
 
 
 def augment_waveform(x: Tensor, lengths: Tensor, hop: int, draws: Mapping[str, Tensor]) -> Tensor:
-    """One view of x (batch, time, channels), for an encoder with this hop. Padding stays zero."""
+    """Make one view of x (batch, time, channels), for an encoder with this hop. Padding stays zero."""
     if "speed" in draws:
         x = _shift_pitch(x, draws["speed"], GRAIN_FRAMES * hop)
     if "noise" in draws:

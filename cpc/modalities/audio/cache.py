@@ -35,7 +35,7 @@ SPOOL_BYTES = 1 << 24
 
 @dataclass
 class Entry:
-    """What became of one file."""
+    """Says what became of one file."""
 
     offset: int = 0
     length: int = 0
@@ -47,7 +47,7 @@ class Entry:
 
 
 class AudioCache(Samples):
-    """The samples of `paths` at one rate and channel count. A file that changes gets a new cache."""
+    """Holds the samples of `paths` at one rate and channel count. A file that changes gets a new cache."""
 
     def __init__(self, paths: Sequence[Path], rate: int, channels: int, folder: Path | None = None) -> None:
         self.paths, self.rate, self.channels = list(paths), rate, channels
@@ -60,7 +60,7 @@ class AudioCache(Samples):
         self._samples = np.asarray(np.memmap(samples, np.int16, "r")).reshape(-1, channels)
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
-        """(count, channels) float32."""
+        """Read float32 (count, channels)."""
         entry = self.entries[source]
         return self._samples[entry.offset + start : entry.offset + start + count] * np.float32(entry.scale)
 

@@ -30,6 +30,7 @@ AudioFiles = AudioCache | SeekingReader
 def audio_corpus(
     items: Sequence[Item], config: DataConfig, rate: int, channels: int, strict: bool = False
 ) -> Corpus:
+    """Decode or index the files, and make a recording of each item that can be used."""
     group = config.group and require_column(items, config.group, "--group")
     files = (sorted({item.path for item in items}), rate, channels, config.cache_dir)
     cache = SeekingReader(*files, strict) if config.cache == "off" else AudioCache(*files)
@@ -57,6 +58,7 @@ def audio_corpus(
 
 
 def as_audio(channels: int, content: Any, name: str) -> np.ndarray:
+    """Convert a Dataset's item to finite float32 (time, channels), or refuse it."""
     try:
         samples = as_samples(content)
     except InputError as error:

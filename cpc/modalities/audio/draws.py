@@ -19,7 +19,10 @@ REVERB_FRAMES = 32
 def draw_for_mel(
     config: AudioAugmentConfig, rng: np.random.Generator, shape: tuple[int, int, int], centres_hz: np.ndarray
 ) -> Draws:
-    """`shape` is (batch, frames, channels). An effect that is off has no entry."""
+    """Draw one view of mel power whose `shape` is (batch, frames, channels).
+
+    An effect that is off has no entry.
+    """
     (batch, frames, channels), bands = shape, len(centres_hz)
     dice, draws = _Dice(config, rng, batch), Draws()
     if config.warp:
@@ -40,7 +43,10 @@ def draw_for_mel(
 def draw_for_waveform(
     config: AudioAugmentConfig, rng: np.random.Generator, shape: tuple[int, ...], hop: int
 ) -> Draws:
-    """`shape` is (batch, time, channels). An effect that is off has no entry."""
+    """Draw one view of waveforms whose `shape` is (batch, time, channels).
+
+    An effect that is off has no entry.
+    """
     batch, length, channels = shape
     dice, draws = _Dice(config, rng, batch), Draws()
     if config.warp:

@@ -17,7 +17,10 @@ from encoders.io.files import write_atomically
 
 
 def block_energies(corpus: Corpus, block: int, folder: Path | None) -> np.ndarray:
-    """The variance of each `block` samples of each recording. It takes a pass over all, so it is saved."""
+    """Measure the variance of each `block` samples of each recording.
+
+    It takes a pass over all, so it is saved.
+    """
     if not isinstance(corpus.samples, AudioFiles):
         return np.fromiter(_measure(corpus, block), float)
     spans = [corpus.span(recording) for recording in corpus.recordings]

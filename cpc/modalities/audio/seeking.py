@@ -56,7 +56,7 @@ class SeekingReader(Samples):
         self.problems = {}
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
-        """(count, channels) float32."""
+        """Decode float32 (count, channels)."""
         try:
             return self._read(self.paths[source], self.entries[source].source_rate, start, count)[0]
         except InputError as error:
@@ -76,7 +76,7 @@ class SeekingReader(Samples):
             require_mostly_good(list(self.problems.copy().values()), len(self.paths))
 
     def blocks(self, source: int, start: int, count: int) -> Iterator[np.ndarray]:
-        """A long stretch in one pass from the file's start, which any format allows."""
+        """Decode a long stretch in one pass from the file's start, which any format allows."""
         position, stop = 0, start + count
         with open_audio(self.paths[source]) as (source_rate, blocks):
             for block in Converter(source_rate, self.rate, self.channels).convert(blocks):

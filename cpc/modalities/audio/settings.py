@@ -12,7 +12,7 @@ from encoders.spec import AudioSpec
 
 @dataclass(frozen=True)
 class AudioAugmentConfig:
-    """Augmentation of audio, drawn separately for the context and the targets. 0 turns each off."""
+    """Describes augmentation of audio, drawn separately for the context and the targets. 0 turns each off."""
 
     gain_db: float = 0.0
     """Largest change of level."""
@@ -37,6 +37,7 @@ class AudioAugmentConfig:
 
     @property
     def enabled(self) -> bool:
+        """This is true if any effect is on."""
         return any((self.gain_db, self.colour_db, self.warp, self.reverb, self.noise, self.drop_time))
 
 

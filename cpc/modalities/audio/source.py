@@ -30,7 +30,7 @@ TUNING_AUGMENTATION = AudioAugmentConfig(gain_db=6, noise=1, noise_snr_db=20)
 
 
 class AudioSource(SequenceSource):
-    """Audio files, whose raw input is log-mel frames."""
+    """Reads audio files, whose raw input is log-mel frames."""
 
     model: AudioModel
     splits_by_time = False

@@ -15,7 +15,7 @@ DIGEST_BLOCKS, DIGEST_BLOCK_BYTES = 64, 1 << 14
 
 
 def native_rate(paths: Sequence[Path]) -> int:
-    """The highest sample rate that at least a tenth of the files reach, judged on a spread of them."""
+    """Find the highest sample rate that a tenth of the files reach, judged on a spread of them."""
     rates: Counter[int] = Counter()
     problems = []
     for path in (surveyed := spread(paths, SURVEYED_FILES)):
@@ -30,7 +30,7 @@ def native_rate(paths: Sequence[Path]) -> int:
 
 
 def decoded_samples(paths: Sequence[Path], rate: int) -> tuple[float, float]:
-    """About how many samples all files and the longest hold, by their sizes and a spread of their headers."""
+    """Estimate how many samples all files and the longest hold, from their sizes and some headers."""
     sizes, seconds, surveyed_bytes = {}, [0.0], 1
     for path in paths:
         with suppress(OSError):
@@ -43,7 +43,7 @@ def decoded_samples(paths: Sequence[Path], rate: int) -> tuple[float, float]:
 
 
 def file_digest(path: Path) -> str:
-    """Of the size and the content. Past 1 MiB, of evenly spaced blocks, so that terabytes are not read."""
+    """Digest a file's size and content. Past 1 MiB it reads evenly spaced blocks, not terabytes."""
     size = path.stat().st_size
     digest, spacing = hashlib.sha256(str(size).encode()), max(DIGEST_BLOCK_BYTES, size // DIGEST_BLOCKS)
     with path.open("rb") as file:

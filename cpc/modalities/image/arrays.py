@@ -18,7 +18,7 @@ IMAGE_NAMES = frozenset({"x", "image", "images", "img", "imgs", "data"})
 
 
 def array_items(files: Sequence[Item]) -> list[Item]:
-    """An item for each image in these files."""
+    """Make an item for each image in these files."""
     arrays = described_arrays(files)
     tables = defaultdict(list)
     for array in arrays:

@@ -31,7 +31,7 @@ def augment_images(pixels: Tensor, size: int, draws: Mapping[str, Tensor]) -> Te
 
 
 def augment_patches(x: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
-    """(patches, size, size, 3) in 0..1."""
+    """Augment each of the patches (n, size, size, 3) in 0..1."""
     if "warp" in draws:
         x = _resample(x, draws["warp"], x.shape[1])
     if "sharpen" in draws:

@@ -38,6 +38,8 @@ IMAGE_FILES = FileTypes("image", "an image", _DESCRIPTION, has_time=False, unpac
 
 @dataclass(frozen=True)
 class ImageCorpus:
+    """Holds the usable images, and their reader."""
+
     recordings: Sequence[Recording]
     """An image is a recording of length 1, so that splits and groups work as they do for audio."""
     reader: ImageCache | ImageDecoder
@@ -47,16 +49,21 @@ class ImageCorpus:
     _reported: set[int] = field(default_factory=set)
 
     def only(self, split: Split) -> "ImageCorpus":
+        """Keep the images of one split."""
         return replace(self, recordings=[r for r in self.recordings if r.split == split])
 
     def read(self, recordings: Sequence[Recording]) -> list[np.ndarray | None]:
-        """(height, width, 3) uint8 each. Without a cache, a bad image shows only now, as None."""
+        """Read each image as uint8 (height, width, 3).
+
+        Without a cache, a bad image shows only now, as None.
+        """
         images = self.reader.read([recording.source for recording in recordings])
         if any(image is None for image in images):
             self.report_problems(FROM_ANY_RANK)
         return images
 
     def report_problems(self, extra: dict[str, bool] | None = None) -> None:
+        """Warn of the bad images that are new, and refuse the data if there are too many."""
         problems = dict(sorted(self.reader.problems.copy().items()))
         require_mostly_good(list(problems.values()), self.total, "image")
         if new := [text for index, text in problems.items() if index not in self._reported]:
@@ -64,7 +71,7 @@ class ImageCorpus:
             self._reported.update(problems)
 
     def spans(self, recording: Recording) -> list[Span]:
-        """An image goes by its pixels, or without a cache its place in the set; and by its path's end."""
+        """Give the signs of an image: its pixels, or uncached its place in the set; and its path's end."""
         item = recording.item
         if isinstance(self.reader, ImageCache):
             surest = self.reader.digests[recording.source]
@@ -78,13 +85,14 @@ def _digest(*facts: object) -> str:
 
 
 def open_images(config: DataConfig, dataset: Any = None) -> ImageOpener:
+    """List the images of --data, or of a Dataset."""
     if dataset is None:
         return ImageOpener(list_items(config, IMAGE_FILES))
     return ImageOpener([Item(Path(f"item {index}")) for index in range(dataset_length(dataset))], dataset)
 
 
 def suitable_size(opener: ImageOpener) -> int:
-    """Enlarging tiny images would cost time and add nothing."""
+    """Choose the model's size from a few images. Enlarging tiny ones would cost time and add nothing."""
     sides = []
     for index in spread(range(len(opener.items)), SURVEYED_IMAGES // 4):
         with suppress(InputError):
@@ -95,6 +103,7 @@ def suitable_size(opener: ImageOpener) -> int:
 def image_corpus(
     opener: ImageOpener, config: DataConfig, side: int, completes_splits: bool = True
 ) -> ImageCorpus:
+    """Cache or survey the images at this short side, and draw their splits."""
     items = opener.items
     group = config.group and require_column(items, config.group, "--group")
     decoder = ImageDecoder(opener, side)
@@ -134,7 +143,7 @@ class ImageSampler:
 
     @property
     def problems(self) -> dict[int, str]:
-        """The faults that reading has met so far."""
+        """These are the faults that reading has met so far."""
         return self._corpus.reader.problems
 
     def add_problems(self, problems: dict[int, str]) -> None:
@@ -146,7 +155,7 @@ class ImageSampler:
         return len(self._sources)
 
     def pieces(self) -> list[np.ndarray]:
-        """What a device must hold to cut the squares itself; nothing where it cannot."""
+        """Give what a device must hold to cut the squares itself, or nothing where it cannot."""
         return [self._corpus.reader.pixels] if isinstance(self._corpus.reader, ImageCache) else []
 
     def draw(
@@ -157,7 +166,7 @@ class ImageSampler:
         rows: Sequence[int] | None = None,
         cutter: Cutter = "host",
     ) -> HostBatch:
-        """Random images, in runs of `per_group` that share a group, each cut anywhere along its length."""
+        """Draw images in runs of `per_group` that share a group, each cut anywhere along its length."""
         count, runs = len(self._groups), -(-size // per_group)
         chosen = rng.choice(count, runs, replace=runs > count)
         if per_group > 1:
@@ -166,7 +175,7 @@ class ImageSampler:
         return self._cut(chosen, rng.random(size), range(size) if rows is None else rows, cutter)
 
     def spread(self, rng: np.random.Generator, size: int) -> HostBatch:
-        """The middles of up to `size` different images."""
+        """Draw the middles of up to `size` different images."""
         chosen = rng.choice(len(self._groups), min(size, len(self._groups)), replace=False)
         return self._cut(chosen, np.full(len(chosen), 0.5), range(len(chosen)), "host")
 

@@ -20,7 +20,7 @@ TUNING_ZOOM, TUNING_LIGHT = 0.3, 0.2
 def draw_for_images(
     config: ImageAugmentConfig, spec: ImageSpec, rng: np.random.Generator, batch: int
 ) -> Draws:
-    """An effect that is off has no entry."""
+    """Draw the effects on a batch and on its patches. An effect that is off has no entry."""
     assert spec.image_size is not None
     draws = Draws()
     if config.zoom or config.flip or spec.short_side > spec.image_size:

@@ -32,6 +32,7 @@ TYPICAL_ASPECT = 4 / 3
 
 
 def cache_bytes(images: int, side: int) -> int:
+    """Estimate the size of a cache of photographs with this short side."""
     return round(images * 3 * side**2 * TYPICAL_ASPECT)
 
 
@@ -48,6 +49,7 @@ class ImageOpener:
                     self._arrays[path, key] = values, _white_of_all(values, f"{path}: {key}")
 
     def open(self, index: int, least_side: int | None = None) -> Image.Image:
+        """Open an item as upright RGB. A JPEG may be decoded smaller, down to `least_side`."""
         item = self.items[index]
         if self.dataset is not None:
             return image_from_array(dataset_content(self.dataset, index))
@@ -76,7 +78,7 @@ class ImageDecoder:
         """Why an image could not be read, for those tried so far."""
 
     def read(self, indices: Sequence[int]) -> list[np.ndarray | None]:
-        """(height, width, 3) uint8 with the short side `side`, or None for a bad image."""
+        """Decode each as uint8 (height, width, 3) with the short side `side`, or give None if it is bad."""
         # A user's Dataset need not be safe to share between threads.
         workers = 1 if self.opener.dataset is not None else worker_count()
         with ThreadPoolExecutor(workers) as pool:
@@ -108,6 +110,7 @@ class ImageCache:
         self.digests = [text for *_, text in entries]
 
     def read(self, indices: Sequence[int]) -> list[np.ndarray | None]:
+        """Give each as uint8 (height, width, 3), or None if it is bad."""
         return [
             None
             if i in self.problems

@@ -12,7 +12,7 @@ from encoders.spec import ImageSpec
 
 @dataclass(frozen=True)
 class ImageAugmentConfig:
-    """Augmentation of each image, and then of each patch on its own. 0 turns each off."""
+    """Describes augmentation of each image, and then of each patch on its own. 0 turns each off."""
 
     zoom: float = 0.0
     """Largest relative enlargement of an image's random crop."""

@@ -28,7 +28,7 @@ CPU_BATCH_PIXELS, GPU_BATCH_PIXELS = 1 << 18, 1 << 21
 
 
 class ImageSource(Source):
-    """Images, whose raw input is a thumbnail."""
+    """Reads images, whose raw input is a thumbnail."""
 
     model: ImageModel
     has_time, names_bad_items = False, True
@@ -40,6 +40,7 @@ class ImageSource(Source):
 
     @cached_property
     def corpus(self) -> ImageCorpus:
+        """These are the images, at the model's size."""
         return image_corpus(
             self._opener, self.config, self.model.spec.image.short_side, self._completes_splits
         )
@@ -58,7 +59,7 @@ class ImageSource(Source):
         return self.side**2 if pool == "none" else 1
 
     def batches(self, recordings: Sequence[Recording], device: torch.device) -> Iterator[list[int]]:
-        """In their own order."""
+        """Divide the images into batches, in their own order."""
         budget = CPU_BATCH_PIXELS if device.type == "cpu" else GPU_BATCH_PIXELS
         size = max(1, budget // (self.side * self.model.geometry.receptive_field) ** 2)
         return (
@@ -66,7 +67,7 @@ class ImageSource(Source):
         )
 
     def read(self, recordings: Sequence[Recording], may_stream: bool = False) -> list[np.ndarray | None]:
-        """None for an image that turns out to be bad."""
+        """Read each image, or give None if it turns out to be bad."""
         return self.corpus.read(recordings)
 
     def exhibit(self, recording: Recording, frames: range) -> Image.Image:
@@ -83,7 +84,7 @@ class ImageSource(Source):
         return augment_images(x, self.model.image_size, as_tensors(draws)), lengths
 
     def features_of(self, model: ImageModel, layer: Layer, pool: str) -> Extractor:
-        """A pooled image is one frame."""
+        """Make a model's extractor. A pooled image is one frame."""
         dim = model.width(layer) * (4 if pool == "2x2" else 1)
         return Extractor(lambda x, _: model.features(x, layer, pool).reshape(len(x), -1, dim), dim)
 

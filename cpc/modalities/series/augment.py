@@ -23,7 +23,7 @@ MOST_UNNAMED_GROUPS = 4
 
 
 def find_axes(signals: Sequence[str], typed: Sequence[str], deviation: np.ndarray) -> tuple[str, ...]:
-    """Three by three: names that differ only in an x, y and z."""
+    """List the signals of 3-axis sensors three by three: those typed, or names that differ in x, y and z."""
     known = {column_name(name): name for name in signals}
     if [name.casefold() for name in typed] == [NONE]:
         return (NONE,)
@@ -47,7 +47,7 @@ def find_axes(signals: Sequence[str], typed: Sequence[str], deviation: np.ndarra
 
 
 def axis_groups(signals: Sequence[str], axes: Sequence[str]) -> np.ndarray:
-    """(groups, 3): the numbers of the signals that turn together."""
+    """Give the numbers of the signals that turn together, as (groups, 3)."""
     numbers = [signals.index(name) for name in axes if name in signals]
     return np.array(numbers[: len(numbers) // 3 * 3], int).reshape(-1, 3)
 
@@ -55,7 +55,7 @@ def axis_groups(signals: Sequence[str], axes: Sequence[str]) -> np.ndarray:
 def draw_time_warp(
     lengths: np.ndarray, width: int, most: float, least_length: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where each window is read at a speed that drifts, and the new lengths: a faster one is shorter."""
+    """Draw where each window is read at a speed that drifts, and give the new lengths too."""
     first, last = (1 + most) ** rng.uniform(-1, 1, (2, len(lengths), 1))
     speeds = first + (last - first) * np.linspace(0, 1, width)
     places, ends = speeds.cumsum(1) - speeds[:, :1], lengths[:, None] - 1
@@ -66,7 +66,7 @@ def draw_time_warp(
 
 
 def warp_time(x: Tensor, places: Tensor) -> Tensor:
-    """x (batch, time, signals) at the fractional `places` (batch, time)."""
+    """Interpolate x (batch, time, signals) at the fractional `places` (batch, time)."""
     places = places[..., None]
     below, above = (x.take_along_dim(index.long(), 1) for index in (places.floor(), places.ceil()))
     return below.lerp(above, places.frac())
@@ -75,7 +75,7 @@ def warp_time(x: Tensor, places: Tensor) -> Tensor:
 def draw_variation(
     config: SeriesAugmentConfig, groups: np.ndarray, shape: Sequence[int], rng: np.random.Generator
 ) -> Draws:
-    """For one view of (batch, time, signals). An effect that is off has no entry."""
+    """Draw one view of (batch, time, signals). An effect that is off has no entry."""
     (batch, length, signals), draws = shape, Draws()
     if config.turn and len(groups):
         axes = rng.standard_normal((batch, 3))
@@ -93,7 +93,7 @@ def draw_variation(
 
 
 def vary(x: Tensor, mean: Tensor, deviation: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
-    """One view of (batch, time, signals). What is missing stays so."""
+    """Make one view of (batch, time, signals). What is missing stays so."""
     if "turn" in draws:
         axes = draws["axes"]
         vectors = x[..., axes]

@@ -34,7 +34,7 @@ Extent = tuple[int, int]
 
 
 class Stretch(NamedTuple):
-    """Of a recording, with no long gap."""
+    """Holds a part of a recording that has no long gap."""
 
     start: float
     values: np.ndarray
@@ -46,6 +46,8 @@ class Stretch(NamedTuple):
 
 
 class Tables(NamedTuple):
+    """Holds the recordings of some tables, on one grid of times."""
+
     recordings: dict[Path, dict[str, list[Stretch]]]
     """By file and id."""
     signals: tuple[str, ...]
@@ -53,7 +55,10 @@ class Tables(NamedTuple):
 
 
 def read_tables(paths: Sequence[Path], config: DataConfig, spec: ModelSpec) -> Tables:
-    """What `spec` leaves open, the signals and their time step, is decided here."""
+    """Read tables, or their cache.
+
+    What `spec` leaves open, the signals and their time step, is decided here.
+    """
     folder = cache_folder(config.cache_dir)
 
     def build(output: IO[bytes]) -> dict[str, Any]:
@@ -81,6 +86,7 @@ def read_tables(paths: Sequence[Path], config: DataConfig, spec: ModelSpec) -> T
 
 
 def usual_step(signals: Sequence[Signal]) -> float | None:
+    """Give the median time step of the recordings that have times."""
     steps = [step for signal in spread(signals, SURVEYED_RECORDINGS) if (step := signal.step)]
     return statistics.median_low(steps) if steps else None
 

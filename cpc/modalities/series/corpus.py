@@ -35,13 +35,15 @@ SERIES_FILES = FileTypes(
 
 
 class Series(NamedTuple):
+    """Holds a corpus, with the names and the time step of its signals."""
+
     corpus: Corpus
     signals: tuple[str, ...]
     time_step: float | None
 
 
 def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None, surveyed: bool = False) -> Series:
-    """What `spec` leaves open, the signals and their time step, is decided here."""
+    """Read the data. What `spec` leaves open, the signals and their time step, is decided here."""
     reading, signals, step = config.reading.over(spec.read_with), spec.series.signals, spec.series.time_step
     files = list_items(config, SERIES_FILES) if dataset is None else []
     found, arrays = list[tuple[Item, list[Stretch]]](), []

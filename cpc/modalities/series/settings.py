@@ -9,7 +9,7 @@ from encoders.spec import SeriesSpec
 
 @dataclass(frozen=True)
 class SeriesAugmentConfig:
-    """Augmentation of series. 0 turns each off."""
+    """Describes augmentation of series. 0 turns each off."""
 
     scale: float = 0.0
     """Largest relative change of a window's amplitude."""

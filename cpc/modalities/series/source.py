@@ -35,7 +35,10 @@ class SeriesSource(SequenceSource):
         return read_series(self.config, self.model.spec).corpus
 
     def raw_input(self, pool: str) -> Extractor:
-        """Each signal's mean and deviation within the frame. Plain samples would pool to their mean."""
+        """Extract each signal's mean and deviation within the frame.
+
+        Plain samples would pool to their mean.
+        """
         encoder, geometry = copy.deepcopy(self.model.encoder).cpu(), self.model.geometry
 
         def extract(x: Tensor, _: Tensor) -> Tensor:

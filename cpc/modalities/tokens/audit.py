@@ -33,6 +33,7 @@ class TokenBench(Bench):
 
 
 def renaming_check(bench: Bench, model: TokenModel) -> Check:
+    """Check that renaming the symbols changes nothing in a lexinvariant model."""
     x = bench.noise(8, 64)
     # One cycle through all the symbols, so that none keeps its name.
     order = torch.randperm(model.size, generator=bench.generator)
@@ -47,7 +48,7 @@ def renaming_check(bench: Bench, model: TokenModel) -> Check:
 
 
 def stationarity_check(model: TokenModel) -> Check:
-    """A measurement, not a test: most data has a start that differs from the rest."""
+    """Measure how far the model is from stationary. It is no test: most data has a special start."""
     try:
         has_scorers = model.origin is not None and (model.origin / SCORERS_FILE).is_file()
         chain = TokenChain(model, own_scorers(model)) if has_scorers else None

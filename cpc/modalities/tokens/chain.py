@@ -18,6 +18,8 @@ TOLERANCE, MOST_ITERATIONS = 1e-13, 100_000
 
 
 class TokenChain:
+    """Turns a model and its scorers into the probabilities of the next token."""
+
     def __init__(self, model: TokenModel, head: InfoNCE) -> None:
         if model.by_sentence or head.steps[0] != 1:
             raise InputError(
@@ -35,7 +37,10 @@ class TokenChain:
 
     @torch.no_grad()
     def next_log_probabilities(self, context: Tensor, seen: Tensor) -> Tensor:
-        """Contexts (n, dim) -> (n, tokens). `seen` counts a lexinvariant model's symbols so far."""
+        """Map contexts (n, dim) to log probabilities (n, tokens).
+
+        `seen` counts a lexinvariant model's symbols so far.
+        """
         size = max(self.size, int(seen.max()) + 1) if self.model.is_lexinvariant else self.size
         numbers = torch.arange(size)
         keys = self.head.keys(self.model.encoder(self.model.placed(numbers)[None, :, None])[0].cpu())
@@ -54,7 +59,7 @@ class TokenChain:
         return torch.where(is_candidate, torch.where(is_new, each, chances), least).log()
 
     def transitions(self, length: int) -> Tensor:
-        """(size ** length, size): the next token's chances after each sequence, in numerical order."""
+        """Give the next token's chances after each sequence, in numerical order: (size ** length, size)."""
         states = (
             torch.arange(self.size**length)[:, None]
             // self.size ** torch.arange(length - 1, -1, -1)
@@ -72,11 +77,12 @@ class TokenChain:
         return torch.cat(found)
 
     def can_enumerate(self, length: int) -> bool:
+        """Say whether all sequences of this length fit in memory."""
         return self.size**length <= MOST_STATES and self.size ** (length + 1) <= MOST_PROBABILITIES
 
     @cached_property
     def stationary(self) -> Tensor:
-        """The distribution q of the first `order` tokens for which qP = q."""
+        """This is the distribution q of the first `order` tokens for which qP = q."""
         if self.order is None or self.model.is_lexinvariant or not self.can_enumerate(self.order):
             raise InputError(
                 "A stationary start needs a vocabulary, and a transformer context whose field can be "
@@ -93,7 +99,7 @@ class TokenChain:
         raise InputError("The model's chain mixes too slowly to find its stationary distribution.")
 
     def stationarity_gap(self, start: Start = "marginal") -> tuple[float, int] | None:
-        """The total variation between p(x2..xn) summed over x1 and p(x2..xn) itself, and that n."""
+        """Give the total variation between p(x2..xn) summed over x1 and p(x2..xn) itself, and that n."""
         from_stationary = start == "stationary"
         most = self.order if from_stationary else min(self.order or LONGEST_ENUMERATED, LONGEST_ENUMERATED)
         length = max((n for n in range(1, (most or 0) + 1) if self.can_enumerate(n)), default=0)
@@ -114,7 +120,10 @@ class TokenChain:
         )
 
     def opening(self, tokens: Tensor, start: Start) -> Tensor:
-        """Log probabilities of the first tokens, each given those before it. The model predicts the rest."""
+        """Give the log probabilities of the first tokens, each given those before it.
+
+        The model predicts the rest.
+        """
         if start != "stationary":
             return self._log_first(start)[tokens[:1]]
         joint, found = self.stationary, []

@@ -29,6 +29,7 @@ TOKEN_FILES = FileTypes("tokens", "tokens", _DESCRIPTION, are_tables=True)
 
 
 def read_all_documents(config: DataConfig, spec: ModelSpec, dataset: Any = None) -> Documents:
+    """Read the documents of --data, or of a Dataset."""
     if dataset is not None:
         return [(item, Document(as_symbols(content))) for item, content in dataset_items(dataset)]
     reading, files = config.reading.over(spec.read_with), list_items(config, TOKEN_FILES)
@@ -66,11 +67,13 @@ def _as_sequences(array: Array, _: list[Array]) -> np.ndarray:
 
 
 def guess_unit(documents: Documents) -> str:
+    """Choose between words and symbols, by what most of the documents look like."""
     votes = [looks_like_symbols(document.content) for _, document in spread(documents, 200)]
     return "symbols" if 2 * sum(votes) > len(votes) else "words"
 
 
 def count_tokens(contents: Iterable[str | Sequence[str]], unit: str) -> Counter[str]:
+    """Count each different token."""
     counts: Counter[str] = Counter()
     for content in contents:
         tokens = tokenise(content, unit)
@@ -86,6 +89,7 @@ def count_tokens(contents: Iterable[str | Sequence[str]], unit: str) -> Counter[
 
 
 def token_corpus(documents: Documents, model: TokenModel, config: DataConfig) -> Corpus:
+    """Number the documents' tokens as this model does, and make a recording of each."""
     held, names = [], dict[str, int]()
     for item, document in documents:
         numbers = model.numbers(document.content, names)
@@ -99,7 +103,7 @@ def token_corpus(documents: Documents, model: TokenModel, config: DataConfig) ->
 
 
 def contents_of(corpus: Corpus, documents: Documents, model: TokenModel) -> Iterator[str | Sequence[str]]:
-    """What each recording says, whether or not the model knows its tokens."""
+    """Yield what each recording says, whether or not the model knows its tokens."""
     for recording in corpus.recordings:
         content, span = (
             documents[recording.source][1].content,

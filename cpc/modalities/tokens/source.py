@@ -19,7 +19,7 @@ DROPPED_TOKENS = 0.1
 
 
 class TokenSource(SequenceSource):
-    """Text files, tables and arrays of tokens."""
+    """Reads text files, tables and arrays of tokens."""
 
     model: TokenModel
     batch_samples = 1 << 13
@@ -28,7 +28,7 @@ class TokenSource(SequenceSource):
         return token_corpus(read_all_documents(self.config, self.model.spec), self.model, self.config)
 
     def frame_names(self, recording: Recording) -> list[str]:
-        """Each frame, as the model reads it."""
+        """Spell out each frame, as the model reads it."""
         samples = self.corpus.samples
         assert isinstance(samples, HeldSamples)
         return [
@@ -36,7 +36,7 @@ class TokenSource(SequenceSource):
         ]
 
     def raw_input(self, pool: str) -> Extractor:
-        """One-hot tokens, which pool to a bag of words."""
+        """Extract one-hot tokens, which pool to a bag of words."""
         dim = min(self.model.size, INPUT_TOKENS)
 
         def extract(x: Tensor, _: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ class TokenSource(SequenceSource):
     def for_tuning(
         self, x: Tensor, lengths: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        """Some tokens become unknown, and nothing is cropped."""
+        """Make some tokens unknown, and crop nothing."""
         if rng is None or self.model.is_lexinvariant:
             return x, lengths
         return x.masked_fill(

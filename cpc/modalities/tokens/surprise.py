@@ -13,12 +13,15 @@ from encoders.models.tokens import TokenModel
 
 
 def token_surprise(model: TokenModel, head: InfoNCE, start: Start) -> Surprise:
-    """Sentences have no probabilities, so they get the distance that other sequences do."""
+    """Choose the measure.
+
+    Sentences have no probabilities, so they get the distance that other sequences do.
+    """
     return (Surprise if model.by_sentence else NegativeLogLikelihood)(model, head, start)
 
 
 class NegativeLogLikelihood(Surprise):
-    """-log p of each token, given those before it."""
+    """Measures -log p of each token, given those before it."""
 
     def __init__(self, model: TokenModel, head: InfoNCE, start: Start) -> None:
         self.model, self._chain, self._start = model, TokenChain(model, head), start

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,6 +31,8 @@ _FIGURE = re.compile(r"[-+\u2212]?[.,]?\d[\d\s.,:/+-]*([eET][-+]?\d[\d:.,+-]*)?\
 
 
 class Layout(NamedTuple):
+    """Says how the text of a table is cut into cells, and where its data starts."""
+
     separator: str
     quoting: Any
     names: list[str]
@@ -90,7 +93,7 @@ def missing_columns(path: Path, required: Sequence[str], found: str) -> InputErr
 
 
 def read_cells(path: Path, text: str, layout: Layout, lines_before: int) -> pd.DataFrame:
-    """Of whole lines from anywhere in the file."""
+    """Cut whole lines from anywhere in a file into cells of text."""
     header, above = layout.header, max(0, layout.first - lines_before)
     cells = _parse(path, "".join(text.split("\n", above)[above:]), layout, lines_before + above)
     is_comment = cells[0].str.startswith("# ") & (len(layout.names) > 1)
@@ -130,9 +133,15 @@ def _separator(lines: list[str]) -> str:
     if all("\t" in line for line in later):  # Commas beside tabs are decimal, or within a list.
         return "\t"
     sample = "".join(f"{line}\n" for line in filled)[:SNIFFED_CHARACTERS]
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(SEPARATORS))
-    if dialect and dialect.delimiter:
-        return str(dialect.delimiter)
+    present = [each for each in SEPARATORS if each in sample]
+    if len(present) > 1:
+        dialect = clevercsv.Detector().detect(sample, delimiters=present)
+        present = [dialect.delimiter] if dialect and dialect.delimiter else []
+    for separator in present:
+        is_cut = [len(cells) > 1 for cells in _rows(filled, separator, csv.QUOTE_MINIMAL).values()]
+        # One column of prose has such marks too, but neither in its header nor in every row.
+        if any(is_cut) and (is_cut[0] or statistics.mean(is_cut[len(is_cut) // 3 :]) > 0.75):
+            return separator
     ends = [(cells[0], cells[-1]) for cells in map(str.split, later)]
     return " " if all(any(map(_is_figure, each)) for each in ends) and " " in later[-1].strip() else "\t"
 

@@ -22,7 +22,7 @@ MOST_LINES_IN_A_CELL = 1000
 
 
 def read_sheet(path: Path, encoding: str | None = None, most_bytes: int | None = None) -> Sheet:
-    """`most_bytes` is for a look at the file's start."""
+    """Read a table of any format into memory. With `most_bytes`, only its start is read."""
     if path.suffix.lower() in PARQUET_SUFFIXES:
         parts = _parquet_parts(path)
         return _joined(path, [next(parts)] if most_bytes else parts)
@@ -36,7 +36,10 @@ def read_sheet(path: Path, encoding: str | None = None, most_bytes: int | None =
 
 
 def holds_arrays(path: Path) -> bool:
-    """A .npz file of named columns is a table instead, unless they are the usual x and y, or splits."""
+    """Say whether a file holds arrays, and not a table.
+
+    A .npz file of named columns is a table, unless they are the usual x and y, or splits.
+    """
     if path.suffix.lower() != ".npz":
         return path.suffix.lower() in ARRAY_SUFFIXES
     shapes = array_shapes(path)
@@ -52,7 +55,7 @@ def holds_arrays(path: Path) -> bool:
 
 
 class TableFile:
-    """A table of any size, in bounded memory."""
+    """Reads a table of any size, in bounded memory."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self._encoding = encoding
@@ -63,7 +66,7 @@ class TableFile:
         """All rows, or else stretches from all over the file."""
 
     def parts(self) -> Iterator[Sheet]:
-        """With the columns of the survey."""
+        """Yield the table in parts of bounded size, each with the columns of the survey."""
         if self._is_whole:
             yield self.survey
             return

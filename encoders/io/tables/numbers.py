@@ -24,6 +24,8 @@ _ONLY_IF_DECIMAL = {
 
 
 class Numbers:
+    """Reads a table's columns as numbers, with whichever decimal mark it uses."""
+
     def __init__(self, sheet: Sheet, decimal: str | None) -> None:
         self._sheet, self._decimal = sheet, decimal
         self._survey = sheet.cells.iloc[:: -(-len(sheet.cells) // SURVEYED_ROWS)]
@@ -31,7 +33,7 @@ class Numbers:
         self._filled, self._parsed = dict[str, bool](), dict[str, np.ndarray]()
 
     def fill(self, column: str) -> bool:
-        """Whether a column is one of numbers."""
+        """Say whether a column is one of numbers."""
         if column not in self._filled:
             self._filled[column] = self._holds_numbers(column)
         return self._filled[column]
@@ -45,7 +47,7 @@ class Numbers:
         return bool(len(cells) and (shaped & ~is_date).mean() >= MOSTLY)
 
     def of(self, column: str) -> np.ndarray:
-        """float64, with NaN for what is missing or infinite."""
+        """Read a column as float64, with NaN for what is missing or infinite."""
         if self._sheet.is_typed(column):
             values = self._sheet.cells[column].to_numpy(np.float64, na_value=np.nan)
         elif column in self._parsed:
@@ -56,6 +58,7 @@ class Numbers:
 
     @property
     def decimal(self) -> Literal["point", "comma"]:
+        """This is the table's decimal mark."""
         return "comma" if self._comma_is_decimal else "point"
 
     def _parse(self, column: str) -> np.ndarray:

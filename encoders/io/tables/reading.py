@@ -12,7 +12,7 @@ DateOrder = Literal["day-first", "month-first"]
 
 @dataclass(frozen=True)
 class Reading:
-    """How tables and text are read. What is left out is detected, or taken from the model's training."""
+    """Says how tables and text are read. What is left out is detected, or taken from the model's training."""
 
     time: str | None = None
     """The column of times, or none for evenly spaced rows."""
@@ -46,7 +46,7 @@ class Reading:
             ) from None
 
     def given(self) -> dict[str, Any]:
-        """Ready for JSON."""
+        """Give the fields that are set, ready for JSON."""
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items() if v}
 
     def lasting(self) -> dict[str, Any]:
@@ -54,11 +54,13 @@ class Reading:
         return {name: value for name, value in self.given().items() if name != "encoding"}
 
     def over(self, remembered: Mapping[str, Any]) -> "Remembered":
+        """Fill in what is not set from what a model remembers."""
         values = {**remembered, **self.given()}
         return Remembered(**_as_fields(values), optional=frozenset(values.keys() - self.given().keys()))
 
     @staticmethod
     def of(arguments: Mapping[str, Any]) -> "Reading":
+        """Make the settings from keyword arguments, where one column may stand for a list of them."""
         return Reading(**_as_fields(arguments))
 
 
@@ -69,5 +71,7 @@ def _as_fields(values: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Remembered(Reading):
+    """These settings for reading include those that a model was trained with."""
+
     optional: frozenset[str] = frozenset()
     """The fields that stem from training. Other files need not have the columns that they name."""

@@ -31,6 +31,7 @@ FEW_CLASSES, ROWS_PER_CLASS, RARELY = 16, 4, 0.02
 
 
 def is_label_name(name: str) -> bool:
+    """Say whether a column's name is one that people give to labels."""
     words = [word for word in re.split(r"[\W_]+", name) if not re.fullmatch(_COUNT_WORDS, word)]
     pattern = rf"({_LABEL_WORDS})({_COUNT_WORDS})?|is(anomaly|outlier)"
     return (
@@ -41,10 +42,12 @@ def is_label_name(name: str) -> bool:
 
 
 def is_id_name(name: str) -> bool:
+    """Say whether a column's name is one that people give to the ids of recordings."""
     return bool(re.fullmatch(rf"({_ID_WORDS})s?_?({_COUNT_WORDS})?|.*_id", name)) and not is_label_name(name)
 
 
 def is_time_name(name: str) -> bool:
+    """Say whether a column's name is one that people give to times."""
     words = [word for word in re.split(r"[\W_]+", name) if word]
     if words and len(words[0]) > 2 and len(words) == 1 and words[0] in UNIT_WORDS and words[0] != "min":
         return True
@@ -54,6 +57,8 @@ def is_time_name(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Roles:
+    """Works out what each column of a table is for, where no flag says so."""
+
     sheet: Sheet
     reading: Remembered
     signals: Sequence[str] = ()
@@ -62,10 +67,11 @@ class Roles:
 
     @cached_property
     def numbers(self) -> Numbers:
+        """This reads the table's columns as numbers."""
         return Numbers(self.sheet, self.reading.decimal)
 
     def asked(self, field: str) -> list[str] | None:
-        """The columns that a flag names, or None if it leaves the choice to us."""
+        """Give the columns that a flag names, or None if it leaves the choice to us."""
         typed = getattr(self.reading, field)
         names = [typed] if isinstance(typed, str) else list(typed or ())
         if [name.casefold() for name in names] == [NONE]:
@@ -84,7 +90,7 @@ class Roles:
 
     @cached_property
     def time(self) -> tuple[str, ...]:
-        """No column, one, or a date and a time of day."""
+        """The time is in no column, in one, or in a date and a time of day."""
         if (asked := self.asked("time")) == []:
             return ()
         dates = asked or [name for name in self._free if holds_dates(self.sheet, name)]
@@ -101,6 +107,7 @@ class Roles:
 
     @cached_property
     def ids(self) -> list[str]:
+        """These columns tell the table's recordings apart."""
         rows, cells = len(self.sheet.cells), self.sheet.cells
         found = self.asked("id")
         if found is None:
@@ -115,7 +122,7 @@ class Roles:
 
     @cached_property
     def indexes(self) -> list[str]:
-        """Counters, and further times."""
+        """These are counters, and further times."""
         others = (name for name in self._free if name not in (*self.time, *self.ids))
         return [
             name
@@ -129,7 +136,7 @@ class Roles:
 
     @cached_property
     def measured(self) -> list[str]:
-        """The columns that this table's names and types allow as signals."""
+        """These are the columns that this table's names and types allow as signals."""
         return [
             name
             for name in self._free
@@ -192,7 +199,7 @@ class Roles:
 
 
 def looks_like_classes(recordings: Sequence[np.ndarray]) -> bool:
-    """Of one column's numbers in several recordings."""
+    """Say whether one column's numbers, in several recordings, are classes and not measurements."""
     values = np.concatenate(recordings)
     values = values[np.isfinite(values)]
     if (distinct := len(pd.unique(values))) < 2:

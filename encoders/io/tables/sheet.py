@@ -21,27 +21,34 @@ MISSING = frozenset(["", *_SPELLINGS.split(), "inf", "+inf", "-inf", "infinity",
 
 @dataclass(frozen=True)
 class Sheet:
+    """Holds a table's cells, with its name for messages."""
+
     name: str
     cells: pd.DataFrame
     """Text, or a typed file's own numbers and dates. The index counts lines, for messages."""
     separator: str = ""
 
     def where(self, row: int) -> str:
+        """Name a row's place in the file."""
         return f"{self.name}, {'line' if self.separator else 'row'} {self.cells.index[row]}"
 
     def is_typed(self, column: str) -> bool:
+        """Say whether the file itself gave a column numbers or dates."""
         return self.cells[column].dtype.kind in "fiubMm"
 
     def text(self, column: str) -> np.ndarray:
+        """Give a column as text, which is empty where a cell is missing."""
         codes, values = pd.factorize(self.cells[column])
         return np.array([*map(as_text, values), ""], object)[codes]
 
     def find(self, typed: str) -> str | None:
+        """Find a column whatever its letter case and spacing, or give None."""
         wanted = column_name(typed)
         alike = (name for name in self.cells if str(name).replace("_", "") == wanted.replace("_", ""))
         return wanted if wanted in self.cells else next(map(str, alike), None)
 
     def require(self, typed: str, field: str) -> str:
+        """Find the column that the setting `field` names, or refuse it."""
         if (found := self.find(typed)) is None:
             raise InputError(
                 f"{flag(field)} {typed}: {self.name} has only the columns {some(self.cells, 20)}."
@@ -50,10 +57,12 @@ class Sheet:
 
 
 def positional_names(count: int) -> tuple[str, ...]:
+    """Name columns that have no header: column_1, column_2 and so on."""
     return tuple(f"column_{number}" for number in range(1, count + 1))
 
 
 def as_sheet(frame: pd.DataFrame, name: str, rows_before: int = 0) -> Sheet:
+    """Turn a DataFrame into a sheet. A named index, or one of times, becomes a column."""
     if any(frame.index.names) or isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex):
         frame = frame.reset_index(allow_duplicates=True)
     require_few_columns(name, frame.shape[1])
@@ -72,12 +81,14 @@ def _cell(value: Any) -> str:
 
 
 def with_rows(sheet: Sheet) -> Sheet:
+    """Give the sheet, or refuse it if it has no rows."""
     if sheet.cells.empty:
         raise InputError(f"{sheet.name} has no rows of data.")
     return sheet
 
 
 def require_few_columns(name: object, count: int) -> None:
+    """Refuse a table that has more columns than the limit."""
     if count > MAX_COLUMNS:
         raise InputError(
             f"{name} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. Give each moment a row, and "
@@ -86,6 +97,7 @@ def require_few_columns(name: object, count: int) -> None:
 
 
 def column_names(source: str, header: Iterable[str]) -> list[str]:
+    """Normalise a header, and refuse it if two columns get one name."""
     names = [column_name(name) or f"unnamed:_{index}" for index, name in enumerate(header)]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{source} has more than one column called {some(twice)}. Rename one.")

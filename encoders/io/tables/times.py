@@ -33,6 +33,8 @@ _DATE = (
 
 
 class Times(NamedTuple):
+    """Holds the times of a table's rows."""
+
     origin: float
     """The earliest, in seconds: since 1970 for dates."""
     seconds: np.ndarray
@@ -48,13 +50,14 @@ def _mostly(sheet: Sheet, column: str, pattern: str) -> bool:
 
 
 def holds_dates(sheet: Sheet, column: str) -> bool:
+    """Say whether a column holds dates, with or without a time of day."""
     if sheet.cells[column].dtype.kind in "Mm" or _compact_form(sheet.cells[column].iloc[:200]):
         return True
     return not sheet.is_typed(column) and _mostly(sheet, column, _DATE)
 
 
 def holds_days(sheet: Sheet, column: str) -> bool:
-    """Dates with no time of day."""
+    """Say whether a column holds dates with no time of day."""
     cells = sheet.cells[column].iloc[:200].dropna()
     if cells.dtype.kind == "M":
         return bool((cells == cells.dt.normalize()).all())
@@ -72,17 +75,19 @@ def _compact_form(cells: pd.Series) -> str | None:
 
 
 def holds_clock_times(sheet: Sheet, column: str) -> bool:
+    """Say whether a column holds times of day, such as 14:30:05."""
     return not sheet.is_typed(column) and _mostly(sheet, column, _CLOCK)
 
 
 def unix_unit(value: float) -> str | None:
+    """Name the unit in which a number is a Unix time from 1990 to 2100, if there is one."""
     return next(
         (u for u in ("s", "ms", "us", "ns") if UNIX_SECONDS[0] < value * UNITS[u] < UNIX_SECONDS[1]), None
     )
 
 
 def read_times(sheet: Sheet, numbers: Numbers, columns: tuple[str, ...], reading: Reading) -> Times:
-    """From one column, or from one of dates and one of times of day or hours."""
+    """Read times from one column, or from one of dates and one of times of day or hours."""
     cells, order = sheet.cells[columns[0]], reading.date_order
     if not reading.time_unit and (form := _compact_form(cells.iloc[:200])):
         moments = pd.to_datetime(cells.astype(str), format=form, errors="coerce", utc=True)

@@ -14,7 +14,10 @@ TILE_NUMBERS, NUMBERS_PER_WARP = 4096, 512
 
 
 def layout(x: Tensor, has_norm: bool, is_gradient: bool) -> tuple[int, dict[str, Any]]:
-    """The number of items, and the kernels' last arguments. With no norm, any tile will do as an item."""
+    """Give the number of items, and the kernels' last arguments.
+
+    With no norm, any tile will do as an item.
+    """
     channels = x.shape[-1]
     width, rows = triton.next_power_of_2(channels), x.numel() // channels
     height = max(1, TILE_NUMBERS // (2 if has_norm and is_gradient else 1) // width)
@@ -88,6 +91,7 @@ def activate(
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
+    """Add the bias and the skip connection to one item, normalise it, and apply the ReLU."""
     item = tl.program_id(0)
     if gain is not None:
         # Sums about one of the item's own numbers do not cancel, however large its mean.
@@ -135,7 +139,10 @@ def activate_gradient(
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
-    """Each program takes many items, and leaves one row of `sums` over them."""
+    """Compute the gradient of `activate`.
+
+    Each program takes many items, and leaves one row of `sums` over them.
+    """
     of_bias = tl.zeros((HEIGHT, WIDTH), tl.float32)
     if gain is not None:
         of_gain, of_shift = tl.zeros((HEIGHT, WIDTH), tl.float32), tl.zeros((HEIGHT, WIDTH), tl.float32)

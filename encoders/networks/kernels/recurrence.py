@@ -46,6 +46,7 @@ def recur(
     UNITS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
+    """Run some units of some rows through all time steps, and keep what the gradient needs."""
     rows = tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
     units, everyone = tl.program_id(0) * UNITS + tl.arange(0, UNITS)[None, :], tl.arange(0, WIDTH)
     column, inside = tl.arange(0, 4 * UNITS)[None, :], rows < batch
@@ -109,6 +110,7 @@ def recur_gradient(
     UNITS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
+    """Run back through all time steps, and leave the gradients of the gates' sums."""
     rows = tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
     units, inside = tl.program_id(0) * UNITS + tl.arange(0, UNITS)[None, :], rows < batch
     # The product is long and narrow, so it is cut along its sum, into one part for each warp.
