@@ -4,8 +4,10 @@ import re
 from typing import Literal
 
 Kind = Literal["audio", "image", "series", "tokens"]
-Layer = Literal["context", "latent"]
-Pooling = Literal["none", "mean", "mean-std", "2x2"]
+Layer = str
+"""It is context or latent, or the number of a pretrained model's block."""
+VectorPooling = Literal["mean", "mean-std", "mean-max", "mean-std-max", "2x2", "cls"]
+Pooling = Literal["none", VectorPooling]
 Split = Literal["train", "val", "test"]
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),

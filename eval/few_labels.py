@@ -10,12 +10,12 @@ import torch
 import tyro
 from head_priors import trained
 
+from cpc.adaptation.backbone import open_backbone
 from cpc.adaptation.config import HEADS, AdaptConfig
 from cpc.adaptation.curve import score_episodes, summarise
 from cpc.adaptation.episodes import Episodes
 from cpc.adaptation.examples import find_examples
 from cpc.adaptation.method import Method, make_head
-from cpc.adaptation.pretrained import open_backbone
 from cpc.adaptation.targets import read_targets
 from cpc.cli.process import set_up_process
 from cpc.runtime.settings import override

@@ -19,8 +19,8 @@ import cpc
 from cpc.data.corpus import Recording
 from cpc.data.items import Item
 from cpc.evaluation.labels import Labelled
-from cpc.evaluation.probe import fit_and_score
 from cpc.evaluation.sgd import BATCH_SIZE
+from cpc.evaluation.solvers import Solver, fit_and_score
 from cpc.evaluation.task import ProbeTask
 from cpc.features.store import FeatureStore
 from cpc.training.setup import set_up
@@ -55,7 +55,7 @@ def probing(count: int, folder: Path) -> tuple[float, str]:
     store = FeatureStore(count, DIM, folder)
     for index, labels in enumerate(task.labels.split(BATCH_SIZE)):
         store.write(index * BATCH_SIZE, centres[labels] + torch.randn(len(labels), DIM))
-    marks, _ = fit_and_score(store, task, PASSES * count // BATCH_SIZE, torch.device("cpu"))
+    marks, _ = fit_and_score(store, task, Solver("sgd", PASSES * count // BATCH_SIZE), torch.device("cpu"))
     return time.perf_counter() - start, f"top-1 {marks.top1.mean():.1%}, top-5 {marks.top5.mean():.1%}"
 
 

@@ -36,7 +36,7 @@ def main(run: Path, data: tuple[Path, ...], queries: Path) -> None:
         with tempfile.TemporaryDirectory() as folder:
             start, source = time.perf_counter(), DataConfig(data, cache_dir=Path(folder))
             count = write_index(
-                model, run, source, Path(folder), None, "none", None, exact, False, torch.device("cpu")
+                model, str(run), source, Path(folder), None, "none", None, exact, False, torch.device("cpu")
             )
             built, index = time.perf_counter() - start, Index(Path(folder), model)
         rows, times = _search(index.vectors, unit(patches, index.mean))

@@ -20,7 +20,6 @@ MAY_NAME_A_KIND = (
     "cpc/modalities/table.py",
     "cpc/config/",
     "cpc/evaluation/abx/",
-    "cpc/adaptation/pretrained.py",
 )
 
 

@@ -2,25 +2,29 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cpc.adaptation.config import AdaptConfig
+from cpc.adaptation.config import HEADS, AdaptConfig
+from cpc.adaptation.cross_validation import compare_rows, cross_validate, expected_scores
 from cpc.adaptation.examples import find_examples
-from cpc.adaptation.method import Method, interval_calibration, make_head
+from cpc.adaptation.features import frozen_features, open_backbones
+from cpc.adaptation.method import Method, frozen_methods, make_head
 from cpc.adaptation.predictor import Predictor, require_room_for_predictor
-from cpc.adaptation.pretrained import open_backbone
-from cpc.adaptation.scores import average_precisions, by_row, marks
-from cpc.adaptation.targets import Targets, read_targets
-from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy
-from cpc.heads.calibration import FOLDS, folds
+from cpc.adaptation.targets import read_targets
+from cpc.evaluation.comparison import comparison_terms
+from cpc.evaluation.featurisers import ClassicFeatures
+from cpc.evaluation.other_models import OWN_ROWS, take_against
+from cpc.evaluation.wording import JOINED
+from cpc.heads.calibration import FOLDS
 from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.settings import override
 from encoders.errors import InputError
-from encoders.messages import counted, some
+from encoders.messages import counted
 from encoders.models.build import ModelOrRun, run_name
 
 log = logging.getLogger(__name__)
@@ -29,23 +33,50 @@ TUNED_FOLDS = 3
 
 
 def adapt(
-    run: ModelOrRun, *, out: str | os.PathLike[str], overwrite: bool = False, **settings: Any
+    run: ModelOrRun,
+    *,
+    out: str | os.PathLike[str],
+    overwrite: bool = False,
+    features: str = "model",
+    **settings: Any,
 ) -> dict[str, Any]:
     """Fit a predictor on a few labels, write it to `out`, and return its description.
 
     `run` is a run folder, a loaded model or a Hugging Face model. The settings are named like the flags of
-    `cpc adapt`. The description's `expected` holds the score to expect, from cross-validation.
+    `cpc adapt`. The description's `expected` holds the score to expect, from cross-validation, and its `rows`
+    and `verdict` set that beside the baselines. `features` names the row whose features the predictor uses.
 
         facts = cpc.adapt("runs/speech", data="few-labelled", out="classifier")
     """
-    return make_predictor(run, override(AdaptConfig(), settings), Path(out).expanduser(), overwrite)
+    against = take_against(settings)
+    return make_predictor(
+        run, override(AdaptConfig(), settings), Path(out).expanduser(), overwrite, features, against
+    )
 
 
-def make_predictor(run: ModelOrRun, config: AdaptConfig, out: Path, overwrite: bool) -> dict[str, Any]:
+def make_predictor(
+    run: ModelOrRun,
+    config: AdaptConfig,
+    out: Path,
+    overwrite: bool,
+    row: str = "model",
+    against: Sequence[ModelOrRun] = (),
+) -> dict[str, Any]:
     """Do the work of `adapt`, with its settings already checked."""
     device = choose_device(config.device)
     require_room_for_predictor(out, overwrite)
-    backbone = open_backbone(run, config.layer, config.pool, config.image_size)
+    other = row.removeprefix(JOINED)
+    is_new = other not in (*OWN_ROWS, *config.against, *map(run_name, against))
+    if other in OWN_ROWS and row not in ("model", "untrained", "input", "classic"):
+        raise InputError(
+            f"--features takes model, classic, untrained, input, a model's NAME or model+NAME; not {row}."
+        )
+    if row != "model" and (config.head not in HEADS or config.tuning.fine_tune != "none"):
+        raise InputError(
+            f"--features {row} stay frozen, and take no trained --head. Leave out --fine-tune and --head."
+        )
+    backbones = open_backbones(run, config, [*against, *[other] * is_new])
+    backbone = backbones["untrained" if row == "untrained" else "model"]
     examples = find_examples(backbone.model, config)
     if (is_test := examples.is_test[: len(examples.labels)]).any():
         if is_test.all():
@@ -63,76 +94,55 @@ def make_predictor(run: ModelOrRun, config: AdaptConfig, out: Path, overwrite: b
     rows, regresses = np.flatnonzero(np.isfinite(targets.values)), targets.classes is None
     if config.refine and (regresses or len(examples.recordings) == len(rows)):
         raise InputError("--refine needs classes, and items without a label. Give some with --unlabelled.")
-    method = Method(backbone, examples, targets, make_head(config.head, regresses, backbone), config, device)
+    head, frozen = (
+        make_head(config.head, regresses, backbone),
+        frozen_features(backbones, examples, config.seed, device),
+    )
+    # The controls say whether pretraining helped, which is for the probe and fewshot to tell.
+    compared = {
+        name: each for name, each in frozen.items() if name == row or name not in ("untrained", "input")
+    }
+    methods = frozen_methods(compared, backbone, examples, targets, head, config, device)
+    if config.tuning.fine_tune != "none":
+        row, methods = "tuned", {"tuned": Method(backbone, examples, targets, head, config, device)} | methods
+    method = methods[row]
     with memory_advice("Give --device cpu, or fewer --blocks."):
         method.choose_rate(rows)
-        features, fitted = method.fit(rows, rows[:0])
-        expected = _cross_validate(method, rows, targets, examples.groups, config.background)
+        (_, fitted), backbone = method.fit(rows, rows[:0]), method.fitted_backbone
+        count = TUNED_FOLDS if method.tunes_each else FOLDS
+        held = {
+            n: own
+            for n, each in methods.items()
+            if (own := cross_validate(each, rows, targets, examples.groups, count))
+        }
+    expected = expected_scores(held[row], targets.classes, config.background) if held else None
     if regresses and expected is not None:
         fitted = replace(fitted, calibration=fitted.calibration / expected["widened_by"])
     facts = {
         "run": Path(run_name(run)).name,
+        "is_pretrained": backbone.model.name is not None,
         "label": examples.name,
         "examples": len(rows),
         "expected": expected,
-    }
-    facts |= {
         "fine_tune": config.tuning.fine_tune,
         "learning_rate": None if config.tuning.fine_tune == "none" else method.rate,
+        "groups_are_stretches": examples.by_time,
+        **comparison_terms(examples.source),
     }
-    facts["groups_are_stretches"] = examples.by_time
+    table, said = compare_rows(held, regresses, facts) if expected else ({}, None)
+    for name in table.keys() & methods.keys():
+        table[name] |= methods[name].last_features.facts()
+    classic = frozen["classic"].featuriser
+    assert isinstance(classic, ClassicFeatures)
     predictor = Predictor(
-        features.backbone, fitted, config.head, targets.classes, config.background, examples.window
+        backbone,
+        fitted,
+        config.head,
+        targets.classes,
+        config.background,
+        examples.window,
+        "model" if row == "tuned" else row,
+        None if other in OWN_ROWS else backbones[other],
+        classic.measured if row == "classic" else None,
     )
-    return predictor.save(out, facts)
-
-
-def _cross_validate(
-    method: Method, rows: np.ndarray, targets: Targets, groups: np.ndarray, background: str | None
-) -> dict[str, Any] | None:
-    """None if no group can be held out."""
-    y, classes, found, scored = targets.values, targets.classes, [], []
-    for held in folds(y[rows], groups[rows], TUNED_FOLDS if method.tunes_each else FOLDS):
-        if len(np.unique(y[rows[~held]]) if classes else rows[~held]) < 2:
-            continue
-        features, fitted = method.fit(rows[~held], rows[held])
-        x = features.plain(rows[held])
-        scored.append(rows[held])
-        if classes is None:
-            found.append(np.column_stack([fitted.estimates(x), np.full(len(x), y[rows[~held]].mean())]))
-        else:
-            found.append(np.full((len(x), len(classes)), -np.inf))
-            found[-1][:, fitted.head.classes_] = fitted.log_probabilities(x)
-    if not found:
-        return None
-    answers, truth, groups = np.vstack(found), y[np.concatenate(scored)], groups[np.concatenate(scored)]
-    facts = {"folds": len(found), "groups": len(np.unique(groups)), "rows": len(truth)}
-    if classes is None:
-        mean, low, high, constant = answers.T
-        return facts | {
-            "error": float(np.abs(mean - truth).mean()),
-            "error_of_the_mean": float(np.abs(constant - truth).mean()),
-            "coverage": float(((low <= truth) & (truth <= high)).mean()),
-            "widened_by": 1 / interval_calibration(answers[:, :3], truth),
-        }
-    is_seen = np.isfinite(answers[np.arange(len(truth)), truth])
-    if lonely := [name for number, name in enumerate(classes) if number not in truth[is_seen]]:
-        log.warning(
-            "The classes %s are labelled in one group only (--group), so they cannot be scored.", some(lonely)
-        )
-    if len(classes) - len(lonely) < 2:
-        return None
-    answers, truth, groups = answers[is_seen], truth[is_seen], groups[is_seen]
-    values = by_row(marks(answers, truth))
-    is_of = truth[:, None] == np.arange(len(classes))
-    return (
-        facts
-        | {name: float(each.mean()) for name, each in values.items()}
-        | {
-            "unscored_classes": lonely,
-            "interval": list(accuracy_interval(values["accuracy"], groups)),
-            "balanced_accuracy": balanced_accuracy(values["accuracy"], truth),
-            "chance": float(is_of.mean(0).max()),
-            "average_precision": average_precisions(np.exp(answers), is_of, classes, background),
-        }
-    )
+    return predictor.save(out, facts | {"rows": table, "verdict": said})

@@ -1,47 +1,42 @@
 """A network that turns each item into one vector, which can be fine-tuned and saved."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
-from cpc.data.corpus import Recording
-from cpc.features.extraction import extract
-from cpc.features.finite import require_finite
-from cpc.modalities.source import Extractor, Source
+from cpc.evaluation.featurisers import NetworkFeatures
+from cpc.modalities.source import Source, Variant, open_source
+from encoders.errors import InputError
 from encoders.kinds import Layer
 from encoders.models.base import Model
-from encoders.models.build import untrained_twin
-from encoders.models.pooling import pool_pieces
-from encoders.models.storage import fingerprint, write_model
+from encoders.models.build import ModelOrRun, as_model, untrained_twin
+from encoders.models.storage import fingerprint
+
+# So many unlabelled items settle the features' mean and scale. A pretrained model is slow, and gets fewer.
+POOL_ITEMS, PRETRAINED_POOL_ITEMS = 2000, 100
 
 
 class Backbone(nn.Module):
-    """This is a model of our own. `model` also says how the data is read."""
-
-    pool_items = 2000
-    """So many unlabelled items settle the features' mean and scale."""
+    """Fixes a model's layer and pooling. The model also says how the data is read."""
 
     def __init__(self, model: Model, layer: Layer | None, pool: str | None) -> None:
         super().__init__()
-        self.model, self.layer = model, layer or model.default_layer
+        self.model, self.layer = model, model.choose_layer(layer)
         self.pool = pool or model.default_pool(self.layer)
-        model.require_choices(self.layer, self.pool)
+        model.require_pool(self.pool)
+        if self.pool == "none":
+            raise InputError("A head needs one vector for each item, so the pooling cannot be none.")
+        self.pool_items = POOL_ITEMS if model.name is None else PRETRAINED_POOL_ITEMS
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         """Give (batch, dim), with a gradient, for a batch from `Source.for_tuning`."""
         return self.model.pooled(x, lengths, self.layer, self.pool)
 
-    def extractor(self, source: Source, device: torch.device) -> Extractor:
-        """Make the extractor of the features that are pooled."""
-        return source.features_of(self.model.to(device), self.layer, self.pool)
-
-    def network(self) -> nn.Module:
-        """Give the part of the model that its vectors depend on."""
-        return self.model.encoder if self.layer == "latent" else self.model
+    def featuriser(self, source: Source, caches: bool = True) -> NetworkFeatures:
+        """Make what computes its vectors for the items of a source, which may be another model's."""
+        reads_alike = self.model.spec == source.model.spec and self.model.name == source.model.name
+        own = None if reads_alike else open_source(self.model, source.config, completes_splits=False)
+        return NetworkFeatures(source, self.model, [Variant(self.layer, self.pool)], True, own, caches)
 
     def untrained(self) -> "Backbone":
         """Give the same backbone as it was before pretraining."""
@@ -51,17 +46,17 @@ class Backbone(nn.Module):
         """Give what decides its vectors, so that a stored head can be checked against it."""
         return {"model": fingerprint(self.model), "layer": self.layer, "pool": self.pool}
 
-    def save(self, folder: Path) -> None:
-        """Write the model to a folder."""
-        write_model(folder, self.model, self.model.spec)
+
+def in_todays_names(identity: dict[str, Any], model: Model) -> dict[str, Any]:
+    """Translate a stored `identity`.
+
+    The first release called a pretrained model's last layer `context`, and its class token `mean`.
+    """
+    if model.name is None or identity["layer"] != "context":
+        return identity
+    return identity | {"layer": model.default_layer, "pool": model.default_pool(model.default_layer)}
 
 
-def vectors(
-    source: Source, recordings: Sequence[Recording], extractor: Extractor, pool: str, device: torch.device
-) -> dict[int, np.ndarray]:
-    """Compute the vector of each recording that can be read, by its number."""
-
-    def reduce(_: int, frames: Tensor) -> np.ndarray:
-        return require_finite(pool_pieces([frames], pool)).numpy()
-
-    return {index: found[""] for index, found in extract(source, recordings, {"": extractor}, reduce, device)}
+def open_backbone(run: ModelOrRun, layer: Layer | None, pool: str | None) -> Backbone:
+    """Open a run, a loaded model or a pretrained model as a backbone."""
+    return Backbone(as_model(run), layer, pool)

@@ -7,7 +7,7 @@ from typing import Literal
 from cpc.data.config import DataConfig
 from cpc.runtime.settings import Device
 from encoders.errors import InputError, flag, require_choices, require_range
-from encoders.kinds import Layer
+from encoders.kinds import Layer, VectorPooling
 
 HEADS = ("ridge", "prototypes", "logistic", "gaussian")
 
@@ -61,11 +61,15 @@ class AdaptConfig:
     unlabelled: tuple[Path, ...] = ()
     """Further items, for the features' mean and scale and for --refine."""
     layer: Layer | None = None
-    """The context c or the latents z. By default c, but z for images with a causal context."""
-    pool: Literal["mean", "mean-std", "2x2"] | None = None
-    """By default as in the probe."""
+    """context, latent, or the number of a pretrained model's block. By default it is the last layer, but
+    latent for images with a causal context."""
+    pool: VectorPooling | None = None
+    """As in the probe. By default it is mean, but mean-std for series, 2x2 for small models of images, and
+    cls for a pretrained ViT."""
+    against: tuple[str, ...] = ()
+    """Other models to score, alone and joined with this one. NAME:LAYER or NAME:LAYER:POOL chooses those."""
     image_size: int | None = None
-    """For a pretrained backbone, a smaller size than its own, which is faster."""
+    """For pretrained models, a smaller size than their own, which is faster."""
     tuning: TuningConfig = field(default_factory=TuningConfig)
     seed: int = 0
     """Decides the episodes, folds and fine-tuning."""

@@ -1,19 +1,21 @@
 """The label-efficiency curve: the same episodes for a model and for its controls."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from cpc.adaptation.config import HEADS, FewShotConfig, TuningConfig
+from cpc.adaptation.config import FewShotConfig
 from cpc.adaptation.episodes import Episode, Episodes, TooFew
 from cpc.adaptation.examples import find_examples
-from cpc.adaptation.method import Method, make_head
-from cpc.adaptation.pretrained import open_backbone
+from cpc.adaptation.features import frozen_features, open_backbones
+from cpc.adaptation.method import Method, frozen_methods, make_head
 from cpc.adaptation.scores import by_row, marks, two_way_interval
 from cpc.adaptation.targets import read_targets
+from cpc.evaluation.comparison import comparison_terms, verdict
 from cpc.evaluation.intervals import accuracy_interval
+from cpc.evaluation.other_models import take_against
 from cpc.runtime.console import track
 from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.settings import override
@@ -34,13 +36,19 @@ def fewshot(run: ModelOrRun, **settings: Any) -> dict[str, Any]:
         curve = cpc.fewshot("runs/speech", data="recordings", shots=[1, 5])["curve"]
     """
     shots = np.atleast_1d(np.array(settings.pop("shots", ()), object))
-    return label_efficiency(run, override(FewShotConfig(), settings | {"shots": list(map(str, shots))}))
+    against = take_against(settings)
+    return label_efficiency(
+        run, override(FewShotConfig(), settings | {"shots": list(map(str, shots))}), against
+    )
 
 
-def label_efficiency(run: ModelOrRun, asked: FewShotConfig) -> dict[str, Any]:
+def label_efficiency(
+    run: ModelOrRun, asked: FewShotConfig, against: Sequence[ModelOrRun] = ()
+) -> dict[str, Any]:
     """Do the work of `fewshot`, with its settings already checked."""
     config, device = asked.method, choose_device(asked.method.device)
-    backbone = open_backbone(run, config.layer, config.pool, config.image_size)
+    backbones = open_backbones(run, config, against)
+    backbone = backbones["model"]
     examples = find_examples(backbone.model, config)
     targets = read_targets(examples.labels, examples.name, config.task, config.source.reading.decimal)
     if targets.classes is None:
@@ -49,28 +57,36 @@ def label_efficiency(run: ModelOrRun, asked: FewShotConfig) -> dict[str, Any]:
         raise InputError(f"--ways is {ways}, but {examples.name} has {len(targets.classes)} classes.")
     groups, is_test = (each[: len(targets.values)] for each in (examples.groups, examples.is_test))
     sampler = Episodes(targets.values, targets.classes, groups, is_test, examples.is_central)
-    head, frozen = make_head(config.head, False, backbone), replace(config, tuning=TuningConfig())
-    recipes = {
-        "model": (backbone, frozen),
-        "untrained": (backbone.untrained(), frozen),
-        "input": (backbone, frozen),
-    }
+    head, features = (
+        make_head(config.head, False, backbone),
+        frozen_features(backbones, examples, config.seed, device),
+    )
+    methods = frozen_methods(features, backbone, examples, targets, head, config, device)
     if config.tuning.fine_tune != "none":
-        recipes = {"tuned": (backbone, config)} | recipes
+        methods = {"tuned": Method(backbone, examples, targets, head, config, device)} | methods
         if asked.scratch:
-            recipes["scratch"] = (recipes["untrained"][0], override(config, {"fine_tune": "all"}))
-    # A trained head knows only the model's features.
-    heads = dict.fromkeys(recipes, head if config.head in HEADS else make_head(HEADS[0], False, None)) | {
-        "model": head
-    }
-    methods = {
-        name: Method(own, examples, targets, heads[name], recipe, device, name == "input")
-        for name, (own, recipe) in recipes.items()
-    }
+            whole = override(config, {"fine_tune": "all"})
+            methods["scratch"] = Method(backbones["untrained"], examples, targets, head, whole, device)
     count = asked.episodes or (
         TUNED_EPISODES if any(m.tunes_each for m in methods.values()) else USUAL_EPISODES
     )
     drawn = _draw(sampler, asked, ways, count, getattr(head, "max_rows", None))
+    protocol = {
+        "run": run_name(run),
+        **backbone.identity(),
+        "is_pretrained": backbone.model.name is not None,
+        "data": [str(path) for path in config.source.data],
+        "label": examples.name,
+        "head": config.head,
+        "groups_are_stretches": examples.by_time,
+        "classes": targets.classes,
+        "ways": ways,
+        "test_split": sampler.has_test,
+        "seed": config.seed,
+        "refine": config.refine,
+        "fine_tune": config.tuning.fine_tune,
+        **comparison_terms(examples.source),
+    }
     points = []
     with memory_advice("Give --device cpu, or fewer --blocks."):
         used = np.concatenate(
@@ -84,20 +100,14 @@ def label_efficiency(run: ModelOrRun, asked: FewShotConfig) -> dict[str, Any]:
         for shots, episodes in drawn.items():
             found = {name: score_episodes(each, episodes, targets.values) for name, each in methods.items()}
             rates = {name: methods[name].rate for name in ("tuned", "scratch") if name in methods}
-            point = {"shots": shots, "labels": float(np.mean([len(each.support) for each in episodes]))}
+            point: dict[str, Any] = {
+                "shots": shots,
+                "labels": float(np.mean([len(each.support) for each in episodes])),
+            }
+            point["verdict"] = _verdict(found, episodes, groups, protocol)
             points.append(point | summarise(found, episodes, groups) | {"learning_rates": rates})
-    protocol = {"run": run_name(run), **backbone.identity(), "label": examples.name, "head": config.head}
-    protocol["groups_are_stretches"] = examples.by_time
-    protocol |= {
-        "classes": targets.classes,
-        "ways": ways,
-        "test_split": sampler.has_test,
-        "seed": config.seed,
-    }
-    return {
-        "curve": points,
-        "protocol": protocol | {"refine": config.refine, "fine_tune": config.tuning.fine_tune},
-    }
+    rows = {name: method.last_features.facts() for name, method in methods.items()}
+    return {"curve": points, "rows": rows, "protocol": protocol}
 
 
 def _draw(
@@ -138,8 +148,7 @@ def score_episodes(method: Method, episodes: list[Episode], y: np.ndarray) -> np
 
 def summarise(found: dict[str, np.ndarray], episodes: list[Episode], groups: np.ndarray) -> dict[str, Any]:
     """Give each method's scores with their intervals, and the gains of the first over each other one."""
-    numbers = np.arange(len(episodes)).repeat([len(each.queries) for each in episodes])
-    groups = groups[np.concatenate([each.queries for each in episodes])]
+    numbers, groups = _of_each_query(episodes, groups)
     values = {name: by_row(each) for name, each in found.items()}
 
     def described(rows: np.ndarray) -> dict[str, Any]:
@@ -158,3 +167,26 @@ def summarise(found: dict[str, np.ndarray], episodes: list[Episode], groups: np.
             name: {key: described(first[key] - rows) for key, rows in own.items()} for name, own in others
         },
     }
+
+
+def _of_each_query(episodes: list[Episode], groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Its episode, and its group."""
+    numbers = np.arange(len(episodes)).repeat([len(each.queries) for each in episodes])
+    return numbers, groups[np.concatenate([each.queries for each in episodes])]
+
+
+def _verdict(
+    found: dict[str, np.ndarray], episodes: list[Episode], groups: np.ndarray, protocol: dict[str, Any]
+) -> dict[str, Any]:
+    numbers, groups = _of_each_query(episodes, groups)
+    hits = {name: each[:, 0] for name, each in found.items()} | {
+        "chance": np.full(len(groups), 1 / protocol["ways"])
+    }
+
+    def is_above(better: str, worse: str) -> bool:
+        interval = two_way_interval(hits[better] - hits[worse], numbers, groups)
+        return interval is not None and interval[0] > 0
+
+    return verdict(
+        {name: float(each.mean()) for name, each in hits.items()}, is_above, protocol, "{:.1%}".format
+    )

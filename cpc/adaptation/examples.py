@@ -54,6 +54,10 @@ class Examples:
         """This is true for each row of the test split."""
         return np.array([recording.split == "test" for recording in self.recordings])
 
+    def in_random_order(self, seed: int) -> np.ndarray:
+        """List the rows outside the test split, labelled or not."""
+        return np.random.default_rng(seed).permutation(np.flatnonzero(~self.is_test))
+
 
 def find_examples(model: Model, config: AdaptConfig) -> Examples:
     """Open the data, and list its labelled rows and then its unlabelled ones."""

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cpc.adaptation.backbone import Backbone, vectors
+from cpc.adaptation.backbone import POOL_ITEMS, Backbone, open_backbone
 from cpc.adaptation.examples import cut, window_of
-from cpc.adaptation.pretrained import open_backbone
 from cpc.data.splits import with_test_named
+from cpc.evaluation.featurisers import vectors
 from cpc.heads.normaliser import Normaliser
 from cpc.incontext.config import HeadConfig, HeadSpec
 from cpc.incontext.memory import as_seen, remember
@@ -70,9 +70,5 @@ def _embed(backbone: Backbone, config: HeadConfig, device: torch.device) -> np.n
     if config.seconds is not None:
         window = window_of(source, config.seconds)
         found = [cut(each, start, window) for each in found for start in range(0, each.length, window)]
-    chosen = [
-        found[index] for index in np.random.default_rng(0).permutation(len(found))[: Backbone.pool_items]
-    ]
-    return np.array(
-        list(vectors(source, chosen, backbone.extractor(source, device), backbone.pool, device).values())
-    )
+    chosen = [found[index] for index in np.random.default_rng(0).permutation(len(found))[:POOL_ITEMS]]
+    return np.array(list(vectors(backbone.featuriser(source), chosen, device).values()))

@@ -1,15 +1,16 @@
 """From labelled rows to a fitted head, with or without fine-tuning."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from cpc.adaptation.backbone import Backbone
-from cpc.adaptation.config import HEADS, AdaptConfig
+from cpc.adaptation.backbone import Backbone, in_todays_names
+from cpc.adaptation.config import HEADS, AdaptConfig, TuningConfig
 from cpc.adaptation.examples import Examples, find_examples
 from cpc.adaptation.features import Features
 from cpc.adaptation.targets import Targets, read_targets
@@ -29,7 +30,8 @@ USUAL_COVERAGE = 0.9
 def make_head(name: str, regresses: bool, backbone: Backbone | None) -> Any:
     """Make an unfitted head. A head's folder must suit the `backbone`, if one is given."""
     if name not in HEADS:
-        return open_head(name, regresses, None if backbone is None else backbone.identity())
+        upgraded = dict if backbone is None else partial(in_todays_names, model=backbone.model)
+        return open_head(name, regresses, None if backbone is None else backbone.identity(), upgraded)
     if regresses and name != "ridge":
         raise InputError(f"--head {name} classifies. For regression choose ridge, or give --task classes.")
     return BayesianRidge() if regresses else CLASSIFIERS[name]()
@@ -65,7 +67,7 @@ def interval_calibration(estimates: np.ndarray, truth: np.ndarray) -> float:
 
 
 class Method:
-    """Fits heads on the frozen backbone, on the `raw` input, or after the fine-tuning of `config`."""
+    """Fits heads on the `frozen` features, or on the backbone's after the fine-tuning of `config`."""
 
     hides_labels = False
     """Whether labelled rows outside a fit may pass for unlabelled ones."""
@@ -78,19 +80,28 @@ class Method:
         head: Any,
         config: AdaptConfig,
         device: torch.device,
-        raw: bool = False,
+        frozen: Features | None = None,
     ) -> None:
         self._backbone, self._examples, self._targets, self._head = backbone, examples, targets, head
-        self._config, self._device, self._raw, self._groups = config, device, raw, examples.groups
-        self._pool = np.random.default_rng(config.seed).permutation(np.flatnonzero(~examples.is_test))
+        self._config, self._device, self._frozen, self._groups = config, device, frozen, examples.groups
+        self._pool = examples.in_random_order(config.seed)
+        self.fitted_backbone = backbone
+        """It is the one of the last fit, which may have tuned it."""
         self.tunes_each = config.tuning.fine_tune != "none" and not config.tuning.base
         self.rate, self._calibration = sorted(rates := config.tuning.learning_rates)[len(rates) // 2], 1.0
 
     @cached_property
     def shared(self) -> Features:
         """These are the features of every fit, unless each is tuned."""
-        backbone = self._on_base_classes() if self._config.tuning.base else self._backbone
-        return Features(backbone, self._examples, self._pool[: backbone.pool_items], self._device, self._raw)
+        if not self._config.tuning.base:
+            return self._frozen or self._features_of(self._backbone, self._backbone.pool_items)
+        self.fitted_backbone = self._on_base_classes()
+        return self._features_of(self.fitted_backbone, self._backbone.pool_items)
+
+    def _features_of(self, backbone: Backbone, pool_items: int) -> Features:
+        # Nothing will ask for a tuned model's features again.
+        featuriser = backbone.featuriser(self._examples.source, caches=backbone is self._backbone)
+        return Features(featuriser, self._examples, self._pool[:pool_items], self._device)
 
     def choose_rate(self, rows: np.ndarray) -> None:
         """Choose the rate of fine-tuning on a held-out third of the rows.
@@ -129,9 +140,8 @@ class Method:
             tuned = fine_tuned(
                 self._backbone, self._examples, rows, y, config.tuning, self.rate, config.seed, self._device
             )
-            features = Features(
-                tuned, self._examples, self._pool[: min(TUNED_POOL_ITEMS, tuned.pool_items)], self._device
-            )
+            self.fitted_backbone = tuned
+            features = self._features_of(tuned, min(TUNED_POOL_ITEMS, tuned.pool_items))
         else:
             features = self.shared
         classifies, options = self._targets.classes is not None, {}
@@ -141,6 +151,7 @@ class Method:
         if config.refine and len(others := self.unlabelled(rows, queries)):
             options["unlabelled"] = normaliser(features.plain(others), True)
         head = copy.copy(self._head).fit(normaliser(features.plain(rows), classifies), y, **options)
+        self.last_features = features
         return features, Fitted(normaliser, head, self._calibration)
 
     def unlabelled(self, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
@@ -183,3 +194,24 @@ class Method:
         return fine_tuned(
             self._backbone, examples, rows, targets.values[rows], tuning, self.rate, config.seed, self._device
         )
+
+
+def frozen_methods(
+    features: Mapping[str, Features],
+    backbone: Backbone,
+    examples: Examples,
+    targets: Targets,
+    head: Any,
+    config: AdaptConfig,
+    device: torch.device,
+) -> dict[str, Method]:
+    """Make a method for each row's features.
+
+    A trained head knows only the model's, so the others get ridge.
+    """
+    frozen = replace(config, tuning=TuningConfig())
+    usual = head if config.head in HEADS else make_head(HEADS[0], targets.classes is None, None)
+    return {
+        name: Method(backbone, examples, targets, head if name == "model" else usual, frozen, device, each)
+        for name, each in features.items()
+    }

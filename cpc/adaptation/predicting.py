@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from cpc.adaptation.backbone import vectors
 from cpc.adaptation.examples import cut, marks_of, window_of
 from cpc.adaptation.method import USUAL_COVERAGE
 from cpc.adaptation.predictor import Predictor
 from cpc.adaptation.scores import average_precisions
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
+from cpc.evaluation.featurisers import vectors
 from cpc.evaluation.labels import Labels
 from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.source import Source, open_source
@@ -135,18 +135,21 @@ def apply(
         for number, recording in enumerate(source.recordings)
         for part in _parts(recording, window)
     ]
-    extractor, kept, answers = backbone.extractor(source, device), [], []
+    featurisers, kept, answers = predictor.featurisers(source), [], []
     with memory_advice("Give --device cpu."):
         for first in range(0, len(found), WINDOWS_AT_ONCE):
             parts = [part for _, part in found[first : first + WINDOWS_AT_ONCE]]
-            if own := sorted(vectors(source, parts, extractor, backbone.pool, device).items()):
-                x = np.stack([vector for _, vector in own])
+            blocks = [vectors(each, parts, device) for each in featurisers]
+            if own := sorted(set.intersection(*map(set, blocks))):
+                x = np.stack([np.concatenate([block[index] for block in blocks]) for index in own])
                 answers.append(
                     fitted.estimates(x, coverage)
                     if predictor.classes is None
                     else np.exp(fitted.log_probabilities(x))
                 )
-                kept += [found[first + index] for index, _ in own]
+                kept += [found[first + index] for index in own]
+    if not kept:
+        raise InputError("No item of --data can be read. Mend them.")
     owners = np.array([number for number, _ in kept])
     return Predictions(predictor, source, window, [part for _, part in kept], owners, np.vstack(answers))
 

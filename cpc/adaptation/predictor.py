@@ -1,5 +1,6 @@
 """A predictor's folder, which holds all that it needs."""
 
+import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,16 +11,19 @@ import safetensors
 import safetensors.numpy
 import torch
 
-from cpc.adaptation.backbone import Backbone
+from cpc.adaptation.backbone import Backbone, in_todays_names
 from cpc.adaptation.config import HEADS
+from cpc.adaptation.features import raw_input
 from cpc.adaptation.method import Fitted, make_head
-from cpc.adaptation.pretrained import open_backbone
+from cpc.evaluation.featurisers import ClassicFeatures, Featuriser
+from cpc.evaluation.wording import JOINED
 from cpc.heads.normaliser import Normaliser
+from cpc.modalities.source import Source
 from cpc.runtime.outputs import claim, read_stamp, stamp
 from encoders.errors import InputError
 from encoders.io.files import write_json
 from encoders.models.build import load
-from encoders.models.storage import write_tensors
+from encoders.models.storage import fingerprint, write_tensors
 from encoders.networks.custom import BUILT_IN, CustomModules
 
 DESCRIPTION_FILE, FITTED_FILE, MODEL_FOLDER, HEAD_FOLDER = (
@@ -28,6 +32,8 @@ DESCRIPTION_FILE, FITTED_FILE, MODEL_FOLDER, HEAD_FOLDER = (
     "model",
     "head",
 )
+OTHER_FOLDER, CLASSIC_FILE = "other-model", "classic.json"
+ENTRIES = (DESCRIPTION_FILE, FITTED_FILE, MODEL_FOLDER, HEAD_FOLDER, OTHER_FOLDER, CLASSIC_FILE)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,22 @@ class Predictor:
     classes: list[str] | None
     background: str | None
     window: int | None
+    features: str = "model"
+    """It names the row whose features the head takes. The backbone reads the data, whatever they are."""
+    other: Backbone | None = None
+    classic: dict[str, Any] | None = None
+    """These two hold the model of that row, or what its classic features measured."""
+
+    def featurisers(self, source: Source) -> list[Featuriser]:
+        """Make what computes the head's features, in the order in which they stand side by side."""
+        if self.classic is not None:
+            return [ClassicFeatures(source, None, measured=self.classic)]
+        if self.features == "input":
+            return [raw_input(source, self.backbone.pool)]
+        backbones = [self.backbone] if self.other is None or self.features.startswith(JOINED) else []
+        return [
+            each.featuriser(source, caches=False) for each in (*backbones, self.other) if each is not None
+        ]
 
     def save(self, folder: Path, facts: dict[str, Any]) -> dict[str, Any]:
         """Write the folder, and give its description.
@@ -49,7 +71,11 @@ class Predictor:
         head, staging = self.fitted.head, folder / ".partial"
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
-        self.backbone.cpu().save(staging / MODEL_FOLDER)
+        self.backbone.cpu().model.write(staging / MODEL_FOLDER)
+        if self.other is not None:
+            self.other.cpu().model.write(staging / OTHER_FOLDER)
+        if self.classic is not None:
+            write_json(staging / CLASSIC_FILE, self.classic)
         arrays = {name: value for name, value in vars(head).items() if name.endswith("_")}
         arrays |= self.fitted.normaliser._asdict()
         write_tensors(
@@ -63,10 +89,13 @@ class Predictor:
         description |= {
             "head": self.head if self.head in HEADS else HEAD_FOLDER,
             "window": self.window,
+            "features": self.features,
+            "other": None if self.other is None else self.other.identity(),
             "trust": self.fitted.calibration,
         }
         (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
-        for name in (MODEL_FOLDER, HEAD_FOLDER):
+        (folder / CLASSIC_FILE).unlink(missing_ok=True)
+        for name in (MODEL_FOLDER, HEAD_FOLDER, OTHER_FOLDER):
             shutil.rmtree(folder / name, ignore_errors=True)
         for entry in list(staging.iterdir()):
             entry.replace(folder / entry.name)
@@ -79,14 +108,12 @@ class Predictor:
         """Load a folder, and check that its model is the one that it was fitted on."""
         facts = read_stamp(folder / DESCRIPTION_FILE, "predictor")
         try:
-            saved = folder.absolute() / MODEL_FOLDER
-            backbone = open_backbone(
-                saved if custom == BUILT_IN else load(saved, **custom._asdict()),
-                facts["layer"],
-                facts["pool"],
+            backbone, features = (
+                _load_backbone(folder / MODEL_FOLDER, facts, custom),
+                facts.get("features", "model"),
             )
-            if backbone.identity()["model"] != facts["model"]:
-                raise ValueError(f"{MODEL_FOLDER}/ is not the model that it was fitted on")
+            other = facts.get("other") and _load_backbone(folder / OTHER_FOLDER, facts["other"], BUILT_IN)
+            classic = json.loads((folder / CLASSIC_FILE).read_bytes()) if features == "classic" else None
             name = facts["head"] if facts["head"] in HEADS else str(folder / HEAD_FOLDER)
             head, arrays = (
                 make_head(name, facts["classes"] is None, None),
@@ -95,7 +122,17 @@ class Predictor:
             normaliser = Normaliser(arrays.pop("mean"), arrays.pop("scale"))
             vars(head).update({name: each if each.ndim else each.item() for name, each in arrays.items()})
             fitted = Fitted(normaliser, head, facts["trust"])
-            return cls(backbone, fitted, name, facts["classes"], facts["background"], facts["window"])
+            return cls(
+                backbone,
+                fitted,
+                name,
+                facts["classes"],
+                facts["background"],
+                facts["window"],
+                features,
+                other,
+                classic,
+            )
         except InputError:
             raise
         except (safetensors.SafetensorError, KeyError, ValueError, FileNotFoundError) as error:
@@ -104,11 +141,18 @@ class Predictor:
             ) from None
 
 
+def _load_backbone(folder: Path, identity: dict[str, Any], custom: CustomModules) -> Backbone:
+    model = load(folder.absolute(), **custom._asdict())
+    if fingerprint(model) != identity["model"]:
+        raise ValueError(f"{folder.name}/ is not the model that it was fitted on")
+    identity = in_todays_names(identity, model)
+    return Backbone(model, identity["layer"], identity["pool"])
+
+
 def require_room_for_predictor(folder: Path, overwrite: bool) -> None:
     """Claim a folder. Only a predictor is ever replaced."""
-    names = (DESCRIPTION_FILE, FITTED_FILE, MODEL_FOLDER, HEAD_FOLDER)
     if not (folder / FITTED_FILE).exists() and (
-        present := [name for name in names if (folder / name).exists()]
+        present := [name for name in ENTRIES if (folder / name).exists()]
     ):
         raise InputError(f"{folder} has {present[0]}, which cpc adapt did not write. Choose another --out.")
-    claim(folder, names, overwrite)
+    claim(folder, ENTRIES, overwrite)

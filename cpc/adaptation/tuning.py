@@ -1,7 +1,7 @@
 """Fine-tune a copy of a backbone on labelled rows."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 import numpy as np
 import torch
@@ -32,7 +32,6 @@ def fine_tuned(
 ) -> Backbone:
     """Give a fine-tuned copy of the backbone. `targets` are those of `rows`, and floats mean regression."""
     tuned, rng = copy.deepcopy(backbone).to(device).requires_grad_(False), np.random.default_rng(seed)
-    weights = trained_weights(tuned.network(), config.blocks if config.fine_tune == "last" else None)
     regresses = targets.dtype.kind == "f"
     y = (
         (targets - targets.mean()) / (targets.std() or 1)
@@ -54,6 +53,12 @@ def fine_tuned(
         x, lengths = examples.source.for_tuning(x, lengths, rng if varies else None)
         return tuned(x.to(device), lengths)
 
+    # The blocks above a pretrained model's chosen layer have no part in its features.
+    network = tuned.model.network(tuned.layer).requires_grad_()
+    encode(np.zeros(1, int), False).sum().backward()
+    unused = {weight for weight in network.parameters() if weight.grad is None}
+    network.requires_grad_(False).zero_grad()
+    weights = trained_weights(network, config.blocks if config.fine_tune == "last" else None, unused)
     with torch.no_grad():
         sample = np.concatenate(
             [rng.permutation(np.flatnonzero(y == c))[:20] for c in np.unique(y)][: 200 if regresses else None]
@@ -108,9 +113,12 @@ def supervised_contrastive(x: Tensor, labels: Tensor) -> Tensor:
     return -(torch.where(alike & ~itself, logs, 0).sum(1) / (alike.sum(1) - 1)).mean()
 
 
-def trained_weights(network: nn.Module, blocks: int | None) -> list[nn.Parameter]:
+def trained_weights(
+    network: nn.Module, blocks: int | None, unused: Set[Tensor] = frozenset()
+) -> list[nn.Parameter]:
     """List all weights, or those from the last so many blocks on, in the order of registration."""
-    weights, starts = list(network.parameters()), list(_blocks(network))
+    weights = [weight for weight in network.parameters() if weight not in unused]
+    starts = [block for block in _blocks(network) if next(block.parameters()) not in unused]
     if blocks is None or blocks >= len(starts):
         return weights
     first = next(starts[-blocks].parameters())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cpc.cli.flags import RunFolder, parse_flags
+from cpc.cli.flags import AnyModel, parse_flags
 from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.evaluation.config import AbxConfig
@@ -14,7 +14,7 @@ from encoders.messages import counted
 class Flags:
     """Measure the ABX error within and across speakers, beside the controls."""
 
-    run: RunFolder
+    run: AnyModel
     own: OwnModules
     abx: AbxConfig
     json: JsonFile = None

@@ -1,12 +1,16 @@
 """`cpc adapt`."""
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cpc.adaptation.config import AdaptConfig
-from cpc.cli.flags import Overwrite, RunOrBackbone, parse_flags
+from cpc.cli.flags import AnyModel, Overwrite, parse_flags
 from cpc.cli.own_modules import OwnModules
+from cpc.cli.results import accuracy_table, as_table
+from cpc.evaluation.wording import costs, data_names, short_title, title
 from encoders.messages import counted, some
 
 # With fewer, the calibration error is mostly chance.
@@ -17,11 +21,14 @@ CALIBRATION_ROWS = 100
 class Flags:
     """Fit a predictor on a few labelled items, and say how well it can be expected to do."""
 
-    run: RunOrBackbone
+    run: AnyModel
     own: OwnModules
     method: AdaptConfig
     out: Path
     """The predictor's folder."""
+    features: str = "model"
+    """The row whose features the predictor uses: model, classic, untrained, input, another model's NAME as
+    for --against, or model+NAME."""
     overwrite: Overwrite = False
 
 
@@ -30,14 +37,37 @@ def run(flags: list[str]) -> None:
     chosen = parse_flags(Flags, flags, "adapt")
     from cpc.adaptation.adapting import make_predictor  # After --help, because it imports torch.
 
-    print(
-        describe(
-            make_predictor(
-                chosen.own.open(chosen.run), chosen.method, chosen.out.expanduser(), chosen.overwrite
-            )
-        )
-    )
+    out = chosen.out.expanduser()
+    facts = make_predictor(chosen.own.open(chosen.run), chosen.method, out, chosen.overwrite, chosen.features)
+    print(describe(facts))
+    if facts["verdict"]:
+        print(compare(facts, chosen.method.source.data))
     print(f"Saved the predictor in {chosen.out}")
+
+
+def compare(facts: dict[str, Any], data: Sequence[Path]) -> str:
+    """Set the predictor's features beside the baselines, and say which to use."""
+    rows, use = facts["rows"], facts["verdict"]["use"]
+    if facts["classes"]:
+        table = accuracy_table(rows, facts, facts["expected"]["unbalanced"])
+    else:
+        table = as_table(
+            [
+                {"features": short_title(name, facts), "error": f"{row['error']:.4g}", **costs(row, facts)}
+                for name, row in rows.items()
+            ]
+        )
+    lines = [
+        f"On the same folds, for {facts['label']} in {data_names(data)}:",
+        *table,
+        facts["verdict"]["text"],
+    ]
+    if use not in (None, "tuned", facts["features"]):
+        lines.append(
+            f"This predictor uses {title(facts['features'], facts)}. To change that, give --features "
+            f"{shlex.quote(use)}"
+        )
+    return "\n".join(lines)
 
 
 def describe(facts: dict[str, Any]) -> str:

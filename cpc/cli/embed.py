@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from cpc.cli.flags import Overwrite, RunFolder, parse_flags
+from cpc.cli.flags import AnyModel, Overwrite, parse_flags
 from cpc.cli.own_modules import OwnModules
 from cpc.data.config import DataConfig
 from cpc.runtime.console import speaks
@@ -18,16 +18,17 @@ from encoders.messages import counted
 class Flags:
     """Write each item's features as a .npy file, with an index. The same command resumes."""
 
-    run: RunFolder
+    run: AnyModel
     own: OwnModules
     source: DataConfig
     out: Path
     """The folder for the features."""
     layer: Layer | None = None
-    """The context c or the latents z. By default c, but z for images with a causal context."""
+    """context, latent, or the number of a pretrained model's block. By default it is the last layer, but
+    latent for images with a causal context."""
     pool: Pooling = "none"
-    """none keeps every frame or patch, mean gives one vector, mean-std adds a sequence's deviation,
-    and 2x2 joins an image's quarters."""
+    """none keeps every frame or patch, mean gives one vector, std and max add a sequence's deviation and
+    maximum, 2x2 joins an image's quarters, and cls is a pretrained ViT's class token."""
     surprise: bool = False
     """Also write how far each frame was from the model's prediction. For tokens, that is -log p."""
     start_from: Literal["marginal", "uniform", "stationary"] = "marginal"

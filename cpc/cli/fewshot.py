@@ -1,22 +1,29 @@
 """`cpc fewshot`."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cpc.adaptation.config import FewShotConfig
-from cpc.cli.flags import RunOrBackbone, parse_flags
+from cpc.cli.flags import AnyModel, parse_flags
 from cpc.cli.own_modules import OwnModules
-from cpc.cli.results import require_file_name, require_picture_name, write_picture, write_result
+from cpc.cli.results import (
+    as_table,
+    beside_run,
+    require_file_name,
+    require_picture_name,
+    write_picture,
+    write_result,
+)
+from cpc.evaluation.wording import costs, data_names, gain_in_points, short_title
 from encoders.messages import counted
 
 
 @dataclass(frozen=True)
 class Flags:
-    """Score N-way K-shot episodes, the same ones for the model and its controls, and draw the curve."""
+    """Score the same N-way K-shot episodes for the model, its controls and baselines, and draw the curve."""
 
-    run: RunOrBackbone
+    run: AnyModel
     own: OwnModules
     curve: FewShotConfig
     json: Path | None = None
@@ -33,11 +40,8 @@ def run(flags: list[str]) -> None:
     from cpc.adaptation.curve import label_efficiency  # After --help, because it imports torch.
     from cpc.report.efficiency import FEWSHOT_FILE, draw_curve
 
-    result, folder = (
-        label_efficiency(chosen.own.open(chosen.run), chosen.curve),
-        Path(chosen.run).expanduser(),
-    )
-    json = chosen.json or (folder / FEWSHOT_FILE if os.access(folder, os.W_OK) else None)
+    result = label_efficiency(chosen.own.open(chosen.run), chosen.curve)
+    json = chosen.json or beside_run(chosen.run, FEWSHOT_FILE)
     write_result(describe(result), result, json)
     if plot := chosen.plot or (json and json.with_suffix(".png")):
         write_picture(draw_curve(result), plot)
@@ -52,32 +56,34 @@ def describe(result: dict[str, Any]) -> str:
         if protocol["groups_are_stretches"] and not protocol["test_split"]
         else where
     )
-    lines = [f"{protocol['ways']}-way episodes with the {protocol['head']} head, scored on {where}."]
+    lines = [
+        f"{protocol['ways']}-way episodes of {protocol['label']} in {data_names(protocol['data'])}, with the "
+        f"{protocol['head']} head, scored on {where}.",
+        *as_table(
+            [
+                {"features": short_title(name, protocol), **costs(row, protocol)}
+                for name, row in result["rows"].items()
+            ]
+        ),
+    ]
     for point in result["curve"]:
-        lines.append(
+        lines += [
             f"Labels a class: {point['shots']}. {counted(point['episodes'], 'episode')}, "
-            f"{counted(point['query_groups'], 'query group')}."
-        )
-        for name, scores in point["scores"].items():
-            own = point["gains"].get(name, scores)["accuracy"]
-            interval = (
-                "unknown"
-                if own["interval"] is None
-                else " to ".join(
-                    f"{100 * min(max(edge, -1), 1):+.1f}"
-                    if name in point["gains"]
-                    else f"{min(max(edge, 0), 1):.1%}"
-                    for edge in own["interval"]
-                )
-            )
-            note = (
-                f"gain over it {100 * own['value']:+.1f} points ({interval})"
-                if name in point["gains"]
-                else f"95% interval {interval}"
-            )
-            lines.append(
-                f"  {'pretrained' if name == 'model' else name:10} {scores['accuracy']['value']:6.1%}   NLL "
-                f"{scores['nll']['value']:.2f}   calibration error "
-                f"{scores['calibration_error']['value']:.3f}   {note}"
-            )
+            f"{counted(point['query_groups'], 'query group')}.",
+            *as_table([_row(name, point, protocol) for name in point["scores"]]),
+            f"  {point['verdict']['text']}",
+        ]
     return "\n".join(lines)
+
+
+def _row(name: str, point: dict[str, Any], protocol: dict[str, Any]) -> dict[str, str]:
+    scores, gain = point["scores"][name], point["gains"].get(name, {}).get("accuracy")
+    ends = (f"{min(max(end, 0), 1):.1%}" for end in scores["accuracy"]["interval"] or ())
+    return {
+        "features": short_title(name, protocol),
+        "accuracy": f"{scores['accuracy']['value']:.1%}",
+        "95% interval": " to ".join(ends) or "unknown",
+        "gain over it (95%)": gain_in_points(gain | {"difference": gain["value"]}) if gain else "",
+        "NLL": f"{scores['nll']['value']:.2f}",
+        "calibration error": f"{scores['calibration_error']['value']:.3f}",
+    }

@@ -4,7 +4,6 @@ import io
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
-from pathlib import Path
 from typing import Annotated, TypeVar
 
 import tyro
@@ -14,10 +13,13 @@ from encoders.errors import InputError
 T = TypeVar("T")
 
 RunFolder = Annotated[
-    tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN", help="The run or model folder.")
+    tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN", help="The run or model folder.")
 ]
-RunOrBackbone = Annotated[
-    tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN", help="A run folder, or a Hugging Face model.")
+AnyModel = Annotated[
+    tyro.conf.Positional[str],
+    tyro.conf.arg(
+        metavar="MODEL", help="A run, a model folder, or the name of a model on the Hugging Face Hub."
+    ),
 ]
 Overwrite = Annotated[bool, tyro.conf.arg(help="Replace what this command wrote there before.")]
 

@@ -33,9 +33,13 @@ class OwnModules:
         """Load the run with these modules. Without any, it is left for the command to load."""
         return run if self == OwnModules() else encoders.load(run, **self.build()._asdict())
 
-    def needed_by(self, run: Path) -> "OwnModules":
+    def needed_by(self, run: str) -> "OwnModules":
         """Keep only what this run uses, for a command that takes several."""
-        network = read_spec(run.expanduser()).network
+        from encoders.models.build import is_own_folder  # It imports torch.
+
+        if not is_own_folder(run):
+            return OwnModules()
+        network = read_spec(Path(run).expanduser()).network
         return OwnModules(
             *(name if getattr(network, role) == "custom" else None for role, name in asdict(self).items())
         )

@@ -1,68 +1,87 @@
 """`cpc probe`."""
 
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
-from cpc.cli.flags import RunFolder, parse_flags
+import tyro
+
+from cpc.cli.flags import parse_flags
 from cpc.cli.own_modules import OwnModules
-from cpc.cli.results import JsonFile, require_file_name, write_result
-from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.outcome import outcome_of
-from cpc.modalities.table import KINDS
-from encoders.messages import counted
+from cpc.cli.results import accuracy_table, beside_run, require_file_name, write_result
+from cpc.evaluation.config import PROBE_FILE, ProbeConfig
+from cpc.evaluation.outcome import against_controls
+from cpc.evaluation.wording import adapt_flags, task_of, title
+from encoders.errors import InputError
+from encoders.messages import some
 
 
 @dataclass(frozen=True)
 class Flags:
-    """Score a run's features with a linear probe, beside chance, the raw input and the untrained network."""
+    """Score a model's features with a linear probe, beside controls and baselines, and say what to use."""
 
-    run: RunFolder
+    runs: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="MODEL [MODEL ...]")]
+    """Runs, model folders, or names of models on the Hugging Face Hub. Data defaults to each run's own."""
     own: OwnModules
     probe: ProbeConfig
-    json: JsonFile = None
+    json: Path | None = None
+    """The results, as a list for several models. None is probe.json in each run's folder."""
 
 
 def run(flags: list[str]) -> None:
     """Run `cpc probe` with these flags."""
     chosen = parse_flags(Flags, flags, "probe")
     require_file_name(chosen.json, "--json")
+    if not chosen.runs:
+        raise InputError("Name the run or the model to probe, before --data: cpc probe RUN --data PATH.")
     from cpc.evaluation.probe import run_probe  # After --help, because it imports torch.
 
-    result = run_probe(chosen.own.open(chosen.run), chosen.probe)
-    write_result(describe(result), result, chosen.json)
+    results = []
+    for name in chosen.runs:
+        own = chosen.own.needed_by(name) if len(chosen.runs) > 1 else chosen.own
+        results.append(result := run_probe(own.open(name), chosen.probe))
+        saved = results if chosen.json and len(chosen.runs) > 1 else result
+        write_result(
+            f"{name}\n" * (len(chosen.runs) > 1) + describe(result),
+            saved,
+            chosen.json or beside_run(name, PROBE_FILE),
+        )
 
 
 def describe(result: dict[str, Any]) -> str:
     """Put the result into words."""
-    protocol, (low, high) = result["protocol"], result["interval"]
-    kind = KINDS[protocol["kind"]]
-    unit = kind.frame if protocol["pool"] == "none" else "segment" if protocol["segments"] else kind.item
+    protocol, rows, (low, high), verdict = (
+        result["protocol"],
+        result["rows"],
+        result["interval"],
+        result["verdict"],
+    )
     lines = [
-        f"{'kNN' if protocol['solver'] == 'knn' else 'Linear'} probe on the {protocol['layer']}: "
-        f"{protocol['classes']:,} classes, tested on "
-        f"{counted(protocol['rows']['test'], unit)} in {counted(protocol['test_groups'], 'group')}.",
-        f"  pretrained {result['accuracy']:6.1%}   95% interval {low:.1%} to {high:.1%}, "
-        f"balanced {result['balanced_accuracy']:.1%}",
+        f"{'kNN' if protocol['solver'] == 'knn' else 'Linear'} probe. {task_of(protocol)}",
+        *accuracy_table(rows, protocol, protocol["unbalanced"]),
+        f"The 95% interval of {title('model', protocol)} is {low:.1%} to {high:.1%}, and its balanced "
+        "accuracy "
+        f"{result['balanced_accuracy']:.1%}.",
     ]
-    for name in ("untrained", "input", "chance"):
-        gain = result["gains"][name]
-        low, high = (100 * edge for edge in gain["interval"])
-        lines.append(
-            f"  {name:10} {result['controls'][name]:6.1%}   "
-            f"gain over it {100 * gain['difference']:+.1f} points ({low:+.1f} to {high:+.1f})"
-        )
     if result["top5_accuracy"] is not None:
         controls = ", ".join(
             f"{name} {value:.1%}" for name, value in reversed(result["top5_controls"].items())
         )
-        lines.append(f"  top-5      {result['top5_accuracy']:6.1%}   {controls}")
+        lines.append(f"Its top-5 accuracy is {result['top5_accuracy']:.1%}: {controls}.")
+    if "folds" in result:
+        lines.append(
+            "By fold, it scores "
+            + some((f"{each['model']:.1%}" for each in result["folds"].values()), 10)
+            + "."
+        )
     if protocol["test_groups"] < 2:
-        return "\n".join([*lines, "One test group is too few to tell whether pretraining helped."])
-    helped, unbeaten = outcome_of(result["gains"])
-    if helped == "no":
-        reason = f"the score is not above {' or '.join(unbeaten)}"
-        return "\n".join([*lines, f"Pretraining did not help: {reason}."])
-    if helped == "maybe":
-        reason = f"the interval of the gain over {' and '.join(unbeaten)} includes zero"
-        return "\n".join([*lines, f"Pretraining may have helped, but {reason}."])
-    return "\n".join([*lines, "Pretraining helped: the score is above all three controls."])
+        return "\n".join(
+            [*lines, "One test group is too few to tell whether pretraining helped, or what to use."]
+        )
+    lines += [against_controls(result["gains"]), verdict["text"]]
+    if verdict["use"] is not None:
+        lines.append(
+            f"For a predictor on {title(verdict['use'], protocol)}, give cpc adapt "
+            f"{adapt_flags(verdict['use'], rows)}"
+        )
+    return "\n".join(lines)

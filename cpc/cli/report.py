@@ -15,12 +15,12 @@ from cpc.evaluation.config import ProbeConfig
 class Flags:
     """Write one HTML page about one or more runs. Data and labels default to the first run's."""
 
-    runs: tyro.conf.Positional[tuple[Path, ...]]
-    """The run folders."""
+    runs: tyro.conf.Positional[tuple[str, ...]]
+    """Run folders, model folders, or names of models on the Hugging Face Hub."""
     own: OwnModules
     probe: ProbeConfig
     out: Path | None = None
-    """The page. None is report.html in the first run's folder."""
+    """The page. None is report.html in the first run's folder, or here for a pretrained model."""
 
 
 def run(flags: list[str]) -> None:
@@ -28,8 +28,10 @@ def run(flags: list[str]) -> None:
     chosen = parse_flags(Flags, flags, "report")
     require_file_name(chosen.out, "--out")
     from cpc.report.page import study_and_write  # After --help, because it imports torch.
+    from encoders.models.build import is_own_folder
 
-    out = (chosen.out or Path(*chosen.runs[:1], "report.html")).expanduser()
+    folders = [run for run in chosen.runs[:1] if is_own_folder(run)]
+    out = (chosen.out or Path(*folders, "report.html")).expanduser()
     given = [chosen.own.needed_by(path).open(path) for path in chosen.runs]
     for path, verdict in zip(chosen.runs, study_and_write(given, chosen.probe, out), strict=True):
         print(f"{path}: {verdict.headline}")

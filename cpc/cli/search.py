@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from cpc.cli.flags import Overwrite, RunFolder, parse_flags
+from cpc.cli.flags import AnyModel, Overwrite, parse_flags
 from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import JsonFile, require_file_name, write_result
 from cpc.data.config import DataConfig
@@ -18,14 +18,15 @@ from encoders.messages import counted
 class Flags:
     """Build an index from --data, and find the clips or images in it that are most like each --query."""
 
-    run: RunFolder
+    run: AnyModel
     own: OwnModules
     source: DataConfig
     index: Path
     """The folder of the index."""
     layer: Layer | None = None
-    """The context c or the latents z. By default c, but z for images with a causal context."""
-    pool: Literal["none", "mean", "2x2"] | None = None
+    """context, latent, or the number of a pretrained model's block. By default it is the last layer, but
+    latent for images with a causal context."""
+    pool: Literal["none", "mean", "2x2", "cls"] | None = None
     """What is indexed: none is every frame or patch, and mean every item. By default, windows of
     sequences, and whole images."""
     seconds: float | None = None

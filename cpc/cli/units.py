@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cpc.cli.flags import Overwrite, RunFolder, parse_flags
+from cpc.cli.flags import AnyModel, Overwrite, parse_flags
 from cpc.cli.own_modules import OwnModules
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import ProbeConfig
@@ -18,7 +18,7 @@ from encoders.messages import counted
 class Flags:
     """Turn every frame into a discrete unit, by k-means, and write them in the ZeroSpeech format."""
 
-    run: RunFolder
+    run: AnyModel
     own: OwnModules
     source: DataConfig
     out: Path
@@ -28,7 +28,8 @@ class Flags:
     centres: Path | None = None
     """Use the centres in this earlier --out, instead of fitting new ones."""
     layer: Layer | None = None
-    """The context c or the latents z. By default c, but z for images with a causal context."""
+    """context, latent, or the number of a pretrained model's block. By default it is the last layer, but
+    latent for images with a causal context."""
     label: str | None = None
     """The labels to compare the units with, as for cpc probe."""
     segments: Path | None = None

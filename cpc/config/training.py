@@ -14,7 +14,7 @@ from cpc.objective.negatives import Policy
 from cpc.objective.table import OBJECTIVES, objective_name
 from cpc.runtime.settings import Device, flatten
 from encoders.errors import InputError, flag, require_choices, require_range
-from encoders.kinds import Layer, Pooling
+from encoders.kinds import Pooling
 from encoders.spec import ModelSpec
 
 MAX_WINDOW_FRAMES = 4096
@@ -167,7 +167,7 @@ class RunConfig:
     """The --label of those probes. No gradient comes from it."""
     probe_segments: Path | None = None
     """The --segments of those probes."""
-    probe_layer: Layer | None = None
+    probe_layer: Literal["context", "latent"] | None = None
     """The --layer of those probes."""
     probe_pool: Pooling | None = None
     """The --pool of those probes."""

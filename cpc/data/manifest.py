@@ -47,6 +47,10 @@ class FileTypes(NamedTuple):
     """Lists the items in .npy and .npz files, which are read where there are no others."""
 
 
+class NoSuchColumn(InputError):
+    """A flag names a column that the data lacks."""
+
+
 def list_items(config: DataConfig, types: FileTypes) -> list[Item]:
     """List the items of --data with their splits and columns, without decoding any."""
     if not config.data:
@@ -88,7 +92,7 @@ def require_column(items: Sequence[Item], typed: str, flag: str) -> str:
     known = dict.fromkeys(name for item in items for name in item.columns)
     if column_name(typed) not in known:
         choices = f"The columns are {some(known, 20)}" if known else "Use a manifest, or one folder per value"
-        raise InputError(f"{flag} {typed}: the data has no such column. {choices}.")
+        raise NoSuchColumn(f"{flag} {typed}: the data has no such column. {choices}.")
     return column_name(typed)
 
 

@@ -9,6 +9,8 @@ from cpc.runtime.settings import Device
 from encoders.errors import InputError, require_choices, require_range
 from encoders.kinds import Layer, Pooling
 
+PROBE_FILE = "probe.json"
+
 
 @dataclass(frozen=True)
 class ProbeConfig:
@@ -21,14 +23,20 @@ class ProbeConfig:
     """Labels in time: a table (utterance, start, end, label), a CTM file, the paper's frame labels, or
     TextGrid, PHN, Raven or Audacity files or a folder of them."""
     layer: Layer | None = None
-    """The context c or the latents z. By default c, but z for images with a causal context."""
+    """context, latent, or the number of a pretrained model's block. By default, validation chooses."""
     pool: Pooling | None = None
-    """none classifies every frame or patch, and mean each recording, segment or image. mean-std adds a
-    sequence's deviation, and 2x2 joins an image's quarters. By default none for labels that change in time,
-    mean-std for series, 2x2 up to 2,048 numbers, and else mean."""
-    solver: Literal["auto", "lbfgs", "sgd", "knn"] = "auto"
-    """lbfgs fits to convergence, in memory. sgd is the paper's protocol, from disk. auto goes by size.
-    knn fits nothing, and lets the nearest training rows vote."""
+    """none classifies every frame or patch, and is the default for labels that change in time. Otherwise
+    validation chooses. mean gives a row for each recording, segment or image; std and max add a sequence's
+    deviation and maximum; 2x2 joins an image's quarters; and cls is a pretrained ViT's class token."""
+    against: tuple[str, ...] = ()
+    """Other models to score, alone and joined with this one. NAME:LAYER or NAME:LAYER:POOL fixes those."""
+    image_size: int | None = None
+    """For pretrained models, a smaller size than their own, which is faster."""
+    folds: str | None = None
+    """Cross-validate: each value of this column is the test once, and the splits are ignored."""
+    solver: Literal["auto", "lbfgs", "lda", "sgd", "knn"] = "auto"
+    """lbfgs fits logistic regression to convergence, in memory. lda has a closed form, for many classes. sgd
+    is the paper's protocol, from disk. auto goes by size. knn lets the nearest training rows vote."""
     sgd_steps: int | None = None
     """None is 136 passes, as in the paper, but from 850 to 85,000 steps."""
     max_frames: int | None = None
@@ -38,6 +46,7 @@ class ProbeConfig:
     def __post_init__(self) -> None:
         require_choices(self)
         require_range(self, "sgd_steps max_frames", 1)
+        require_range(self, "image_size", 16, 1024)
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class AbxConfig:
     label: str | None = None
     """The column or TextGrid tier of --segments."""
     layer: Layer = "context"
-    """The context c, or the latents z."""
+    """context, latent, or the number of a pretrained model's block."""
     split: Literal["train", "val", "test"] | None = None
     """Use only this split. None uses all the data."""
     max_items: int | None = 10

@@ -44,3 +44,18 @@ def balanced_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:
     """Give the mean recall of the classes that occur."""
     index = np.unique(labels, return_inverse=True)[1]
     return float((np.bincount(index, correct) / np.bincount(index)).mean())
+
+
+def macro_f1(guesses: np.ndarray, labels: np.ndarray) -> float:
+    """Give the mean F1 score of the classes that occur in `labels`."""
+    size = int(max(guesses.max(), labels.max())) + 1
+    true, guessed, hits = (
+        np.bincount(each, minlength=size) for each in (labels, guesses, labels[guesses == labels])
+    )
+    return float((2 * hits[true > 0] / (true + guessed)[true > 0]).mean())
+
+
+def is_unbalanced(labels: np.ndarray) -> bool:
+    """Say whether one class is over twice as common as another, so that accuracy alone would mislead."""
+    counts = np.unique(labels, return_counts=True)[1]
+    return bool(counts.max() > 2 * counts.min())

@@ -3,10 +3,11 @@
 It minimises `mean cross-entropy + penalty / 2 * |W|^2` on standardised features, with a free intercept:
 scikit-learn's model at `C = 1 / (penalty * rows)`. Learned features are so correlated that plain
 L-BFGS needs thousands of passes, so it runs in coordinates where each class's block of the Hessian
-is about the identity. That changes the path, not the optimum.
+is about the identity. With few rows for their width, all classes share one such block, which is much cheaper
+to find. That changes the path, not the optimum.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -18,11 +19,15 @@ FIRST_PENALTY = 1e-3
 # A smaller gain in validation loss, in nats, does not justify another penalty.
 MIN_GAIN = 1e-3
 # Converged: the estimated distance from the lowest loss, in nats, is below this.
-TOLERANCE = {torch.float32: 3e-7, torch.float64: 1e-10}
+TOLERANCE = {torch.float32: 2e-6, torch.float64: 1e-10}
+# Rounding in float32 averages out over many numbers, but would stall the line search on a few.
+MOST_FLOAT64_NUMBERS = 1 << 17
 ITERATIONS_PER_ROUND, MAX_ROUNDS = 15, 100
+# A shared block is a rougher guide, so L-BFGS gets longer to learn the rest.
+ITERATIONS_PER_SHARED_ROUND = 40
 CPU_CHUNK_ROWS, GPU_CHUNK_ROWS = 2048, 1 << 18
-# Each Hessian block is estimated on this many rows per feature. Past the limit, only its diagonal is.
-HESSIAN_ROWS_PER_FEATURE, MAX_HESSIAN_NUMBERS = 12, 1 << 25
+# A class's own block is estimated on this many rows per feature, if that costs at most so many passes.
+HESSIAN_ROWS_PER_FEATURE, MOST_PASSES_FOR_BLOCKS, MAX_HESSIAN_NUMBERS = 12, 20, 1 << 25
 
 Transform = Callable[[Tensor], Tensor]
 
@@ -49,42 +54,66 @@ class Classifier:
         return torch.cat([F.linear(x.double(), self.weights, self.intercept) for x in chunks])
 
 
+def unit_scale(mean: Tensor, deviation: Tensor, own_unit: Tensor | None = None) -> Tensor:
+    """Give the factors that standardise features, with 0 for a constant one.
+
+    Features outside the mask `own_unit` share one factor, which gives them unit variance on average.
+    """
+    varies = deviation > 1e-7 * mean.abs().clamp_min(1e-20)
+    if own_unit is not None and not own_unit.all():
+        own_unit = own_unit.to(deviation.device)
+        deviation = deviation.where(own_unit, deviation[~own_unit].square().mean().sqrt())
+    return torch.where(varies, 1 / deviation, 0)
+
+
 class LogisticProblem:
     """Holds training rows, prepared once for any number of penalties. Every class must occur in `labels`."""
 
-    def __init__(self, features: Tensor, labels: Tensor, device: torch.device) -> None:
+    def __init__(
+        self, features: Tensor, labels: Tensor, device: torch.device, own_unit: Tensor | None = None
+    ) -> None:
         device = device if device.type == "cuda" else torch.device("cpu")  # Apple's GPUs lack float64.
-        rows, dim = features.shape
+        (rows, dim), self._y = features.shape, labels.to(device)
         self._chunk_rows = CPU_CHUNK_ROWS if device.type == "cpu" else GPU_CHUNK_ROWS
-        chunks = features.split(self._chunk_rows)
-        self._mean = torch.stack([x.to(device).double().sum(0) for x in chunks]).sum(0) / rows
-        covariance = self._mean.new_zeros(dim, dim)
-        for x in chunks:
-            centred = x.to(device) - self._mean
-            covariance.addmm_(centred.T, centred, alpha=1 / rows)
-        deviation = covariance.diagonal().sqrt()
-        scale = torch.where(deviation > 1e-7 * self._mean.abs().clamp_min(1e-20), 1 / deviation, 0)
-        # Rotating the standardised features leaves the penalty as it is, and makes them uncorrelated.
-        self._projection = scale[:, None] * torch.linalg.eigh(covariance * scale * scale[:, None])[1]
-        # Rounding in float32 averages out over many rows, but would stall the line search on a few.
-        dtype = torch.float64 if rows <= CPU_CHUNK_ROWS else torch.float32
-        self._x, self._y = torch.ones(rows, dim + 1, dtype=dtype, device=device), labels.to(device)
-        for x, rotated in zip(chunks, self._x.split(self._chunk_rows), strict=True):
-            rotated[:, :dim] = (x.to(device) - self._mean) @ self._projection
-        self._solution = F.pad(self._y.bincount().double().log()[:, None], (dim, 0))
+        chunks, counts = features.split(self._chunk_rows), self._y.bincount()
+        self._mean = torch.stack([x.to(device).sum(0, dtype=torch.float64) for x in chunks]).sum(0) / rows
+        variance = torch.stack([(x.to(device) - self._mean).square().sum(0) for x in chunks]).sum(0) / rows
+        self._scale = unit_scale(self._mean, variance.sqrt(), own_unit)
+        self._shares_block = (
+            HESSIAN_ROWS_PER_FEATURE * dim**2 > 2 * MOST_PASSES_FOR_BLOCKS * rows
+            or len(counts) * dim**2 > MAX_HESSIAN_NUMBERS
+        )
+
+        def standardised() -> Iterator[Tensor]:
+            return ((x.to(device) - self._mean) * self._scale for x in chunks)
+
+        # Rotating the standardised features leaves the penalty as it is.
+        self._rotation, rotated = None, standardised()
+        if 3 * rows < 2 * dim:  # The weights lie in the span of the rows.
+            self._rotation, triangle = torch.linalg.qr(torch.cat(list(rotated)).T)
+            rotated, dim = iter(triangle.T.split(self._chunk_rows)), rows
+        elif not self._shares_block:  # Uncorrelated features have a diagonal that tells something.
+            self._rotation = torch.linalg.eigh(sum(x.T @ x for x in rotated))[1]
+            rotated = (x @ self._rotation for x in standardised())
+        dtype = torch.float64 if rows * dim <= MOST_FLOAT64_NUMBERS else torch.float32
+        self._x = torch.ones(rows, dim + 1, dtype=dtype, device=device)
+        for x, place in zip(rotated, self._x.split(self._chunk_rows), strict=True):
+            place[:, :dim] = x
+        self._solution = F.pad(counts.double().log()[:, None], (dim, 0))
 
     def fit(self, penalty: float) -> Classifier:
         """Fit with this penalty, starting from the last fit."""
-        penalties = F.pad(torch.full_like(self._mean, penalty), (0, 1))
+        penalties = F.pad(torch.full_like(self._solution[0, 1:], penalty), (0, 1))
         converged = any(self._descend(penalties) for _ in range(MAX_ROUNDS))
-        weights = self._solution[:, :-1] @ self._projection.T
+        weights = self._solution[:, :-1]
+        weights = (weights if self._rotation is None else weights @ self._rotation.T) * self._scale
         return Classifier(
             weights.cpu(), (self._solution[:, -1] - weights @ self._mean).cpu(), penalty, converged
         )
 
     def _descend(self, penalties: Tensor) -> bool:
         """One round of L-BFGS with a fresh Hessian estimate. Returns whether it has converged."""
-        to_weights, to_move = self._preconditioner(penalties)
+        to_weights, to_move = (self._shared_block if self._shares_block else self._own_blocks)(penalties)
         move, converged = torch.zeros_like(self._solution, requires_grad=True), False
 
         def moved() -> Tensor:
@@ -105,7 +134,7 @@ class LogisticProblem:
 
         torch.optim.LBFGS(
             [move],
-            max_iter=ITERATIONS_PER_ROUND,
+            max_iter=ITERATIONS_PER_SHARED_ROUND if self._shares_block else ITERATIONS_PER_ROUND,
             tolerance_grad=0,
             tolerance_change=1e-14,
             line_search_fn="strong_wolfe",
@@ -113,7 +142,7 @@ class LogisticProblem:
         self._solution = moved()
         return converged
 
-    def _preconditioner(self, penalties: Tensor) -> tuple[Transform, Transform]:
+    def _own_blocks(self, penalties: Tensor) -> tuple[Transform, Transform]:
         """Multiplication by a root of the inverse of the estimated Hessian, and by that root's transpose."""
         (rows, dim), weights = self._x.shape, self._solution.to(self._x)
         curvature = self._x.new_empty(len(weights), rows)
@@ -123,10 +152,6 @@ class LogisticProblem:
         ):
             probabilities = (weights @ x.T).softmax(0).clamp_(1e-7, 1 - 1e-7)
             diagonal.addmm_(part.copy_(probabilities * (1 - probabilities)), x.square(), alpha=1 / rows)
-        if weights.numel() * dim > MAX_HESSIAN_NUMBERS or rows < dim:
-            scale = (diagonal + penalties).rsqrt()
-            return scale.mul, scale.mul
-
         # Few rows are in doubt about any one class, so rows are sampled in proportion to their curvature.
         count = min(HESSIAN_ROWS_PER_FEATURE * dim, 4 * rows)
         quantiles = (torch.arange(count, device=weights.device) + 0.5) / count
@@ -143,6 +168,29 @@ class LogisticProblem:
             ..., 0
         ]
 
+    def _shared_block(self, penalties: Tensor) -> tuple[Transform, Transform]:
+        """The same, with each row's curvature averaged over the classes."""
+        (rows, dim), weights = self._x.shape, self._solution.to(self._x)
+        block = self._x.new_zeros(dim, dim)
+        for x in self._x.split(self._chunk_rows):
+            doubt = (1 - (x @ weights.T).softmax(1).square().sum(1)) / (len(weights) - 1)
+            # Rows that are classified for sure add nothing, and near the optimum they are most.
+            counts = doubt >= 0.01 * doubt.mean()
+            weighted = x[counts] * doubt[counts, None].clamp_min(1e-7).sqrt()
+            block.addmm_(weighted.T, weighted, alpha=1 / rows)
+        block = block.double()
+        block.diagonal().add_(penalties + 1e-7 * block.trace())  # The last term outweighs any rounding.
+        root = torch.linalg.cholesky(block).to(self._x)
+
+        def solved(triangle: Tensor, values: Tensor, is_upper: bool) -> Tensor:
+            return (
+                torch.linalg.solve_triangular(triangle, values.T.to(root), upper=is_upper)
+                .T.double()
+                .contiguous()
+            )
+
+        return lambda move: solved(root.T, move, True), lambda gradient: solved(root, gradient, False)
+
     def _loss_and_gradient(self, solution: Tensor) -> tuple[float, Tensor]:
         weights = solution.to(self._x)
         losses, gradient = [], torch.zeros_like(weights)
@@ -157,15 +205,23 @@ class LogisticProblem:
 
 
 def fit_with_validation(problem: LogisticProblem, features: Tensor, labels: Tensor) -> Classifier:
-    """Walk along PENALTIES, first to weaker ones and else to stronger, while the validation loss falls."""
+    """Walk along PENALTIES, first to weaker ones and else to stronger, while the validation loss falls.
+
+    A few groups on which it is sure and wrong can make the loss favour a classifier that knows nothing. So a
+    step that clearly costs accuracy is not taken.
+    """
+
+    def fitted(penalty: float) -> tuple[Classifier, float, Tensor]:
+        logits = (classifier := problem.fit(penalty)).logits(features)
+        return classifier, float(F.cross_entropy(logits, labels)), (logits.argmax(1) == labels).double()
+
     start = PENALTIES.index(FIRST_PENALTY)
-    best = problem.fit(FIRST_PENALTY)
-    lowest = float(F.cross_entropy(best.logits(features), labels))
+    best, lowest, first_hits = fitted(FIRST_PENALTY)
     for direction in (PENALTIES[start + 1 :], PENALTIES[:start][::-1]):
         for penalty in direction:
-            candidate = problem.fit(penalty)
-            loss = float(F.cross_entropy(candidate.logits(features), labels))
-            if loss > lowest - MIN_GAIN:
+            candidate, loss, hits = fitted(penalty)
+            lost = first_hits - hits
+            if loss > lowest - MIN_GAIN or lost.sum() > 2 * lost.square().sum().sqrt():  # McNemar's test.
                 break
             best, lowest = candidate, loss
         if best.penalty != FIRST_PENALTY:

@@ -1,4 +1,4 @@
-"""The one rule for "did pretraining help?", which the probe and the report put into their own words."""
+"""The one rule for "did pretraining help?". What to use instead is for comparison.py to say."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -17,3 +17,16 @@ def outcome_of(gains: dict[str, dict[str, Any]]) -> Outcome:
         return Outcome("no", level)
     unproven = [name for name, gain in gains.items() if not gain["above"]]
     return Outcome("maybe" if unproven else "yes", unproven)
+
+
+def against_controls(gains: dict[str, dict[str, Any]]) -> str:
+    """Say how the features did against the controls. That alone does not make them worth using."""
+    helped, unbeaten = outcome_of(gains)
+    if helped == "no":
+        return f"Pretraining did not help: the score is not above {' or '.join(unbeaten)}."
+    if helped == "maybe":
+        return (
+            f"Pretraining may have helped, but the interval of the gain over {' and '.join(unbeaten)} "
+            "includes zero."
+        )
+    return "Pretraining taught it something: the score is above untrained, input and chance."

@@ -1,208 +1,267 @@
-"""The linear probe: a run's features against chance, the raw input and the same network untrained."""
+"""The linear probe: a model's features beside its controls, the classic features and other models."""
 
 import logging
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
+import pandas as pd
 
-from cpc.data.cache_files import cache_folder
+from cpc.data.corpus import Recording
+from cpc.data.manifest import NoSuchColumn
 from cpc.data.seen import pretrained_on
+from cpc.evaluation.comparison import accuracy_row, accuracy_verdict, comparison_terms, gain
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy, difference_interval
-from cpc.evaluation.knn import Neighbours, choose_neighbours
-from cpc.evaluation.logistic import Classifier, LogisticProblem, fit_with_validation
+from cpc.evaluation.featurisers import ClassicFeatures, Featuriser, NetworkFeatures, choices
+from cpc.evaluation.intervals import is_unbalanced
+from cpc.evaluation.other_models import OtherModel, open_models, take_against
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.sampling import Budget
-from cpc.evaluation.sgd import default_steps, fit_by_sgd
-from cpc.evaluation.task import ProbeTask
-from cpc.features.store import FeatureStore
+from cpc.evaluation.scoring import Score, Scorer
+from cpc.evaluation.solvers import Marks, choose_solver
+from cpc.evaluation.task import SPLITS
+from cpc.evaluation.wording import JOINED
+from cpc.modalities.source import Variant, open_source
 from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.settings import override
-from cpc.runtime.world import joined
+from cpc.runtime.world import World, joined
+from encoders.io.tables.reading import NONE
 from encoders.messages import counted, some
-from encoders.models.build import ModelOrRun, as_model, run_name
+from encoders.models.base import Model
+from encoders.models.build import ModelOrRun, run_name, untrained_twin
 from encoders.models.description import CONFIG_FILE, read_config
+from encoders.models.pooling import POOLS_OVER_TIME
 from encoders.models.storage import fingerprint
 
 log = logging.getLogger(__name__)
 
 CONTROLS = ("chance", "input", "untrained")
-# L-BFGS holds a few arrays of rows by features, and one of rows by classes.
-MAX_NUMBERS_IN_MEMORY = 1 << 27
-
-
-class Marks(NamedTuple):
-    """Holds each row's first guess, whether that was its label, and whether the first five held it."""
-
-    guess: np.ndarray
-    top1: np.ndarray
-    top5: np.ndarray
 
 
 def probe(run: ModelOrRun, **settings: Any) -> dict[str, Any]:
-    """Score a model's features with a linear probe, beside chance, the raw input and the untrained network.
+    """Score a model's features with a linear probe, beside its controls and baselines, and say what to use.
 
-    `run` is a run folder or a loaded model, which is left unchanged. The settings are named like the flags
-    of `cpc probe`. The result is its JSON: `accuracy`, `interval`, `controls`, `gains` and `protocol`.
+    `run` is a run folder, a pretrained model's name or a loaded model, which is left unchanged. So is each
+    of `against`. The settings are named like the flags of `cpc probe`, and the result is its JSON.
 
-        result = cpc.probe("runs/speech", data="recordings")
-        print(result["accuracy"], result["controls"]["untrained"])
+        result = cpc.probe("runs/speech", data="recordings", against="openai/whisper-tiny")
+        print(result["accuracy"], result["baselines"], result["verdict"]["text"])
     """
-    return run_probe(run, override(ProbeConfig(), settings))
+    against = take_against(settings)
+    return run_probe(run, override(ProbeConfig(), settings), against=against)
 
 
-def run_probe(run: ModelOrRun, config: ProbeConfig, budget: Budget | None = None) -> dict[str, Any]:
+def run_probe(
+    run: ModelOrRun, config: ProbeConfig, budget: Budget | None = None, against: Sequence[ModelOrRun] = ()
+) -> dict[str, Any]:
     """Give scores as fractions, with the protocol that gave them; docs/probe.md lists the keys.
 
     Under torchrun, every rank computes a share of the features, and the main rank fits the classifiers.
     """
-    device, model = choose_device(config.device), as_model(run)
+    device = choose_device(config.device)
+    model, others = open_models(run, [*config.against, *against], config.image_size)
     with joined(device) as world, memory_advice("Give --solver sgd, or --device cpu."):
-        features = ProbeRows(model, config, world, budget)
-        leaks = _leaks(model.origin, features, config.source.group)
-        sgd_steps = _sgd_steps(config, features.task, features.dim)
-        marks, fits = {}, {}
-        on_disk = sgd_steps or len(features.task.labels) * features.dim > MAX_NUMBERS_IN_MEMORY
-        for name, store in features.stores(
-            device, cache_folder(config.source.cache_dir) if on_disk else None
-        ):
-            if world.is_main:
-                log.info("Probing the %s features.", name)
-                marks[name], fits[name] = (
-                    _vote_and_score(store, features.task)
-                    if config.solver == "knn"
-                    else fit_and_score(store, features.task, sgd_steps, device)
-                )
-                if fits[name].get("converged") is False:
-                    log.warning("The probe on the %s features stopped short of convergence.", name)
-            del store
+        rows = _rows_with_the_runs_defaults(model, config, world, budget)
+        config, leaks, variants = (
+            rows.config,
+            _leaks(model.origin, rows),
+            choices(model, config.layer, rows.pool),
+        )
+        solver = choose_solver(
+            config, rows.rounds[0].task, model.pooled_width(str(variants[0].layer), variants[0].pool)
+        )
+        scores = _score_all(Scorer(rows, solver, device), rows, variants, others)
+        if late := [
+            name for name, score in scores.items() if any(fit.get("converged") is False for fit in score.fits)
+        ]:
+            log.warning("The probe stopped short of convergence on the features of %s.", some(late))
+        own, task = scores["model"].facts, rows.rounds[0].task
         protocol = {
             "run": run_name(run),
             "kind": model.spec.kind,
             "model": fingerprint(model),
+            "is_pretrained": model.name is not None,
             "data": [_place(path) for path in config.source.data],
             "train_split": _place(config.source.train_split),
             "test_split": _place(config.source.test_split),
-            "label": features.label,
+            "label": rows.label,
             "segments": _place(config.segments),
             "group": config.source.group,
-            "layer": features.layer,
-            "pool": features.pool,
-            "features": features.dim,
-            "solver": "knn" if config.solver == "knn" else "sgd" if sgd_steps else "lbfgs",
-            "sgd_steps": sgd_steps,
+            "folds": config.folds,
+            **{name: own[name] for name in ("layer", "pool", "features")},
+            "asked": {"layer": config.layer, "pool": config.pool},
+            "against": list(others),
+            "solver": solver.name,
+            "sgd_steps": solver.sgd_steps,
             "max_frames": config.max_frames,
-            "sampled": features.is_sample,
-            **features.task.protocol(),
-            "unlabelled": features.unlabelled,
+            "sampled": rows.is_sample,
+            "classes": max(each.task.classes for each in rows.rounds),
+            "rows": dict(zip(SPLITS, task.sizes, strict=True))
+            | {"test": sum(e.task.sizes[2] for e in rows.rounds)},
+            "unlabelled": rows.unlabelled,
             **leaks,
-            "fits": fits,
+            **comparison_terms(rows.source),
+            "fits": {name: score.fits[0] for name, score in scores.items()},
         }
-        return world.on_main_rank(lambda: _scores(features.task, marks) | {"protocol": protocol})
+        return _result(rows, scores, protocol)
+
+
+def _rows_with_the_runs_defaults(
+    model: Model, config: ProbeConfig, world: World, budget: Budget | None
+) -> ProbeRows:
+    """Without --data, the run's own serves. Its --group does too, wherever the data has that column."""
+    training, source = _training_settings(model.origin), config.source
+    if not source.data:
+        known = {
+            name: getattr(source, name) or training.get(name)
+            for name in ("data", "train_split", "test_split")
+        }
+        source = override(source, known | {"data": known["data"] or ()})
+    if source.group is None and training.get("group"):
+        with suppress(NoSuchColumn):
+            rows = ProbeRows(
+                model, replace(config, source=replace(source, group=training["group"])), world, budget
+            )
+            log.info(
+                "Groups are the column %s, as in pretraining. --group none makes each file one.",
+                training["group"],
+            )
+            return rows
+    source = replace(source, group=None) if source.group == NONE else source
+    return ProbeRows(model, replace(config, source=source), world, budget)
+
+
+def _training_settings(run: Path | None) -> dict[str, Any]:
+    return read_config(run).get("training", {}) if run is not None and (run / CONFIG_FILE).is_file() else {}
+
+
+def _score_all(
+    scorer: Scorer, rows: ProbeRows, variants: list[Variant], others: Mapping[str, OtherModel]
+) -> dict[str, Score]:
+    source, model, is_whole = rows.source, rows.source.model, rows.is_whole
+    plain = [Variant(None, pool) for pool in dict.fromkeys(variant.pool for variant in variants)]
+    own: dict[str, Featuriser] = {
+        "model": NetworkFeatures(source, model, variants, is_whole),
+        "untrained": NetworkFeatures(source, untrained_twin(model), variants, is_whole, caches=False),
+        "input": NetworkFeatures(source, None, plain, is_whole),
+    }
+    # Frames take much room and little decoding. For images it is the other way round.
+    for names in [[name] for name in own] if source.has_time else [list(own)]:
+        scorer.score({name: own[name] for name in names}, ["model"] if others else [])
+
+    by_frame = rows.pool == "none"
+    pools = None if is_whole else ["none"] if by_frame else POOLS_OVER_TIME
+    look_ahead = None if is_whole else model.look_ahead(scorer.scores["model"].facts["layer"])
+    # With folds, every item is trained on. These features read no label.
+    training = [
+        each.recording for each in rows.labelled if rows.config.folds or each.recording.split == "train"
+    ]
+    scorer.score({"classic": ClassicFeatures(source, pools, look_ahead, training)})
+
+    for name, (other, layer, pool) in others.items():
+        reader = open_source(other, source.config, completes_splits=False)
+        theirs = choices(other, layer, "none" if by_frame else pool)
+        scorer.score({name: NetworkFeatures(source, other, theirs, is_whole, reader)}, [name])
+        scorer.join(JOINED + name, "model", name)
+    return scorer.scores
 
 
 def _place(path: Path | None) -> str | None:
     return None if path is None else str(path.expanduser().absolute())
 
 
-def _scores(task: ProbeTask, marks: dict[str, Marks]) -> dict[str, Any]:
-    truth = task.labels.split(task.sizes)[2].numpy()
-    if unseen := [task.names[number] for number in np.unique(truth[truth >= task.classes])]:
-        log.warning("Test classes that train lacks count as errors: %s.", some(unseen))
+def _result(rows: ProbeRows, scores: Mapping[str, Score], protocol: dict[str, Any]) -> dict[str, Any]:
+    tasks = [each.task for each in rows.rounds]
+    names = list(dict.fromkeys(name for task in tasks for name in task.names))
+    # Each round has numbered the classes in its own way.
+    renumbered = [pd.Index(names).get_indexer(pd.Index(task.names)) for task in tasks]
+    own_truths = [task.labels.split(task.sizes)[2].numpy() for task in tasks]
+    if unseen := {
+        t.names[n] for t, own in zip(tasks, own_truths, strict=True) for n in own[own >= t.classes].tolist()
+    }:
+        log.warning("Test classes that train lacks count as errors: %s.", some(sorted(unseen)))
+    truth = np.concatenate([numbers[own] for numbers, own in zip(renumbered, own_truths, strict=True)])
+    tested = [each for task in tasks for each in task.labelled if each.recording.split == "test"]
+    groups = pd.factorize(np.array([each.recording.group for each in tested], object))[0]
+    groups = groups.repeat([len(each.labels) for each in tested])
+
+    marks = {}
+    for name, score in scores.items():
+        rounds = [
+            own._replace(guess=numbers[own.guess])
+            for numbers, own in zip(renumbered, score.marks, strict=True)
+        ]
+        marks[name] = Marks(*map(np.concatenate, zip(*rounds, strict=True)))
     commonest = np.argsort(-np.bincount(truth), kind="stable")
     marks["chance"] = Marks(
         np.full_like(truth, commonest[0]), truth == commonest[0], np.isin(truth, commonest[:5])
     )
-    hits = marks["model"].top1
+
+    hits = {name: each.top1 for name, each in marks.items()}
+    table = {
+        name: accuracy_row(each.guess, truth, groups)
+        | {"gain": gain(hits["model"], each.top1, groups)}
+        | (scores[name].facts if name in scores else {})
+        for name, each in marks.items()
+    }
     pairs, counts = np.unique(np.stack([truth, marks["model"].guess], 1), axis=0, return_counts=True)
-    top5 = {name: float(each.top5.mean()) if task.classes > 5 else None for name, each in marks.items()}
-    return {
-        "accuracy": float(hits.mean()),
-        "balanced_accuracy": balanced_accuracy(hits, truth),
-        "interval": list(accuracy_interval(hits, task.test_groups)),
-        "controls": {name: float(marks[name].top1.mean()) for name in CONTROLS},
-        "gains": {name: _gain(hits, marks[name].top1, task.test_groups) for name in CONTROLS},
+    top5 = {
+        name: float(each.top5.mean()) if protocol["classes"] > 5 else None for name, each in marks.items()
+    }
+    protocol |= {"test_groups": int(groups.max()) + 1, "unbalanced": is_unbalanced(truth)}
+    result = {
+        **{key: table["model"][key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "interval")},
+        "controls": {name: table[name]["accuracy"] for name in CONTROLS},
+        "baselines": {name: table[name]["accuracy"] for name in ("classic", *protocol["against"])},
+        "gains": {name: table[name]["gain"] for name in CONTROLS},
+        "rows": table,
+        "verdict": accuracy_verdict(hits, groups, protocol),
         "top5_accuracy": top5["model"],
         "top5_controls": {name: top5[name] for name in CONTROLS},
-        "confusion": {"classes": task.names, "counts": np.column_stack([pairs, counts]).tolist()},
+        "confusion": {"classes": names, "counts": np.column_stack([pairs, counts]).tolist()},
+        "protocol": protocol,
     }
+    if len(rows.rounds) > 1:
+        result["folds"] = {
+            each.name: {name: float(score.marks[number].top1.mean()) for name, score in scores.items()}
+            for number, each in enumerate(rows.rounds)
+        }
+    return result
 
 
-def fit_and_score(
-    store: FeatureStore, task: ProbeTask, sgd_steps: int | None, device: torch.device
-) -> tuple[Marks, dict[str, Any]]:
-    """Give the marks on the test split, and how the fit went."""
-    (train, val, test), (train_y, val_y, _) = task.ranges, task.labels.split(task.sizes)
-    if sgd_steps:
-        classifier = fit_by_sgd(store, task.labels, train, val, sgd_steps, device)
-    else:
-        problem, known = LogisticProblem(store.read(train), train_y, device), val_y < task.classes
-        classifier = fit_with_validation(problem, store.read(val)[known], val_y[known])
-    validation = float(mark(classifier, store, task.labels, val).top1.mean())
-    fit = {"penalty": classifier.penalty, "converged": classifier.converged, "val_accuracy": validation}
-    return mark(classifier, store, task.labels, test), fit
-
-
-def _vote_and_score(store: FeatureStore, task: ProbeTask) -> tuple[Marks, dict[str, Any]]:
-    train, val, test = task.ranges
-    voters, validation = choose_neighbours(store, task.labels, train, val)
-    return mark(voters, store, task.labels, test), {"neighbours": voters.count, "val_accuracy": validation}
-
-
-def mark(
-    classifier: Classifier | Neighbours, store: FeatureStore, labels: torch.Tensor, rows: range
-) -> Marks:
-    """Classify these rows of the store, and compare the guesses with their labels."""
-    guesses = min(5, classifier.classes)
-    best = torch.empty(len(rows), guesses, dtype=torch.int32)
-    for place, x in store.chunks(rows):
-        best[place.start - rows.start : place.stop - rows.start] = classifier.logits(x).topk(guesses).indices
-    right = best == labels[rows.start : rows.stop, None].int()
-    return Marks(best[:, 0].long().numpy(), right[:, 0].numpy(), right.any(1).numpy())
-
-
-def _sgd_steps(config: ProbeConfig, task: ProbeTask, dim: int) -> int | None:
-    """None chooses L-BFGS."""
-    is_large = len(task.labels) * max(dim, task.classes) > MAX_NUMBERS_IN_MEMORY
-    if config.solver == "sgd" or (config.solver == "auto" and (is_large or config.sgd_steps)):
-        return config.sgd_steps or default_steps(task.sizes[0])
-    return None
-
-
-def _gain(model: np.ndarray, control: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
-    low, high = difference_interval(model, control, groups)
-    return {"difference": float(model.mean() - control.mean()), "interval": [low, high], "above": low > 0}
-
-
-def _leaks(run: Path | None, features: ProbeRows, group: str | None) -> dict[str, Any]:
+def _leaks(run: Path | None, rows: ProbeRows) -> dict[str, Any]:
     """Warn of whatever lets training know the test split, and record it."""
-    labelled = features.task.labelled
-    train, test = ([e.recording for e in labelled if e.recording.split == s] for s in ("train", "test"))
-    if group and (shared := {r.group for r in train} & {r.group for r in test}):
-        log.warning("The split column puts these groups in both train and test: %s.", some(sorted(shared)))
-    seen = overlap = run_group = None
-    if run is not None and (run / CONFIG_FILE).is_file():
-        seen, run_group = pretrained_on(run), read_config(run).get("training", {}).get("group")
+    test, shared = list[Recording](), set[str]()
+    for _, task, _ in rows.rounds:
+        train, own = (
+            [e.recording for e in task.labelled if e.recording.split == s] for s in ("train", "test")
+        )
+        test, shared = test + own, shared | ({r.group for r in train} & {r.group for r in own})
+    if rows.config.source.group and shared:
+        column = "--folds" if rows.config.folds else "The split column"
+        log.warning("%s puts these groups in both train and test: %s.", column, some(sorted(shared)))
+    seen, run_group, overlap = (
+        None if run is None else pretrained_on(run),
+        _training_settings(run).get("group"),
+        None,
+    )
     if seen is not None:
         by_file = defaultdict(list)
         for span in seen:
             by_file[span.digest].append(span)
         overlap = sum(
-            any(
-                s.start < t.end and t.start < s.end
-                for t in features.source.spans(r)
-                for s in by_file[t.digest]
-            )
+            any(s.start < t.end and t.start < s.end for t in rows.source.spans(r) for s in by_file[t.digest])
             for r in test
         )
     if overlap:
+        remedy = f"Give both commands the same splits and --group{f' {run_group}' if run_group else ''}."
         log.warning(
-            "Pretraining saw %s, without labels, so the score may flatter it. Give both commands the same "
-            "splits and %s.",
-            counted(overlap, f"test {features.source.unit}"),
-            f"--group {run_group}" if run_group else "--group",
+            "Pretraining saw %s, without labels, so the score may flatter it. %s",
+            counted(overlap, f"test {rows.source.unit}"),
+            "With --folds, only pretraining on other data avoids that." if rows.config.folds else remedy,
         )
     return {"pretraining_group": run_group, "test_recordings_in_pretraining": overlap}

@@ -1,116 +1,204 @@
-"""The labelled rows that a model's features are scored on."""
+"""The labelled rows that features are scored on, and their division into train, val and test."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import copy
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from cpc.data.cache_files import cache_folder, cache_name
+from cpc.data.manifest import require_column
+from cpc.data.splits import carve
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.labels import Labelled, Labels, count_unlabelled, labels_change
+from cpc.evaluation.featurisers import Featuriser, NetworkFeatures, together
+from cpc.evaluation.labels import Labelled, Labels, count_unlabelled, sample_frames
 from cpc.evaluation.sampling import Budget, thin
-from cpc.evaluation.task import ProbeTask, by_split
-from cpc.features.extraction import extract
-from cpc.features.store import FeatureStore, require_room
-from cpc.modalities.source import Extractor, Source, open_source
+from cpc.evaluation.task import SPLITS, ProbeTask, by_split
+from cpc.features.store import FeatureStore
+from cpc.modalities.source import open_source
 from cpc.runtime.world import ALONE, World
 from encoders.errors import InputError
+from encoders.kinds import Split
+from encoders.messages import some
 from encoders.models.base import Model
-from encoders.models.pooling import pool_segments
 
-SCORED = ("model", "untrained", "input")
+log = logging.getLogger(__name__)
+
+# L-BFGS holds a few arrays of rows by features, and one of rows by classes.
+MAX_NUMBERS_IN_MEMORY = 1 << 27
+MOST_FOLDS = 50
+
+
+class Round(NamedTuple):
+    """Holds one fit and its test. A probe has one, or with --folds one for each fold."""
+
+    name: str
+    task: ProbeTask
+    order: np.ndarray
+    """It gives the place of each of the task's rows among all the rows."""
 
 
 class ProbeRows:
-    """Finds the rows of a probe and their features. With a `budget`, it samples a large set."""
+    """Finds the rows of a probe and computes their features. With a `budget`, it samples a large set."""
 
     def __init__(
-        self, model: Model, config: ProbeConfig, world: World = ALONE, budget: Budget | None = None
+        self,
+        model: Model,
+        config: ProbeConfig,
+        world: World = ALONE,
+        budget: Budget | None = None,
+        tests: bool = True,
     ) -> None:
-        self.source, self._world = open_source(model, config.source), world
-        self.layer, self.pool = config.layer or model.default_layer, choose_pool(self.source, config)
-        self.dim = self._width(self.extractor("model", next(model.parameters()).device))
+        """Without `tests`, the test split is left out."""
+        self.source, self.config, self.world = (
+            open_source(model, config.source, not config.folds),
+            config,
+            world,
+        )
+        model.require_pool(config.pool)
+        model.choose_layer(config.layer)
+        labels = Labels(self.source, config.label, config.segments)
+        self.pool = config.pool or ("none" if labels.in_time else None)
+        """It is None where validation may choose."""
         if config.max_frames and (self.pool != "none" or not self.source.has_time):
             raise InputError(
                 "--max-frames samples single frames: it is for sequences, and needs --pool none. "
                 "To probe fewer items, list them in a manifest."
             )
-        labels = Labels(self.source, config.label, config.segments)
-        self.label, labelled = labels.name, labels.rows(self.pool)
+        self._folds = config.folds and require_column(self.source.items, config.folds, "--folds")
+        self.label, self.is_whole = labels.name, not labels.in_time and self.pool != "none"
+        labelled = labels.rows(self.pool or "mean")
         self.unlabelled = count_unlabelled(self.source.recordings, labelled, self.source.unit)
-        parts, max_frames = by_split(labelled), config.max_frames
-        if budget is not None:
-            parts = [thin(self.source, part, budget) for part in parts]
-            max_frames = max_frames or budget.rows
-        self.task = ProbeTask.of([each for part in parts for each in part], max_frames)
-        self.is_sample = len(self.task.labels) != sum(len(each.labels) for each in labelled)
+        self._divide(labelled, budget, config.max_frames)
+        if not tests:
+            self._set(self._parts | {"test": []})
+        self.is_sample = self.count != sum(len(each.labels) for each in labelled)
 
-    def extractor(self, name: str, device: torch.device) -> Extractor:
-        """Make the extractor of the model or of a control."""
-        return self.source.extractor(name, self.layer, self.pool, device)
+    def sample(self, budget: Budget) -> "ProbeRows":
+        """Give a fixed random sample of the rows of train and val."""
+        sample = copy.copy(self)
+        sample._divide(self.labelled, budget, None)
+        sample._set(sample._parts | {"test": []})
+        return sample
 
-    def _width(self, extractor: Extractor) -> int:
-        return extractor.dim * (1 + (self.pool == "mean-std"))
-
-    def stores(
-        self, device: torch.device, folder: Path | None, names: Sequence[str] = SCORED
-    ) -> Iterator[tuple[str, FeatureStore]]:
-        """Yield each named kind of features.
-
-        Only the main rank's are filled. Images that turn out to be bad are dropped from `task`.
-        """
-        # Frames take much room and little decoding. For images it is the other way round.
-        for together in [[name] for name in names] if self.source.has_time else [names]:
-            stores = self._fill({name: self.extractor(name, device) for name in together}, device, folder)
-            for name in together:
-                yield name, stores.pop(name)
-
-    def _fill(
-        self, extractors: dict[str, Extractor], device: torch.device, folder: Path | None
-    ) -> dict[str, FeatureStore]:
-        labelled, count = self.task.labelled, len(self.task.labels) * self._world.is_main
-        if folder is not None:
-            require_room(folder, count, sum(map(self._width, extractors.values())))
-        stores = {name: FeatureStore(count, self._width(each), folder) for name, each in extractors.items()}
-        edges = np.cumsum([0, *(len(each.labels) for each in labelled)])
-        in_order, kept, written = not self.source.has_time, [], 0
-        for index, features in labelled_features(
-            self.source, labelled, extractors, device, self._world, self.pool
-        ):
-            for name, rows in features.items():
-                stores[name].write(written if in_order else edges[index], torch.from_numpy(rows))
-            kept.append(labelled[index])
-            written += len(labelled[index].labels)
-        if self._world.is_main and len(kept) < len(labelled):
-            self.task = ProbeTask.of(kept)
+    def fill(self, featurisers: Mapping[str, Featuriser], device: torch.device) -> dict[str, FeatureStore]:
+        """Compute the features of all rows. Only the main rank's stores are filled."""
+        plain = {
+            n: each for n, each in featurisers.items() if isinstance(each, NetworkFeatures) and each.is_plain
+        }
+        stores: dict[str, FeatureStore] = {}
+        for name, each in featurisers.items():
+            if name not in plain:
+                found = (
+                    (index, {name: rows}) for index, rows in each.rows(self.labelled, device, self.world)
+                )
+                stores |= self._stored({name: each}, found)
+        if plain:
+            stores |= self._stored(plain, together(plain, self.labelled, device, self.world))
         return stores
 
+    def new_store(self, dim: int) -> FeatureStore:
+        """Make room for features of this width, on disk if they are many."""
+        is_large = self.count * dim > MAX_NUMBERS_IN_MEMORY
+        folder = cache_folder(self.config.source.cache_dir) if is_large else None
+        return FeatureStore(self.count * self.world.is_main, dim, folder)
 
-def labelled_features(
-    source: Source,
-    labelled: Sequence[Labelled],
-    extractors: dict[str, Extractor],
-    device: torch.device,
-    world: World = ALONE,
-    pool: str = "mean",
-) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-    """Yield the rows of each item: the means of their frames, and for `mean-std` the deviations."""
+    def digest(self) -> str:
+        """Tell these rows, with their content, labels, splits and groups, from any others."""
+        digest = hashlib.sha256(
+            cache_name([], dict.fromkeys(e.recording.item.path for e in self.labelled)).encode()
+        )
+        for each in self.labelled:
+            place = (self.source.spans(each.recording)[-1], each.recording.group, each.labels.tolist())
+            digest.update(ascii(place).encode() + (b"" if self.is_whole else each.rows.tobytes()))
+        for _, task, order in self.rounds:
+            digest.update(ascii(task.sizes).encode() + order.tobytes())
+        return digest.hexdigest()
 
-    def average(index: int, frames: Tensor) -> np.ndarray:
-        rows, count = labelled[index].rows, len(labelled[index].labels)
-        if pool != "mean-std" and np.array_equal(rows, np.arange(len(rows))):
-            return frames.numpy()
-        return pool_segments(frames, torch.from_numpy(rows), count, pool).numpy()
+    def _divide(self, labelled: list[Labelled], budget: Budget | None, max_frames: int | None) -> None:
+        by_name = (
+            self._by_fold(labelled) if self._folds else dict(zip(SPLITS, by_split(labelled), strict=True))
+        )
+        if budget is not None:
+            # All folds together get what three splits would.
+            budget = Budget(
+                *(max(1, len(SPLITS) * limit // max(len(by_name), len(SPLITS))) for limit in budget)
+            )
+            by_name = {name: thin(self.source, part, budget) for name, part in by_name.items()}
+            max_frames = max_frames or budget.rows
+        if max_frames:
+            by_name = {name: sample_frames(part, max_frames) for name, part in by_name.items()}
+        self._set(by_name)
 
-    return extract(source, [each.recording for each in labelled], extractors, average, device, world)
+    def _set(self, parts: dict[str, list[Labelled]]) -> None:
+        self._parts, self._is_settled = parts, False
+        self.labelled = [each for part in parts.values() for each in part]
+        self._edges = np.cumsum([0, *(len(each.labels) for each in self.labelled)])
+        self.count = int(self._edges[-1])
+        if self._folds:
+            self.rounds = list(map(self._round_of, parts))
+        else:
+            self.rounds = [Round("test", ProbeTask.of(self.labelled), np.arange(self.count))]
 
+    def _by_fold(self, labelled: list[Labelled]) -> dict[str, list[Labelled]]:
+        folds = defaultdict(list)
+        for each in labelled:
+            folds[each.recording.item.columns.get(self._folds or "", "")].append(each)
+        if without := folds.pop("", None):
+            names = some(each.recording.item.name for each in without)
+            raise InputError(
+                f"--folds {self._folds} is empty for {names}. Give every labelled item one fold."
+            )
+        if not 2 <= len(folds) <= MOST_FOLDS:
+            raise InputError(
+                f"--folds needs 2 to {MOST_FOLDS} values, but {self._folds} has {len(folds):,}: "
+                f"{some(folds)}."
+            )
+        return {name: folds[name] for name in sorted(folds, key=lambda name: (len(name), name))}
 
-def choose_pool(source: Source, config: ProbeConfig) -> str:
-    """Choose the pooling.
+    def _round_of(self, test: str) -> Round:
+        """The next fold validates. Of two folds, part of the other one does."""
+        names = list(self._parts)
+        splits: dict[str, Split] = (
+            {names[(names.index(test) + 1) % len(names)]: "val"} if len(names) > 2 else {}
+        )
+        splits[test] = "test"
+        recordings = [
+            replace(each.recording, split=splits.get(name, "train"))
+            for name in names
+            for each in self._parts[name]
+        ]
+        recordings = recordings if len(names) > 2 else carve(recordings, "val")
+        places = sorted(range(len(recordings)), key=lambda index: SPLITS.index(recordings[index].split))
+        parts = by_split([replace(self.labelled[index], recording=recordings[index]) for index in places])
+        order = np.concatenate([np.arange(self._edges[index], self._edges[index + 1]) for index in places])
+        return Round(test, ProbeTask.of([each for part in parts for each in part]), order)
 
-    Labels that change in time are probed frame by frame, unless --pool says otherwise.
-    """
-    if config.pool is None and labels_change(source, config.label, config.segments):
-        return "none"
-    return config.pool or source.model.default_pool(config.layer or source.model.default_layer)
+    def _stored(
+        self, featurisers: Mapping[str, Featuriser], found: Iterable[tuple[int, dict[str, np.ndarray]]]
+    ) -> dict[str, FeatureStore]:
+        stores = {name: self.new_store(each.dim) for name, each in featurisers.items()}
+        for name, each in featurisers.items():
+            stores[name].own_unit[:] = not each.has_one_unit
+        # Images come in order, and only they can turn out to be bad.
+        in_order, is_read, written = not self.source.has_time, np.zeros(len(self.labelled), bool), 0
+        for index, features in found:
+            for name, rows in features.items():
+                stores[name].write(written if in_order else self._edges[index], torch.from_numpy(rows))
+            is_read[index], written = True, written + len(self.labelled[index].labels)
+        unread = [self.labelled[index] for index in self.world.on_main_rank(lambda: np.flatnonzero(~is_read))]
+        if unread and self._is_settled:
+            raise InputError(
+                f"Cannot read {some(each.recording.item.name for each in unread)}. Mend or remove them."
+            )
+        if lost := set(map(id, unread)):
+            self._set(
+                {name: [each for each in part if id(each) not in lost] for name, part in self._parts.items()}
+            )
+        self._is_settled = True
+        return stores

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.evaluation.logistic import Classifier
+from cpc.evaluation.logistic import Classifier, unit_scale
 from cpc.features.store import FeatureStore
 from cpc.runtime.console import track
 
@@ -98,4 +98,4 @@ def standardisation(store: FeatureStore, rows: range) -> tuple[Tensor, Tensor]:
         squares += centred.square_().sum(0)
     mean = first[0] + total / len(rows)
     deviation = (squares / len(rows) - (total / len(rows)).square()).clamp_min(0).sqrt()
-    return mean, torch.where(deviation > 1e-7 * mean.abs().clamp_min(1e-20), 1 / deviation, 0)
+    return mean, unit_scale(mean, deviation, store.own_unit)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cpc.data.splits import carve
-from cpc.evaluation.labels import Labelled, sample_frames
+from cpc.evaluation.labels import Labelled
 from encoders.errors import InputError
 from encoders.messages import some
 
@@ -28,35 +27,23 @@ class ProbeTask:
     names: list[str]
     classes: int
     sizes: list[int]
-    test_groups: np.ndarray
 
     @classmethod
-    def of(cls, labelled: list[Labelled], max_frames: int | None = None) -> "ProbeTask":
-        """Order the rows by split and number their classes, with at most `max_frames` in each split."""
+    def of(cls, labelled: list[Labelled]) -> "ProbeTask":
+        """Order the rows by split and number their classes."""
         parts = [[each for each in labelled if each.recording.split == split] for split in SPLITS]
-        parts = [sample_frames(part, max_frames) if max_frames else part for part in parts]
         labelled = [each for part in parts for each in part]
         sizes = [sum(len(each.labels) for each in part) for part in parts]
         # Numbered in order of appearance, so that the training classes come first.
         numbers, names = pd.factorize(np.concatenate([each.labels for each in labelled]))
         labels = torch.from_numpy(numbers)
         classes = _check_classes(labels.split(sizes), list(names))
-        groups = pd.factorize(np.array([each.recording.group for each in parts[2]]))[0]
-        test_groups = groups.repeat(np.array([len(each.labels) for each in parts[2]], int))
-        return cls(labelled, labels, list(names), classes, sizes, test_groups)
+        return cls(labelled, labels, list(names), classes, sizes)
 
     @property
     def ranges(self) -> list[range]:
         """These are the rows of train, val and test."""
         return [range(end - size, end) for size, end in zip(self.sizes, np.cumsum(self.sizes), strict=True)]
-
-    def protocol(self) -> dict[str, Any]:
-        """Give the counts that a result records."""
-        return {
-            "classes": self.classes,
-            "rows": dict(zip(SPLITS, self.sizes, strict=True)),
-            "test_groups": int(self.test_groups.max()) + 1,
-        }
 
 
 def by_split(labelled: list[Labelled]) -> list[list[Labelled]]:

@@ -16,8 +16,8 @@ from sklearn.metrics import mutual_info_score
 from torch import Tensor
 
 from cpc.evaluation.config import ProbeConfig
+from cpc.evaluation.featurisers import labelled_features
 from cpc.evaluation.labels import Labelled, Labels, NoLabels, sample_frames
-from cpc.evaluation.rows import labelled_features
 from cpc.evaluation.sampling import Budget, thin
 from cpc.features.extraction import frames_of
 from cpc.features.finite import require_finite
@@ -47,9 +47,9 @@ def write_units(
     """
     device, model = choose_device(config.device), as_model(run)
     source, centres = open_source(model, config.source, completes_splits=False), None
-    layer = config.layer or source.model.default_layer
+    layer = source.model.choose_layer(config.layer)
     if saved is not None:
-        layer, centres = _read_centres(saved, fingerprint(model), config.layer)
+        layer, centres = _read_centres(saved, fingerprint(model), config.layer and layer)
     claim(out, (UNITS_FILE, CENTRES_FILE, DESCRIPTION_FILE), overwrite)
     try:
         labels = Labels(source, config.label, config.segments)

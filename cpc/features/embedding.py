@@ -28,7 +28,7 @@ from encoders.io.files import replacing, write_json
 from encoders.kinds import Layer
 from encoders.messages import counted
 from encoders.models.build import ModelOrRun, as_model, run_name
-from encoders.models.pooling import pool_pieces
+from encoders.models.pooling import POOLS_OVER_TIME, pool_pieces, statistics_of
 from encoders.models.storage import fingerprint
 
 log = logging.getLogger(__name__)
@@ -59,14 +59,14 @@ def embed_all(
     Under torchrun, each rank writes its own share. With a `start`, it writes surprise too.
     """
     device, model = choose_device(device_name), as_model(run)
-    layer = layer or model.default_layer
+    layer = model.choose_layer(layer)
     measure = None if start is None else measure_of(model, start)
     # Each file is read once, so a cache would only cost room, and round the samples.
     source = open_source(
         model, replace(data, cache="on" if data.cache == "on" else "off"), completes_splits=False
     )
     extractor = source.extractor("model", layer, pool, device)
-    dim = extractor.dim * (1 + (pool == "mean-std"))
+    dim = extractor.dim * len(statistics_of(pool))
     with joined(device) as world, memory_advice("Give --device cpu."), ExitStack() as held:
         facts = stamp(
             fingerprint(model),
@@ -92,7 +92,7 @@ def embed_all(
         for number, pieces in frames_of(source, [recordings[i] for i in missing], extractor, device, world):
             index = missing[number]
             try:
-                is_pooled = pool in ("mean", "mean-std")
+                is_pooled = pool in POOLS_OVER_TIME
                 _write(
                     out / files[index],
                     shapes[index],

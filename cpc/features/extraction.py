@@ -40,18 +40,18 @@ def extract(
     source: Source,
     recordings: Sequence[Recording],
     extractors: Mapping[str, Extractor],
-    reduce: Callable[[int, Tensor], T],
+    reduce: Callable[[str, int, Tensor], T],
     device: torch.device,
     world: World = ALONE,
 ) -> Iterator[tuple[int, dict[str, T]]]:
-    """Yield the number of each readable recording, with `reduce(number, frames)` for each extractor.
+    """Yield the number of each readable recording, with `reduce(name, number, frames)` for each extractor.
 
     Every rank reduces its own share, and the main rank alone yields them all.
     """
 
     def reduced(batch: _Computed) -> list[tuple[int, dict[str, T]]]:
         return [
-            (index, {name: reduce(index, frames) for name, frames in features.items()})
+            (index, {name: reduce(name, index, frames) for name, frames in features.items()})
             for index, features in batch.items()
             if features is not None
         ]

@@ -37,7 +37,7 @@ DESCRIPTION_FILE, VECTORS_FILE, ITEMS_FILE, PLACES_FILE = (
 
 def write_index(
     model: Model,
-    run: Path,
+    run: str,
     data: DataConfig,
     folder: Path,
     layer: Layer | None,
@@ -52,7 +52,7 @@ def write_index(
     Without `pool`, sequences go in windows, and images whole.
     """
     source = open_source(model, data, completes_splits=False)
-    layer, window = layer or model.default_layer, 1
+    layer, window = model.choose_layer(layer), 1
     if seconds is not None and pool is not None:
         raise InputError("--seconds sets the windows of a sequence. Leave it out with --pool.")
     if seconds is not None or (pool is None and source.has_time):

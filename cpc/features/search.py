@@ -34,7 +34,7 @@ class Index:
         """`reading` has the flags for a query that is a table."""
         self._reading = (reading or {}) if set(TABLE_FLAGS) & set(KINDS[model.spec.kind].flags) else {}
         self.model, self.facts = model, read_stamp(folder / DESCRIPTION_FILE, "index")
-        require_same_features(folder, self.facts, fingerprint(model), layer)
+        require_same_features(folder, self.facts, fingerprint(model), layer and model.choose_layer(layer))
         try:
             with (folder / VECTORS_FILE).open("rb") as file:
                 self.vectors = faiss.read_index(faiss.PyCallbackIOReader(file.read))

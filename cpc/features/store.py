@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +23,8 @@ class FeatureStore:
 
     def __init__(self, rows: int, dim: int, folder: Path | None = None) -> None:
         self.dim, self._file = dim, None
+        self.own_unit = torch.ones(dim, dtype=torch.bool)
+        """A classifier scales each of these features alone. The others share one scale."""
         self._memory = torch.empty(0 if folder else rows, dim)
         if folder is not None:
             require_room(folder, rows, dim)
@@ -47,6 +50,13 @@ class FeatureStore:
         if self._file.readinto(out.numpy().data) != out.nbytes:
             raise OSError(f"The file of features ends before row {rows.stop}")
         return out
+
+    def take(self, rows: np.ndarray) -> Tensor:
+        """Read any rows as (rows, dim). On disk, it is quickest if they come in runs."""
+        if self._file is None:
+            return self._memory[torch.from_numpy(rows)]
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        return torch.cat([self.read(range(run[0], run[-1] + 1)) for run in runs])
 
     def chunks(self, rows: range, most: int = 2048) -> Iterator[tuple[slice, Tensor]]:
         """Yield the rows in pieces of bounded size, each with its place in the store."""

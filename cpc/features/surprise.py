@@ -35,6 +35,7 @@ def surprise(
 
 def measure_of(model: Model, start: Start) -> Surprise:
     """Give the measure of the model's kind, with the scorers of its run."""
+    model.require_own("Surprise")
     if (measure := modality_of(model.spec.kind).surprise) is None:
         raise InputError(
             f"Surprise is measured along time, which {KINDS[model.spec.kind].item}s do not have."

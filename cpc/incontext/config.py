@@ -6,7 +6,7 @@ from typing import Literal
 from cpc.data.config import DataConfig
 from cpc.runtime.settings import Device
 from encoders.errors import InputError, require_choices, require_range
-from encoders.kinds import Layer
+from encoders.kinds import Layer, VectorPooling
 
 ATTENTION_HEADS = 4
 
@@ -66,7 +66,7 @@ class HeadConfig:
     source: DataConfig = field(default_factory=DataConfig)
     layer: Layer | None = None
     """As in cpc adapt."""
-    pool: Literal["mean", "mean-std", "2x2"] | None = None
+    pool: VectorPooling | None = None
     """As in cpc adapt."""
     seconds: float | None = None
     """Embed windows of this length instead of whole recordings, as for labels in time."""

@@ -1,7 +1,7 @@
 """A trained head as a scikit-learn estimator. Fitting keeps the labelled rows, and changes no weight."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -59,15 +59,23 @@ def load_head(folder: str | os.PathLike[str]) -> "InContextClassifier | InContex
     return InContextRegressor(network) if isinstance(network, Regressor) else InContextClassifier(network)
 
 
-def open_head(name: str, regresses: bool, features: dict[str, Any] | None) -> Any:
-    """Load a head, and refuse it if it was made for another task or for other `features`."""
+def open_head(
+    name: str, regresses: bool, features: dict[str, Any] | None, upgraded: Callable[[Any], Any] = dict
+) -> Any:
+    """Load a head, and refuse it if it was made for another task or for other `features`.
+
+    `upgraded` puts the stored description of its features into the present names.
+    """
     head = load_head(name)
     if isinstance(head, InContextRegressor) != regresses:
         wanted = "regression" if regresses else "classes"
         raise InputError(
             f"--head {name} is not for {wanted}. Train one with --task {wanted}, or give --head ridge."
         )
-    if features is not None and (made_for := head.network.made_for) != features:
+    if (
+        features is not None
+        and (made_for := head.network.made_for and upgraded(head.network.made_for)) != features
+    ):
         other = next((key for key in features if made_for and made_for.get(key) != features[key]), None)
         cause = (
             f"was made for another {other} ({made_for[other]})"

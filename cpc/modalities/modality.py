@@ -7,6 +7,7 @@ from cpc.config.training import TrainConfig
 from cpc.data.config import DataConfig
 from cpc.modalities.augmenter import Augmenter
 from cpc.modalities.bench import Bench
+from cpc.modalities.classic import Classic
 from cpc.modalities.setup import Setup
 from cpc.modalities.source import Source
 from cpc.modalities.surprise import Start, Surprise
@@ -23,6 +24,8 @@ class Modality(NamedTuple):
     """Makes the two views of a training batch for this model."""
     source: Callable[[Any, DataConfig, bool], Source]
     """Opens data for a trained model, with or without completing its splits."""
+    classic: type[Classic]
+    """Computes the features that need no pretraining, as the baseline."""
     bench: type[Bench]
     """Feeds a model noise, for the audit."""
     surprise: Callable[[Any, InfoNCE, Start], Surprise] | None

@@ -1,13 +1,15 @@
 """Recordings of any kind, as a model of sequences reads them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -17,9 +19,10 @@ from cpc.data.held import HeldSamples
 from cpc.data.items import Item
 from cpc.data.splits import draw_splits
 from cpc.modalities.exhibits import Strip
-from cpc.modalities.source import Extractor, Source, Unreadable
+from cpc.modalities.source import Extractor, Source, Unreadable, Variant, Variants
 from encoders.errors import InputError
 from encoders.kinds import Layer
+from encoders.models.pooling import POOLS_OVER_TIME, statistics_of
 from encoders.models.sequence import SequenceModel
 
 MIN_FRAME_SECONDS = 0.01
@@ -37,6 +40,7 @@ class SequenceSource(Source):
     """Whether too few groups are split along their length."""
     batch_samples: int
     """Padding included."""
+    speed_unit = "samples/s"
 
     def open(self) -> Corpus:
         """Read the data, or its cache."""
@@ -53,7 +57,15 @@ class SequenceSource(Source):
     @cached_property
     def corpus(self) -> Corpus:
         """These are the recordings that hold at least one frame."""
-        return self.open().at_least(self.model, self.model.geometry.min_samples, "one frame")
+        return self._everything.at_least(self.model, self.model.geometry.min_samples, "one frame")
+
+    @cached_property
+    def _everything(self) -> Corpus:
+        return self.open()
+
+    @cached_property
+    def _whole_items(self) -> dict[tuple[object, ...], Recording]:
+        return {_identity(each.item): each for each in self._everything.recordings}
 
     @cached_property
     def recordings(self) -> Sequence[Recording]:
@@ -67,7 +79,7 @@ class SequenceSource(Source):
         return [self.corpus.span(recording)]
 
     def shape(self, recording: Recording) -> tuple[int, ...]:
-        return (int(self.model.geometry.frames(recording.length)),)
+        return (max(1, int(self.model.geometry.frames(recording.length))),)
 
     def seconds(self, recording: Recording) -> tuple[float, float]:
         """Give its start and end within its file, or on its table's own clock."""
@@ -129,7 +141,11 @@ class SequenceSource(Source):
 
     def collate(self, signals: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
         x = pad_sequence([torch.from_numpy(signal) for signal in signals], batch_first=True)
-        return x, torch.tensor([len(signal) for signal in signals])
+        # The counterpart of another model's recording may be too short for a frame of this one.
+        lengths = torch.tensor([len(signal) for signal in signals]).clamp_min(self.model.geometry.min_samples)
+        return (
+            x if x.shape[1] == lengths.max() else F.pad(x, (0, 0, 0, int(lengths.max()) - x.shape[1]))
+        ), lengths
 
     def features_of(self, model: SequenceModel, layer: Layer, pool: str) -> Extractor:
         """Make a model's extractor. Frames are never pooled here, because labels may divide them."""
@@ -141,6 +157,34 @@ class SequenceSource(Source):
                 raise Unreadable(f"{recording.item.name}: {error.with_flags}") from None
 
         return Extractor(partial(model.features, layer=layer), model.width(layer), stream)
+
+    def variants_of(self, model: SequenceModel | None, variants: Sequence[Variant]) -> Variants:
+        if model is None:
+            extractor = self.raw_input(variants[0].pool)
+            return Variants(extractor, *columns_over_time({None: extractor.dim}, variants))
+        widths: dict[Any, int] = {each.layer: model.width(str(each.layer)) for each in variants}
+        extractor = Extractor(partial(model.features, layer=list(widths)), sum(widths.values()))
+        return Variants(extractor, *columns_over_time(widths, variants))
+
+    def counterpart(self, other: "SequenceSource", recording: Recording) -> Recording:
+        if (own := self._whole_items.get(key := _identity(recording.item))) is None:
+            raise InputError(
+                f"The two models do not read {recording.item.name} alike. Probe each on its own."
+            )
+        whole = other._whole_items[key]
+        scale = own.length / whole.length
+        start = min(round((recording.start - whole.start) * scale), own.length - 1)
+        length = max(1, min(round(recording.length * scale), own.length - start))
+        return replace(own, start=own.start + start, length=length)
+
+    def nearest_frames(self, own: Recording, other: "SequenceSource", recording: Recording) -> np.ndarray:
+        geometry = self.model.geometry
+        centres = (
+            other.model.geometry.centres(np.arange(other.frames(recording))) * own.length / recording.length
+        )
+        return (
+            np.rint((centres - geometry.centres(0)) / geometry.hop).astype(int).clip(0, self.frames(own) - 1)
+        )
 
     def for_tuning(
         self, x: Tensor, lengths: Tensor, rng: np.random.Generator | None
@@ -173,3 +217,22 @@ def along_time(source: Source, purpose: str) -> SequenceSource:
     if not isinstance(source, SequenceSource):
         raise InputError(f"{purpose} is about time, which {source.unit}s do not have. Leave it out.")
     return source
+
+
+def columns_over_time(
+    widths: Mapping[Layer | None, int], variants: Sequence[Variant]
+) -> tuple[str, dict[Variant, np.ndarray]]:
+    """Give the pooling that holds all variants, and their columns, for layers of these widths."""
+    wanted = {name for variant in variants for name in statistics_of(variant.pool)}
+    held = [name for name in statistics_of(POOLS_OVER_TIME[-1]) if name in wanted]
+    places = np.arange(len(held) * sum(widths.values())).reshape(len(held), -1)
+    by_layer = dict(zip(widths, np.split(places, np.cumsum(list(widths.values()))[:-1], axis=1), strict=True))
+    columns = {
+        variant: by_layer[variant.layer][list(map(held.index, statistics_of(variant.pool)))].flatten()
+        for variant in variants
+    }
+    return "none" if variants[0].pool == "none" else "-".join(held), columns
+
+
+def _identity(item: Item) -> tuple[object, ...]:
+    return item.name, item.start, item.end

@@ -44,6 +44,22 @@ class Extractor(NamedTuple):
     """Gives the frames of a recording that no batch holds, in pieces."""
 
 
+class Variant(NamedTuple):
+    """Names one way to take features from a network. Features that have no network have no layer."""
+
+    layer: Layer | None
+    pool: str
+
+
+class Variants(NamedTuple):
+    """Says how one pass gives several variants, side by side."""
+
+    extractor: Extractor
+    pool: str
+    """This pooling of the extractor's frames holds them all."""
+    columns: dict[Variant, np.ndarray]
+
+
 class Source:
     """Holds the items of some data. No file is decoded before `recordings` is read."""
 
@@ -52,6 +68,8 @@ class Source:
     """Whether its items have moments, which can be cut out and labelled. If so, it is a `SequenceSource`."""
     names_bad_items = False
     """Whether it warns of an unreadable item itself, when it meets one."""
+    speed_unit: str
+    """It follows a number of `amount` each second, as in "images/s"."""
 
     def __init__(self, model: Model, config: DataConfig, completes_splits: bool) -> None:
         self.model, self.config, self._completes_splits = model, config, completes_splits
@@ -93,7 +111,8 @@ class Source:
 
     def extractor(self, name: str, layer: Layer, pool: str, device: torch.device) -> Extractor:
         """Make the extractor of the `model`, of its `untrained` twin, or of the raw `input`."""
-        self.model.require_choices(layer, pool)
+        self.model.require_pool(pool)
+        layer = self.model.choose_layer(layer)
         if name == "input":
             return self.raw_input(pool)
         model = self.model if name == "model" else untrained_twin(self.model)
@@ -102,6 +121,27 @@ class Source:
     def features_of(self, model: Any, layer: Layer, pool: str) -> Extractor:
         """Make the extractor of any model that reads its input as this source's does."""
         raise NotImplementedError
+
+    def variants_of(self, model: Any, variants: Sequence[Variant]) -> Variants:
+        """Make one extractor for several variants of a model's features, or with None of the raw input."""
+        raise NotImplementedError
+
+    def input_identity(self) -> list[object]:
+        """Give all that the raw input's features depend on, beside the data."""
+        spec = self.model.spec
+        return [repr(each) for each in (self.model.geometry, spec.audio, spec.image, spec.series, spec.text)]
+
+    def counterpart(self, other: Any, recording: Recording) -> Recording:
+        """Find what a recording of another model's source is in this one, which reads the same data."""
+        return recording
+
+    def nearest_frames(self, own: Recording, other: Any, recording: Recording) -> np.ndarray:
+        """For each frame of the other source's recording, give the nearest frame of its counterpart `own`."""
+        raise NotImplementedError
+
+    def amount(self, recording: Recording) -> float:
+        """Say how much data a recording is, for speeds."""
+        return recording.length
 
     def raw_input(self, pool: str) -> Extractor:
         """Make the extractor of the control that has no network."""

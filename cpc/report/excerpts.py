@@ -8,8 +8,8 @@ import torch
 from sklearn.manifold import TSNE
 
 from cpc.data.corpus import Recording
+from cpc.evaluation.featurisers import labelled_features
 from cpc.evaluation.labels import Labelled, sample_frames
-from cpc.evaluation.rows import labelled_features
 from cpc.evaluation.sampling import Budget, thin
 from cpc.modalities.source import Source
 from encoders.kinds import Layer

@@ -161,8 +161,8 @@ def _timeline(source: SequenceSource, whole: Labelled, in_time: bool, device: to
 
     drawn = [
         *source.input_strips(features("input", "latent")),
-        Strip("Latents z", features("model", "latent")),
-        Strip("Context c", features("model", "context")),
+        Strip("First layer" if source.model.name else "Latents z", features("model", "latent")),
+        Strip("Last layer" if source.model.name else "Context c", features("model", "context")),
     ]
     strips = {
         each.title: (media.spectrogram if each.is_spectrum else media.feature_map)(each.values)

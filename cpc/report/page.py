@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,20 @@ import jinja2
 
 from cpc.config.training import RunConfig
 from cpc.evaluation.config import ProbeConfig
+from cpc.evaluation.other_models import take_against
+from cpc.evaluation.wording import costs, gain_in_points, short_title
 from cpc.report import charts
 from cpc.report.confusion import fit_to_page
 from cpc.report.efficiency import saved_curve
 from cpc.report.protocol import resolve, saved_scores_apply
 from cpc.report.runs import Run
 from cpc.report.study import Study, begin_study, examine
-from cpc.report.verdict import Verdict, judge
+from cpc.report.verdict import Verdict, judge, rows_of
 from cpc.runtime.device import choose_device
 from cpc.runtime.settings import flatten, override
 from encoders.errors import InputError
 from encoders.io.files import write_atomically
-from encoders.models.build import ModelOrRun
+from encoders.models.build import ModelOrRun, as_model, is_own_folder
 from encoders.models.storage import fingerprint
 
 MOST_RUNS = len(charts.COLOURS)
@@ -36,21 +39,32 @@ def write_report(*runs: ModelOrRun, out: str | os.PathLike[str], **settings: Any
 
         cpc.write_report("runs/speech", model, out="report.html", data="recordings")
     """
-    verdicts = study_and_write(runs, override(ProbeConfig(), settings), Path(out).expanduser())
+    against = take_against(settings)
+    verdicts = study_and_write(runs, override(ProbeConfig(), settings), Path(out).expanduser(), against)
     return [verdict.headline for verdict in verdicts]
 
 
-def study_and_write(paths: Sequence[ModelOrRun], asked: ProbeConfig, out: Path) -> list[Verdict]:
+def study_and_write(
+    paths: Sequence[ModelOrRun], asked: ProbeConfig, out: Path, against: Sequence[ModelOrRun] = ()
+) -> list[Verdict]:
     """Study each run, write the page, and give the verdicts."""
     if not 1 <= len(paths) <= MOST_RUNS:
         raise InputError(f"Give 1 to {MOST_RUNS} run folders, not {len(paths)}.")
+    # A pretrained model is loaded once. A run is left as a folder, since it may not have a model yet.
+    paths = [
+        as_model(path, asked.image_size)
+        if isinstance(path, str | os.PathLike) and not is_own_folder(path)
+        else path
+        for path in paths
+    ]
+    asked = asked if asked.against else replace(asked, image_size=None)
     runs, device = [Run.of(path) for path in paths], choose_device(asked.device)
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out} must end in .html.")
     out.parent.mkdir(parents=True, exist_ok=True)
     studies = [begin_study(run, given, device) for run, given in zip(runs, paths, strict=True)]
     saved = [_current_probe(study) for study in studies]
-    reuses = saved_scores_apply(asked, saved)
+    reuses = not against and saved_scores_apply(asked, saved)
     for study, scores in zip(studies, saved, strict=True):
         study.scores = scores if reuses else None
         # Runs of one kind are all scored on the first one's data, so that they can be compared.
@@ -59,6 +73,7 @@ def study_and_write(paths: Sequence[ModelOrRun], asked: ProbeConfig, out: Path) 
             examine(
                 study,
                 config,
+                against,
                 bool(asked.source.data or asked.label or asked.segments),
                 len(runs) == 1,
                 device,
@@ -105,10 +120,11 @@ def _render(studies: list[Study], verdicts: list[Verdict]) -> str:
     )
     environment.filters |= {
         "percent": "{:.1%}".format,
-        "points": lambda value: f"{100 * value:+.1f}",
         "thousands": "{:,}".format,
         "fit_to_page": fit_to_page,
+        "points_and_interval": gain_in_points,
     }
+    environment.globals |= {"short_title": short_title, "costs": costs, "rows_of": rows_of}
     runs = [study.run for study in studies]
     learning = [*charts.curve_charts(runs, charts.LEARNING[:2]), *charts.horizon_chart(runs)]
     return environment.get_template("page.html").render(
@@ -138,7 +154,9 @@ def _names(runs: list[Run]) -> list[str]:
 
 def _telling_settings(runs: list[Run]) -> dict[str, list[object]]:
     """The main ones, and all in which the runs differ."""
-    settings = [flatten(run.spec) | run.settings for run in runs]
+    settings = [
+        {"kind": run.spec.kind} if run.is_pretrained else flatten(run.spec) | run.settings for run in runs
+    ]
     ignored = {*flatten(RunConfig()), "data", "data_digest", "data_count", "cache", "cache_dir"} - {"init"}
     columns = {name: [each.get(name) for each in settings] for name in (*MAIN_SETTINGS, *settings[0])}
     return {

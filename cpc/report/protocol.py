@@ -6,7 +6,7 @@ from cpc.evaluation.config import ProbeConfig
 from cpc.report.runs import Run
 from cpc.runtime.settings import flatten, override
 
-LABELLING = ("label", "segments", "layer", "pool")
+LABELLING = ("label", "segments", "layer", "pool", "folds")
 SPLITTING = ("data", "group", "train_split", "test_split")
 
 
@@ -16,7 +16,7 @@ def resolve(asked: ProbeConfig, run: Run) -> ProbeConfig:
     known = {name: run.settings.get(name) for name in (*SPLITTING, "cache", "cache_dir")}
     known |= {name: run.settings.get(f"probe_{name}") for name in LABELLING}
     if saved is not None:
-        known |= {name: saved["protocol"].get(name) for name in (*SPLITTING, *LABELLING)}
+        known |= {name: _as_asked(saved).get(name) for name in (*SPLITTING, *LABELLING)}
     # What described other data or other labels would not fit these.
     stale = (
         (*SPLITTING, *LABELLING)
@@ -33,7 +33,7 @@ def saved_scores_apply(asked: ProbeConfig, results: list[dict[str, Any] | None])
     if None in results or _given(asked).keys() - {"device", "cache", "cache_dir"}:
         return False
     protocols = [
-        [each["protocol"].get(name) for name in (*SPLITTING, *LABELLING, "max_frames", "solver")]
+        [_as_asked(each).get(name) for name in (*SPLITTING, *LABELLING, "max_frames", "solver")]
         for each in results
         if each
     ]
@@ -43,3 +43,8 @@ def saved_scores_apply(asked: ProbeConfig, results: list[dict[str, Any] | None])
 def _given(asked: ProbeConfig) -> dict[str, Any]:
     defaults = flatten(ProbeConfig())
     return {name: value for name, value in flatten(asked).items() if value != defaults[name]}
+
+
+def _as_asked(result: dict[str, Any]) -> dict[str, Any]:
+    """A layer or a pooling that validation chose was not asked for."""
+    return result["protocol"] | result["protocol"].get("asked", {})

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from cpc.data.config import DataConfig
+from cpc.evaluation.config import PROBE_FILE
 from cpc.runtime.settings import flatten
 from cpc.training.run_folder import METRICS_FILE, checkpoints_in
 from encoders.errors import InputError
-from encoders.models.build import ModelOrRun, as_model, run_name
+from encoders.models.build import ModelOrRun, as_model, is_own_folder, run_name
 from encoders.models.description import CONFIG_FILE, read_config, read_spec
 from encoders.models.storage import fingerprint, load_weights
 from encoders.spec import ModelSpec
-
-PROBE_FILE = "probe.json"
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class Run:
     rows: list[dict[str, Any]]
     saved_step: int | None
     """The update that the model's weights are from, if a checkpoint tells."""
+    is_pretrained: bool = False
+    """It is a model from elsewhere, which has no history here."""
 
     @classmethod
     def read(cls, path: Path) -> "Run":
@@ -51,11 +52,11 @@ class Run:
 
         A loaded model has its run's history for as long as it has that run's weights.
         """
-        if isinstance(given, str | os.PathLike):
+        if isinstance(given, str | os.PathLike) and is_own_folder(given):
             return cls.read(Path(given))
         model = as_model(given)
         if model.origin is None or not (model.origin / CONFIG_FILE).is_file():
-            return cls(Path(run_name(model)), model.spec, {}, [], None)
+            return cls(Path(run_name(model)), model.spec, {}, [], None, model.name is not None)
         run = cls.read(model.origin)
         with suppress(InputError):
             own = fingerprint(model)

@@ -1,9 +1,10 @@
-"""Did pretraining help, by how much, and what to try if not."""
+"""What to use, whether pretraining helped, and what to try if it did not."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from cpc.evaluation.outcome import outcome_of
+from cpc.evaluation.outcome import against_controls, outcome_of
+from cpc.evaluation.wording import JOINED, adapt_flags, task_of
 from cpc.modalities.table import KINDS
 from cpc.report.runs import Run, is_number
 from cpc.training.health import diagnose
@@ -36,13 +37,32 @@ def judge(run: Run, scores: dict[str, Any] | None, obstacle: str | None, leaks: 
         if run.diverged:
             return Verdict("bad", "Training diverged.", reasons, advice)
         return Verdict("open", "Whether pretraining helped is not known.", reasons, advice)
-    helped = outcome_of(scores["gains"]).helped
-    if helped == "yes":
-        return Verdict("good", "Pretraining helped.", reasons, advice)
-    advice += _remedies(run, scores)
-    if helped == "no":
-        return Verdict("bad", "Pretraining did not help.", reasons, advice)
-    return Verdict("open", "Pretraining may have helped, but the test split cannot show it.", reasons, advice)
+    helped, said = outcome_of(scores["gains"]).helped, scores.get("verdict")
+    if said is None:
+        advice += ["These scores have no baselines. Run cpc probe again, to see what else could be used."]
+        return Verdict("open", against_controls(scores["gains"]), reasons, advice)
+    reasons = [task_of(scores["protocol"]), said["reason"], *reasons]
+    if helped == "yes" and said["use"] == "model" and not said["tied"]:
+        return Verdict("good", said["headline"], reasons, advice)
+    if said["use"] not in (None, "model"):
+        advice += [
+            f"For a predictor on those features, give cpc adapt {adapt_flags(said['use'], scores['rows'])}"
+        ]
+    advice += [] if run.is_pretrained else _remedies(run, scores)
+    is_open = (
+        said["use"] == "model"
+        or str(said["use"]).startswith(JOINED)
+        or (helped != "no" and "model" in said["tied"])
+    )
+    return Verdict("open" if is_open else "bad", said["headline"], reasons, advice)
+
+
+def rows_of(scores: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Give the rows of a probe's result. One from the first release has only the model and its controls."""
+    controls = {
+        name: {"accuracy": scores["controls"][name], "gain": scores["gains"][name]} for name in CONTROL_NAMES
+    }
+    return scores.get("rows") or {"model": scores} | controls
 
 
 def _progress(run: Run) -> Iterator[str]:
@@ -112,4 +132,5 @@ def _remedies(run: Run, scores: dict[str, Any]) -> Iterator[str]:
     )
     if advice := KINDS[run.spec.kind].advice(run.settings, protocol):
         yield advice
-    yield f"Probe the other layer: --layer {'latent' if protocol['layer'] == 'context' else 'context'}."
+    if protocol["asked"]["layer"]:
+        yield "Leave --layer out, so that validation chooses it."

@@ -23,6 +23,7 @@ CARD_FILE = "README.md"
 def export_folder(given: ModelOrRun, out: Path, overwrite: bool) -> None:
     """Write a model with its scorers and its card. It holds no checkpoint, and no path of this machine."""
     run, model = Run.of(given), as_model(given)
+    model.require_own("Export")
     private = {*flatten(RunConfig()), *flatten(DataConfig()), "data_digest"} - {"group"}
     recipe = {name: value for name, value in run.settings.items() if name not in private}
     origin = {name: value for name, value in read_config(run.path).items() if name == "imported"}
@@ -85,6 +86,7 @@ def _evaluation(run: Run, model: Model) -> list[str]:
     if scores is None or scores["protocol"]["model"] != fingerprint(model):
         return ["No probe of these weights was recorded."]
     protocol, controls, (low, high) = scores["protocol"], scores["controls"], scores["interval"]
+    baseline = scores.get("baselines", {}).get("classic")
     return [
         f"A {'kNN' if protocol['solver'] == 'knn' else 'linear'} probe on the {protocol['layer']}, for "
         f"{protocol['classes']:,} classes of {_literal(protocol['label'] or 'segments')}, tested on "
@@ -94,6 +96,7 @@ def _evaluation(run: Run, model: Model) -> list[str]:
         "| --- | --- | --- | --- | --- |",
         f"| {scores['accuracy']:.1%} | {low:.1%} to {high:.1%} | {controls['untrained']:.1%} | "
         f"{controls['input']:.1%} | {controls['chance']:.1%} |",
+        *(["", f"With {protocol['classic']} instead, it is {baseline:.1%}."] if baseline is not None else []),
     ]
 
 

@@ -31,6 +31,7 @@ def export_onnx(run: ModelOrRun, out: Path, overwrite: bool) -> float:
     import onnxruntime
 
     model = as_model(run)
+    model.require_own("Export")
     claim(out.parent, [out.name], overwrite)
     with on_bench(model, torch.device("cpu")) as bench:
         traced, other = bench.portable_noise(3, 300), bench.portable_noise(2, 71)

@@ -2,7 +2,7 @@
 
 import copy
 import random
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -41,7 +41,7 @@ def why_not_replayable(model: Model, device: torch.device, extra_loss: ExtraLoss
         return "extra_loss is a plain function, whose state cannot be watched. Make it an nn.Module."
     # The trial must leave no trace in the loss's own buffers.
     loss = copy.deepcopy(extra_loss)
-    watched = nn.ModuleList([model] if loss is None else [model, loss])
+    watched = nn.ModuleList([model] if loss is None else [model, cast(nn.Module, loss.function)])
     with on_bench(model, device) as bench, torch.random.fork_rng([]):
         x, weight = bench.training_noise().to(device), torch.ones((), device=device)
         shape = model.latent_shape(x.shape[1])

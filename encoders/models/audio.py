@@ -28,6 +28,7 @@ class AudioModel(SequenceModel):
     def __init__(self, spec: ModelSpec, custom: CustomModules) -> None:
         assert spec.audio.sample_rate is not None
         super().__init__(spec, custom, spec.audio.sample_rate, spec.audio.channels)
+        self.batch_samples = self.encoder.batch_samples
 
     def card(self, quote: Callable[[str], str]) -> dict[str, str]:
         hop, ahead = (

@@ -14,6 +14,7 @@ from encoders.geometry import Geometry
 from encoders.kinds import Layer
 from encoders.models.description import CONFIG_FILE
 from encoders.models.output import Output
+from encoders.models.pooling import statistics_of
 from encoders.models.storage import WEIGHTS_FILE, write_model
 from encoders.networks.base import Context, Encoder
 from encoders.networks.custom import CustomModules
@@ -35,6 +36,10 @@ class Model(nn.Module):
     context_dim: int
     pools: tuple[str, ...]
     """The values of `pool` that it takes."""
+    layers: tuple[Layer, ...] = ("context", "latent")
+    """The values of `layer` that it takes."""
+    name: str | None = None
+    """The Hub id or folder of a pretrained model from elsewhere. Our own have None."""
     symbols = 0
     """Above 0, each frame is one of so many tokens, and a copy of the right one counts as a hit."""
     origin: Path | None = None
@@ -58,7 +63,11 @@ class Model(nn.Module):
             raise InputError(f"{path} is a training run, which would be lost. Choose another folder.")
         if not overwrite and any((path / name).exists() for name in (CONFIG_FILE, WEIGHTS_FILE)):
             raise InputError(f"{path} already holds a model. Choose another folder, or give overwrite=True.")
-        write_model(path, self, self.spec)
+        self.write(path)
+
+    def write(self, folder: Path) -> None:
+        """Do the work of `save`, whatever the folder holds."""
+        write_model(folder, self, self.spec)
 
     @property
     def default_layer(self) -> Layer:
@@ -73,13 +82,35 @@ class Model(nn.Module):
         """Give the number of features in a frame of this layer."""
         return self.latent_dim if layer == "latent" else self.context_dim
 
-    def require_choices(self, layer: str, pool: str | None) -> None:
-        """Refuse a layer or a pooling that this model does not have."""
-        if layer not in ("context", "latent"):
+    def pooled_width(self, layer: Layer, pool: str) -> int:
+        """Give the number of features that this layer has after pooling."""
+        return self.width(layer) * (4 if pool == "2x2" else len(statistics_of(pool)))
+
+    def choose_layer(self, layer: Layer | int | None) -> Layer:
+        """Give a layer's name as `layers` has it, or the default for None. One that it lacks is refused."""
+        if layer is not None and layer not in self.layers:
             raise InputError(f"--layer must be context or latent, not {layer!r}.")
+        return str(layer or self.default_layer)
+
+    def require_pool(self, pool: str | None) -> None:
+        """Refuse a pooling that this model does not have."""
         if pool is not None and pool not in self.pools:
+            what = self.name or f"{self.spec.kind} input"
+            raise InputError(f"--pool {pool} is not for {what}. Choose {', '.join(self.pools)}.")
+
+    def network(self, layer: Layer) -> nn.Module:
+        """Give the part of the model that runs to compute this layer."""
+        return self.encoder if layer == "latent" else self
+
+    def look_ahead(self, layer: Layer) -> float | None:
+        """Give the samples past its time that a frame of this layer sees, or None if it sees all."""
+        return None
+
+    def require_own(self, purpose: str) -> None:
+        """Refuse a pretrained model from elsewhere, for a purpose that needs one of our runs."""
+        if self.name is not None:
             raise InputError(
-                f"--pool {pool} is not for {self.spec.kind} input. Choose {', '.join(self.pools)}."
+                f"{purpose} needs a run of cpc-trainer, and {self.name} is a model from elsewhere."
             )
 
     def placed(self, x: Tensor) -> Tensor:

@@ -19,6 +19,8 @@ from encoders.models.storage import WEIGHTS_FILE, load_weights
 from encoders.models.tokens import TokenModel
 from encoders.networks.custom import CustomModules, untrained_copy
 from encoders.networks.numerics import seeded_torch
+from encoders.pretrained.base import Pretrained
+from encoders.pretrained.families import foreign_config, load_pretrained
 from encoders.spec import ModelSpec
 
 _MODELS: dict[str, Callable[[ModelSpec, CustomModules], Model]] = {
@@ -30,6 +32,15 @@ _MODELS: dict[str, Callable[[ModelSpec, CustomModules], Model]] = {
 _M = TypeVar("_M", bound=Model)
 
 ModelOrRun = Model | str | os.PathLike[str]
+
+
+class KeepsItsSize(InputError):
+    """An image size was asked of a model that has one for good."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "--image-size is for loading a pretrained model. A run keeps the size of its training."
+        )
 
 
 def build_model(spec: ModelSpec, encoder: nn.Module | None = None, context: nn.Module | None = None) -> Model:
@@ -50,43 +61,66 @@ def build_model(spec: ModelSpec, encoder: nn.Module | None = None, context: nn.M
 
 
 def load(
-    run: str | os.PathLike[str], *, encoder: nn.Module | None = None, context: nn.Module | None = None
+    run: str | os.PathLike[str],
+    *,
+    encoder: nn.Module | None = None,
+    context: nn.Module | None = None,
+    image_size: int | None = None,
 ) -> Any:
     """Load the model of a run folder, a model folder or a Hugging Face Hub id, on the CPU and in eval mode.
 
-    No code is ever imported from the folder. A model that was trained with your own `encoder` or `context`
-    needs a module of the same class, into which its weights are loaded.
+    It may also be a pretrained model of transformers or timm, and `image_size` then replaces its own. No code
+    is ever imported from the folder. A model that was trained with your own `encoder` or `context` needs a
+    module of the same class, into which its weights are loaded.
 
         model = encoders.load("runs/speech")
         features = model.embed("clip.flac")  # (frames, model.context_dim)
+        features = encoders.load("openai/whisper-tiny").embed("clip.flac", layer=3)
     """
+    name = os.fspath(run)
     from_hub = isinstance(run, str) and is_hub_id(run)
-    folder = download(str(run), (CONFIG_FILE, WEIGHTS_FILE)) if from_hub else Path(run).expanduser()
+    folder = download(name, [CONFIG_FILE]) if from_hub else Path(run).expanduser()
+    if (config := foreign_config(folder)) is not None:
+        if encoder is not None or context is not None:
+            raise InputError(f"{name} has its own networks. Leave --encoder and --context out.")
+        return load_pretrained(name, folder, config, from_hub, image_size).eval()
+    if image_size is not None:
+        raise KeepsItsSize
+    folder = download(name, [CONFIG_FILE, WEIGHTS_FILE]) if from_hub else folder
     model = build_model(read_spec(folder), encoder, context)
     load_weights(folder, model)
     model.origin = folder.absolute()
     return model.eval()
 
 
-def as_model(model_or_run: ModelOrRun) -> Model:
+def as_model(model_or_run: ModelOrRun, image_size: int | None = None) -> Model:
     """Load a run, or copy a loaded model, so that the caller's own keeps its device, mode and weights."""
     if isinstance(model_or_run, Model):
+        if image_size is not None:
+            raise KeepsItsSize
         return copy.deepcopy(model_or_run).cpu().float().eval()
     if not isinstance(model_or_run, str | os.PathLike):
         raise InputError(
             f"Expected a run folder, or a model from encoders.load or cpc.train; not "
             f"{type(model_or_run).__name__}."
         )
-    return load(model_or_run)
+    return load(model_or_run, image_size=image_size)
 
 
 def run_name(model_or_run: ModelOrRun) -> str:
     """Say where a model came from, for results and messages."""
     return (
-        str(model_or_run.origin or "a loaded model")
+        str(model_or_run.name or model_or_run.origin or "a loaded model")
         if isinstance(model_or_run, Model)
         else os.fspath(model_or_run)
     )
+
+
+def is_own_folder(model_or_run: ModelOrRun) -> bool:
+    """Say whether this names a place on disk with no model from elsewhere, which may get our results."""
+    if isinstance(model_or_run, Model) or (isinstance(model_or_run, str) and is_hub_id(model_or_run)):
+        return False
+    return foreign_config(Path(model_or_run).expanduser()) is None
 
 
 def untrained_twin(model: _M) -> _M:
@@ -95,6 +129,8 @@ def untrained_twin(model: _M) -> _M:
     A user's modules are initialised afresh, since their first weights are not known.
     """
     with seeded_torch(model.spec.seed):
+        if isinstance(model, Pretrained):
+            return cast(_M, model.untrained())
         fresh = [None if module is None else untrained_copy(module) for module in model.custom]
     twin = cast(_M, build_model(model.spec, *fresh))
     learned = {buffer for module in model.custom if module is not None for buffer in module.buffers()}

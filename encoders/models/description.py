@@ -25,6 +25,11 @@ class NewerFormat(InputError):
     pass
 
 
+def is_from_elsewhere(config: dict[str, Any]) -> bool:
+    """Say whether transformers or timm wrote this `config.json`."""
+    return "format_version" not in config and ("model_type" in config or "architecture" in config)
+
+
 def read_config(folder: Path) -> dict[str, Any]:
     """Read `config.json`, and refuse it if it is damaged or too new."""
     path = folder / CONFIG_FILE
@@ -32,7 +37,11 @@ def read_config(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} is no run folder: it has no {CONFIG_FILE}. Give the --out of a run.")
     try:
         config: dict[str, Any] = json.loads(path.read_bytes())
+        if is_from_elsewhere(config):
+            raise InputError(f"{folder} holds a model from elsewhere, but this needs a run of cpc-trainer.")
         version = int(config["format_version"])
+    except InputError:
+        raise
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged or was not written by cpc-trainer ({error!r}).") from error
     if version > FORMAT_VERSION:

@@ -1,6 +1,7 @@
 """Model folders on the Hugging Face Hub."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from encoders.errors import InputError
@@ -17,8 +18,11 @@ def is_hub_id(name: str) -> bool:
     )
 
 
-def download(name: str, files: tuple[str, ...]) -> Path:
-    """Download these files, all of one commit, and give their folder in the Hub's cache."""
+def download(name: str, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
+    """Download these files, all of one commit, and give their folder in the Hub's cache.
+
+    `optional` holds patterns of further files, which are taken where the repository has them.
+    """
     require_extra("hub", f"{name} is no folder here. Loading it from the Hugging Face Hub", "huggingface_hub")
     import huggingface_hub
 
@@ -27,9 +31,12 @@ def download(name: str, files: tuple[str, ...]) -> Path:
         for file in files:
             folder = Path(huggingface_hub.hf_hub_download(repository, file, revision=revision or None)).parent
             revision = folder.name
+        if optional:
+            huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=list(optional))
     except Exception as error:  # Its errors come from several HTTP libraries, by version.
         cause = " ".join(str(error).split())[:300]
         raise InputError(
-            f"{name} is no folder here, and the Hugging Face Hub did not give it: {cause}"
+            f"{name} is no folder here, and the Hugging Face Hub did not give it. Check the name and the "
+            f"network, or give a folder that holds the model. The Hub's client says: {cause}"
         ) from error
     return folder

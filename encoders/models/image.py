@@ -1,7 +1,7 @@
 """The image model that users hold: a patch encoder, a context network and their preprocessing."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -30,7 +30,7 @@ class ImageModel(Model):
     It resizes them, cuts them into a grid of patches, and encodes each patch.
     """
 
-    pools = ("none", "mean", "2x2")
+    pools: tuple[str, ...] = ("none", "mean", "2x2")
 
     def __init__(self, spec: ModelSpec, custom: CustomModules) -> None:
         super().__init__(spec, custom)
@@ -66,7 +66,7 @@ class ImageModel(Model):
         latent = self.latents(x.expand(-1, 3, -1, -1).permute(0, 2, 3, 1))
         return Output(latent, self.context(latent), torch.full((len(x),), latent.shape[1]))
 
-    def embed(self, source: Any, *, layer: Layer = "context", pool: str | None = None) -> Tensor:
+    def embed(self, source: Any, *, layer: Layer | int = "context", pool: str | None = None) -> Tensor:
         """Compute the features of a file, a Pillow image or a (height, width, channels) array.
 
         The image is resized and cut to its central square. The result is on the CPU. It is
@@ -74,7 +74,8 @@ class ImageModel(Model):
 
             vector = model.embed("photo.jpg", layer="latent", pool="2x2")  # (4 * model.latent_dim,)
         """
-        self.require_choices(layer, pool)
+        self.require_pool(pool)
+        layer = self.choose_layer(layer)
         is_file = isinstance(source, str | os.PathLike)
         try:
             image = read_image(Path(source).expanduser()) if is_file else image_from_array(source)
@@ -89,15 +90,24 @@ class ImageModel(Model):
         """Refuse, because images do not arrive in chunks."""
         raise InputError("This model takes whole images, so it cannot stream. Call `embed` on each.")
 
-    @torch.no_grad()
     def features(self, pixels: Tensor, layer: Layer, pool: str | None = None) -> Tensor:
         """Compute one layer of `forward` for uint8 (batch, height, width, 3). The result is on the CPU."""
+        return self.several_features(pixels, [(layer, pool)])[0]
+
+    @torch.no_grad()
+    def several_features(self, pixels: Tensor, wanted: Sequence[tuple[Layer, str | None]]) -> list[Tensor]:
+        """Compute `features` for several pairs of a layer and a pooling, in one pass."""
         weight = next(self.parameters())
-        return self.pooled(pixels.to(weight.device).to(weight.dtype) / 255, None, layer, pool).cpu()
+        return [each.cpu() for each in self._pooled(pixels.to(weight.device).to(weight.dtype) / 255, wanted)]
 
     def pooled(self, x: Tensor, lengths: Tensor | None, layer: Layer, pool: str | None) -> Tensor:
-        latent = self.latents(x)
-        return pool_grid(self.context(latent) if layer == "context" else latent, pool)
+        return self._pooled(x, [(layer, pool)])[0]
+
+    def _pooled(self, x: Tensor, wanted: Sequence[tuple[Layer, str | None]]) -> list[Tensor]:
+        grids = {"latent": self.latents(x)}
+        if any(layer == "context" for layer, _ in wanted):
+            grids["context"] = self.context(grids["latent"])
+        return [pool_grid(grids[layer], pool) for layer, pool in wanted]
 
     def latents(self, images: Tensor) -> Tensor:
         """Encode images (batch, height, width, 3) in 0..1 as (batch, rows, cols, latent_dim)."""

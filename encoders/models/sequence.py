@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ from encoders.geometry import DelayedGeometry
 from encoders.kinds import Layer
 from encoders.models.base import Model
 from encoders.models.output import Output, joined
-from encoders.models.pooling import pool_pieces, pool_segments
-from encoders.models.stream import CHUNK_SAMPLES, Intake, Stream, StreamLayer, latent_chunks
+from encoders.models.pooling import POOLS_OVER_TIME, pool_padded, pool_pieces
+from encoders.models.stream import CHUNK_SAMPLES, Intake, Stream, latent_chunks
 from encoders.networks.base import Encoder
 from encoders.networks.bidirectional import BidirectionalContext
 from encoders.networks.custom import CustomContext, CustomEncoder, CustomModules
@@ -26,7 +26,7 @@ from encoders.spec import ModelSpec
 class SequenceModel(Model):
     """Inside, every input is (batch, time, channels). A token is a sample, and comes once a second."""
 
-    pools = ("none", "mean", "mean-std")
+    pools = ("none", *POOLS_OVER_TIME)
 
     def __init__(self, spec: ModelSpec, custom: CustomModules, sample_rate: float, channels: int) -> None:
         super().__init__(spec, custom)
@@ -61,35 +61,40 @@ class SequenceModel(Model):
 
         x is (batch, time, channels) at `sample_rate`, and lengths is (batch,), in samples.
         """
+        x, lengths = self._checked_batch(x, lengths)
+        out, frames = self.undelayed(x, lengths), self.geometry.frames(lengths)
+        latent, context = self._align(out.latent, "latent"), self._align(out.context, "context")
+        return Output(zero_padding(latent, frames), zero_padding(context, frames), frames)
+
+    def _checked_batch(self, x: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
         x = self.checked(x)
         if x.shape[1] < self.geometry.min_samples:
             raise InputError(f"The batch is {self.too_short(x.shape[1])}.")
         lengths = torch.full((len(x),), x.shape[1]) if lengths is None else torch.as_tensor(lengths)
         if lengths.shape != (len(x),) or lengths.is_floating_point() or lengths.max() > x.shape[1]:
             raise InputError(f"lengths must be {len(x)} whole sample counts of at most {x.shape[1]}.")
-        out, frames = self.undelayed(x, lengths), self.geometry.frames(lengths)
-        latent, context = self._align(out.latent, "latent"), self._align(out.context, "context")
-        return Output(zero_padding(latent, frames), zero_padding(context, frames), frames)
+        return x, lengths
 
     def embed(
         self,
         source: Any,
         *,
         sample_rate: float | None = None,
-        layer: Layer = "context",
+        layer: Layer | int = "context",
         pool: str | None = None,
         **reading: Any,
     ) -> Tensor:
         """Compute the features of a file, or of an array (time,) or (time, channels).
 
-        The result is on the CPU. It is (frames, dim), or one vector with a `pool` of "mean" or "mean-std".
+        The result is on the CPU. It is (frames, dim), or one vector with a `pool` such as "mean-std".
         An array is taken to be at the model's own rate unless `sample_rate` says otherwise. `reading` takes
         the flags that say how to read a table.
 
             frames = model.embed("clip.flac")  # (frames, model.context_dim)
             vector = model.embed(samples, sample_rate=44_100, pool="mean")
         """
-        self.require_choices(layer, pool)
+        self.require_pool(pool)
+        layer = self.choose_layer(layer)
         pieces = self.pieces(self.read(source, sample_rate, **reading), layer)
         return joined(pieces) if pool in (None, "none") else pool_pieces(pieces, str(pool))
 
@@ -101,7 +106,7 @@ class SequenceModel(Model):
             stream = model.stream(sample_rate=48_000)
             frames = [stream.push(chunk) for chunk in chunks] + [stream.flush()]
         """
-        self.require_choices(layer, None)
+        layer = self.choose_layer(layer)
         if self.spec.network.is_masked:
             raise InputError(
                 "This model was trained with --objective masked. Its context looks ahead, so it cannot "
@@ -109,7 +114,7 @@ class SequenceModel(Model):
             )
         return Stream(self, self.sample_rate, self.channels, layer, lambda: self.intake(sample_rate))
 
-    def pieces(self, blocks: Iterable[np.ndarray], layer: StreamLayer) -> Iterator[Tensor]:
+    def pieces(self, blocks: Iterable[np.ndarray], layer: Layer) -> Iterator[Tensor]:
         """Yield the frames of one recording whose blocks are ready for the encoder, in bounded memory."""
         if layer == "latent" or not self.spec.network.is_masked:
             return Stream(self, self.sample_rate, self.channels, layer, Intake).over(blocks)
@@ -129,6 +134,12 @@ class SequenceModel(Model):
     def latent_shape(self, samples: int) -> tuple[int, ...]:
         return (int(self.encoder.geometry.frames(samples)),)
 
+    def look_ahead(self, layer: Layer) -> float | None:
+        # A latent's frames wait for their delayed contexts, but do not see what those do.
+        if layer == "latent":
+            return self.encoder.geometry.look_ahead
+        return None if self.spec.network.is_masked else self.geometry.look_ahead
+
     def count_frames(self, lengths: np.ndarray) -> np.ndarray:
         return self.encoder.geometry.frames(lengths)
 
@@ -142,11 +153,7 @@ class SequenceModel(Model):
 
     def pooled(self, x: Tensor, lengths: Tensor, layer: Layer, pool: str) -> Tensor:
         out = self(x, lengths)
-        frames = getattr(out, layer)
-        items = torch.where(
-            torch.arange(frames.shape[1]) < out.lengths[:, None], torch.arange(len(x))[:, None], -1
-        )
-        return pool_segments(frames.flatten(0, 1), items.flatten(), len(x), pool)
+        return pool_padded(getattr(out, layer), out.lengths, pool)
 
     def portable(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         x, lengths = inputs
@@ -183,18 +190,28 @@ class SequenceModel(Model):
 
     @torch.no_grad()
     def features(
-        self, x: Tensor, lengths: Tensor, layer: Layer, chunk_samples: int = CHUNK_SAMPLES
+        self, x: Tensor, lengths: Tensor, layer: Layer | Sequence[Layer], chunk_samples: int = CHUNK_SAMPLES
     ) -> Tensor:
-        """Compute one layer of `forward` for a batch on the CPU, in chunks that fit the device."""
-        chunks, state = [], None
+        """Compute a layer of `forward` for a batch on the CPU, in chunks that fit the device.
+
+        Several layers cost one pass, and stand side by side.
+        """
+        layers, state = [layer] if isinstance(layer, str) else layer, None
+        chunks: dict[Layer, list[Tensor]] = {name: [] for name in layers}
         frames = range(self.encoder.geometry.frames(x.shape[1]))
-        latents = latent_chunks(self, x, lengths, frames, chunk_samples)
-        if layer == "context" and self.spec.network.is_masked:
-            return self.summarise(torch.cat(list(latents), 1), self.geometry.frames(lengths)).cpu()
+        latents: Iterable[Tensor] = latent_chunks(self, x, lengths, frames, chunk_samples)
+        if "context" in chunks and self.spec.network.is_masked:
+            latents = [torch.cat(list(latents), 1)]
         for latent in latents:
-            chunk, state = self.context(latent, state) if layer == "context" else (latent, None)
-            chunks.append(chunk.cpu())
-        return self._align(torch.cat(chunks, dim=1), layer)
+            if "latent" in chunks:
+                chunks["latent"].append(latent.cpu())
+            if "context" in chunks and self.spec.network.is_masked:
+                chunks["context"].append(self.summarise(latent, self.geometry.frames(lengths)).cpu())
+            elif "context" in chunks:
+                context, state = self.context(latent, state)
+                chunks["context"].append(context.cpu())
+        whole = [self._align(torch.cat(own, 1), name) for name, own in chunks.items()]
+        return whole[0] if len(whole) == 1 else torch.cat(whole, 2)
 
     def _align(self, features: Tensor, layer: Layer) -> Tensor:
         delay = self.spec.network.context_delay

@@ -34,7 +34,7 @@ def fingerprint(model: nn.Module) -> str:
     """Give a digest that tells one set of weights from another, wherever they are stored."""
     digest = hashlib.sha256()
     for name, tensor in sorted(model.state_dict().items()):
-        digest.update(name.encode())
+        digest.update(name.removeprefix("net.").encode())  # A pretrained model goes by its library's names.
         digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]
 

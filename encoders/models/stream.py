@@ -1,18 +1,17 @@
 """Features of a recording that arrives in chunks."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from encoders.kinds import Layer
 from encoders.models.base import Model
 
 # Inference holds activations for this many samples, and frames, of each recording at a time.
 CHUNK_SAMPLES, CHUNK_FRAMES = 1 << 18, 1 << 12
-# `both` is each latent beside the context that ends with it, as in training.
-StreamLayer = Literal["context", "latent", "both"]
 
 
 class Intake:
@@ -28,14 +27,17 @@ class Intake:
 
 
 class Stream:
-    """Together, the frames that `push` and `flush` return are those of `embed`. Memory stays constant."""
+    """Together, the frames that `push` and `flush` return are those of `embed`. Memory stays constant.
+
+    The layer `both` is each latent beside the context that ends with it, as in training.
+    """
 
     def __init__(
         self,
         model: Model,
         sample_rate: float,
         channels: int,
-        layer: StreamLayer,
+        layer: Layer,
         intake: Callable[[], Intake],
     ) -> None:
         self._model, self._channels, self._layer, self._new_intake = model, channels, layer, intake

@@ -17,7 +17,7 @@ from encoders.io.tokens import read_documents, sentences, tokenise
 from encoders.kinds import ARRAY_SUFFIXES, AUDIO_SUFFIXES, IMAGE_SUFFIXES, TOKEN_SUFFIXES, Layer
 from encoders.messages import counted
 from encoders.models.sequence import SequenceModel
-from encoders.models.stream import CHUNK_FRAMES, CHUNK_SAMPLES, Intake, Stream, StreamLayer
+from encoders.models.stream import CHUNK_FRAMES, CHUNK_SAMPLES, Intake, Stream
 from encoders.networks.base import Encoder
 from encoders.networks.custom import CustomModules
 from encoders.networks.token_encoders import (
@@ -91,11 +91,11 @@ class TokenModel(SequenceModel):
         return x.long()
 
     def features(
-        self, x: Tensor, lengths: Tensor, layer: Layer, chunk_samples: int = CHUNK_SAMPLES
+        self, x: Tensor, lengths: Tensor, layer: Layer | Sequence[Layer], chunk_samples: int = CHUNK_SAMPLES
     ) -> Tensor:
         return super().features(self.checked(x), lengths, layer, chunk_samples)
 
-    def pieces(self, blocks: Iterable[np.ndarray], layer: StreamLayer) -> Iterator[Tensor]:
+    def pieces(self, blocks: Iterable[np.ndarray], layer: Layer) -> Iterator[Tensor]:
         cut = (
             block[start : start + CHUNK_FRAMES]
             for block in blocks

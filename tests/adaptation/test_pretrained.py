@@ -9,7 +9,7 @@ from helpers import tone
 from PIL import Image
 
 import cpc
-from cpc.adaptation.pretrained import open_backbone
+from cpc.adaptation.backbone import open_backbone
 from encoders import InputError
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import top_k_accuracy_score
 
 from cpc.evaluation import sgd
-from cpc.evaluation.probe import mark
+from cpc.evaluation.solvers import mark
 from cpc.features.store import FeatureStore
 
 CPU = torch.device("cpu")

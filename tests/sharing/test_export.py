@@ -17,7 +17,6 @@ import cpc
 import encoders
 import encoders.extras
 from encoders.models.hub import is_hub_id
-from encoders.models.storage import write_model
 
 
 def test_a_shared_folder_is_the_same_model_and_names_no_local_path(tiny_run, tones, tmp_path, cli):
@@ -35,7 +34,7 @@ def test_a_shared_folder_is_the_same_model_and_names_no_local_path(tiny_run, ton
 
 
 def exported(model, folder, cli):
-    write_model(model, folder, False)
+    model.save(folder)
     status, _, error = cli("export", folder, "--out", folder / "model.onnx")
     assert status == 0, error
     assert str(ROOT).encode() not in (folder / "model.onnx").read_bytes()

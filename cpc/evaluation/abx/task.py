@@ -16,7 +16,6 @@ from cpc.data.manifest import require_column
 from cpc.evaluation.abx.cells import average, cell_errors, cells
 from cpc.evaluation.abx.tokens import Token, read_item_file, triphones
 from cpc.evaluation.config import AbxConfig
-from cpc.evaluation.rows import SCORED
 from cpc.features.extraction import extract
 from cpc.features.finite import require_finite
 from cpc.modalities.audio.source import AudioSource
@@ -43,7 +42,10 @@ def abx(run: ModelOrRun, config: AbxConfig) -> dict[str, Any]:
     tokens = _tokens(source, config)
     recordings = [r for r in source.recordings if config.split in (None, r.split)]
     tokens, recordings, spans = _locate(source, recordings, tokens)
-    features = {name: _unit_frames(source, recordings, name, config, device) for name in SCORED}
+    features = {
+        name: _unit_frames(source, recordings, name, config, device)
+        for name in ("model", "untrained", "input")
+    }
     table = cell_errors(cells(tokens, config.max_items, config.max_speakers), features, spans)
     if table.empty:
         raise InputError(
@@ -53,7 +55,7 @@ def abx(run: ModelOrRun, config: AbxConfig) -> dict[str, Any]:
     protocol = {
         "run": run_name(run),
         "model": fingerprint(model),
-        "layer": config.layer,
+        "layer": model.choose_layer(config.layer),
         "split": config.split,
         "tokens": len(tokens),
         "speakers": len({token.speaker for token in tokens}),
@@ -146,7 +148,9 @@ def _unit_frames(
     extractor = source.extractor(name, config.layer, "none", device)
     edges = np.cumsum([0, *map(source.frames, recordings)])
     frames = torch.empty(edges[-1], extractor.dim)
-    for index, own in extract(source, recordings, {name: extractor}, lambda _, x: require_finite(x), device):
+    for index, own in extract(
+        source, recordings, {name: extractor}, lambda _, __, x: require_finite(x), device
+    ):
         frames[edges[index] : edges[index + 1]] = own[name]
     if name == "input":  # Log-mel frames share a large offset, which would make every angle tiny.
         frames.sub_(frames.mean(0)).div_(frames.std(0).clamp_min(1e-6))

@@ -82,6 +82,7 @@ def audit(
             "Give a run or a loaded model, or else your own modules as `encoder=` and `context=`."
         )
     assert isinstance(model, Model)
+    model.require_own("The audit")
     with on_bench(model, choose_device(device)) as bench:
         latent = noise_latents(bench)
         summary = bench.summarise(latent[:2])

@@ -13,6 +13,7 @@ from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, Recording
 from cpc.data.manifest import list_items
 from cpc.modalities.audio.augment import augment_waveform
+from cpc.modalities.audio.classic import log_mel_frames
 from cpc.modalities.audio.corpus import AUDIO_FILES, AudioFiles, audio_corpus
 from cpc.modalities.audio.draws import draw_for_waveform
 from cpc.modalities.audio.events import audacity_labels, raven_table
@@ -22,7 +23,6 @@ from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.source import Event, Extractor
 from encoders.io.audio import open_audio
 from encoders.models.audio import AudioModel
-from encoders.models.stream import CHUNK_SAMPLES
 from encoders.networks.logmel import LogMel
 
 SEARCH_SECONDS, LONGEST_USUAL_EXAMPLE_SECONDS = 1, 3
@@ -33,11 +33,11 @@ class AudioSource(SequenceSource):
     """Reads audio files, whose raw input is log-mel frames."""
 
     model: AudioModel
-    splits_by_time = False
+    splits_by_time, speed_unit = False, "x real time"
 
     def __init__(self, model: AudioModel, config: DataConfig, completes_splits: bool) -> None:
         super().__init__(model, config, completes_splits)
-        self.items, self.batch_samples = list_items(config, AUDIO_FILES), model.encoder.batch_samples
+        self.items, self.batch_samples = list_items(config, AUDIO_FILES), model.batch_samples
 
     def open(self) -> Corpus:
         # Strictly, because silence in place of damage would pass for the file's features.
@@ -45,6 +45,9 @@ class AudioSource(SequenceSource):
 
     def raw_input(self, pool: str) -> Extractor:
         return _nearest_log_mel(self.model)
+
+    def amount(self, recording: Recording) -> float:
+        return recording.length / self.model.sample_rate
 
     def changes(self, column: str) -> bool:
         return False  # Without decoding anything.
@@ -96,14 +99,9 @@ def _nearest_log_mel(model: AudioModel) -> Extractor:
     mel = front_end.geometry
 
     def extract(x: Tensor, lengths: Tensor) -> Tensor:
-        count = model.geometry.frames(x.shape[1])
-        x = torch.nn.functional.pad(x, (0, 0, 0, max(0, mel.min_samples - x.shape[1])))
-        span = max(1, CHUNK_SAMPLES // mel.hop)
-        starts = range(0, mel.frames(x.shape[1]) * mel.hop, span * mel.hop)
-        frames = torch.cat([front_end(x[:, start : start + mel.samples(span)]) for start in starts], dim=1)
-        centres = model.geometry.centres(torch.arange(count, dtype=torch.float64))
+        centres = model.geometry.centres(torch.arange(model.geometry.frames(x.shape[1]), dtype=torch.float64))
         nearest = ((centres - mel.centres(0)) / mel.hop).round().long()
         nearest = torch.minimum(nearest, mel.frames(lengths)[:, None] - 1).clamp_min(0)
-        return frames[torch.arange(len(x))[:, None], nearest]
+        return log_mel_frames(front_end, x)[torch.arange(len(x))[:, None], nearest]
 
     return Extractor(extract, front_end.dim)

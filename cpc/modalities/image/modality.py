@@ -2,8 +2,9 @@
 
 from cpc.modalities.image.audit import ImageBench
 from cpc.modalities.image.augmenter import ImageAugmenter
+from cpc.modalities.image.classic import Histograms
 from cpc.modalities.image.setup import set_up_images
 from cpc.modalities.image.source import ImageSource
 from cpc.modalities.modality import Modality
 
-MODALITY = Modality(set_up_images, ImageAugmenter, ImageSource, ImageBench, None)
+MODALITY = Modality(set_up_images, ImageAugmenter, ImageSource, Histograms, ImageBench, None)

@@ -1,7 +1,9 @@
 """Images, as an image model reads them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -15,7 +17,7 @@ from cpc.data.corpus import Recording, Span
 from cpc.modalities.image.augment import augment_images
 from cpc.modalities.image.corpus import ImageCorpus, image_corpus, open_images
 from cpc.modalities.image.draws import draw_for_tuning
-from cpc.modalities.source import Extractor, Source
+from cpc.modalities.source import Extractor, Source, Variant, Variants
 from encoders.io.image import centre_square
 from encoders.kinds import Layer
 from encoders.models.image import ImageModel
@@ -31,19 +33,20 @@ class ImageSource(Source):
     """Reads images, whose raw input is a thumbnail."""
 
     model: ImageModel
-    has_time, names_bad_items = False, True
+    has_time, names_bad_items, speed_unit = False, True, "images/s"
 
     def __init__(self, model: ImageModel, config: DataConfig, completes_splits: bool) -> None:
         super().__init__(model, config, completes_splits)
-        self._opener = open_images(config)
-        self.items, self.side = self._opener.items, model.side
+        self.opener = open_images(config)
+        self.items, self.side = self.opener.items, model.side
 
     @cached_property
     def corpus(self) -> ImageCorpus:
         """These are the images, at the model's size."""
-        return image_corpus(
-            self._opener, self.config, self.model.spec.image.short_side, self._completes_splits
-        )
+        # A pretrained model's images are large, and its features are cached in their place.
+        skips_cache = self.model.name is not None and self.config.cache == "auto"
+        config = replace(self.config, cache="off") if skips_cache else self.config
+        return image_corpus(self.opener, config, self.model.spec.image.short_side, self._completes_splits)
 
     @cached_property
     def recordings(self) -> Sequence[Recording]:
@@ -71,7 +74,7 @@ class ImageSource(Source):
         return self.corpus.read(recordings)
 
     def exhibit(self, recording: Recording, frames: range) -> Image.Image:
-        return self._opener.open(recording.source)
+        return self.opener.open(recording.source)
 
     def collate(self, images: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
         pixels = torch.from_numpy(np.stack([centre_square(x, self.model.image_size) for x in images]))
@@ -85,8 +88,26 @@ class ImageSource(Source):
 
     def features_of(self, model: ImageModel, layer: Layer, pool: str) -> Extractor:
         """Make a model's extractor. A pooled image is one frame."""
-        dim = model.width(layer) * (4 if pool == "2x2" else 1)
+        dim = model.pooled_width(layer, pool)
         return Extractor(lambda x, _: model.features(x, layer, pool).reshape(len(x), -1, dim), dim)
+
+    def variants_of(self, model: ImageModel | None, variants: Sequence[Variant]) -> Variants:
+        pool = "none" if variants[0].pool == "none" else "mean"
+        if model is None:  # A thumbnail is the same under any pooling.
+            extractor = self.raw_input(pool)
+            return Variants(extractor, pool, {variants[0]: np.arange(extractor.dim)})
+        wanted = [(str(layer), own) for layer, own in variants]
+        edges = np.cumsum([0, *(model.pooled_width(*each) for each in wanted)])
+
+        def extract(x: Tensor, _: Tensor) -> Tensor:
+            return torch.cat(model.several_features(x, wanted), -1).reshape(len(x), -1, edges[-1])
+
+        columns = {variant: np.arange(*span) for variant, span in zip(variants, pairwise(edges), strict=True)}
+        return Variants(Extractor(extract, int(edges[-1])), pool, columns)
+
+    def nearest_frames(self, own: Recording, other: "ImageSource", recording: Recording) -> np.ndarray:
+        nearest = ((np.arange(other.side) + 0.5) * self.side / other.side).astype(int)
+        return (nearest[:, None] * self.side + nearest).flatten()
 
     def raw_input(self, pool: str) -> Extractor:
         geometry, by_patch = self.model.geometry, pool == "none"

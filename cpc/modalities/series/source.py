@@ -16,6 +16,7 @@ from cpc.modalities.series.corpus import read_series
 from cpc.modalities.series.settings import SeriesAugmentConfig
 from cpc.modalities.source import Extractor
 from encoders.models.series import SeriesModel
+from encoders.models.storage import fingerprint
 from encoders.networks.series_encoder import level_and_shape
 
 BATCH_FRAMES = 1 << 14
@@ -46,6 +47,9 @@ class SeriesSource(SequenceSource):
             return torch.cat([level, spread], 2)[:, : geometry.frames(x.shape[1]), :, 0]
 
         return Extractor(extract, 2 * self.model.channels)
+
+    def input_identity(self) -> list[object]:
+        return [*super().input_identity(), fingerprint(self.model.encoder.scaler)]
 
     def augment(self, x: Tensor, lengths: Tensor, rng: np.random.Generator) -> Tensor:
         signals, scaler = self.model.signals, self.model.encoder.scaler

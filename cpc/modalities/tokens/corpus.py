@@ -96,6 +96,8 @@ def token_corpus(documents: Documents, model: TokenModel, config: DataConfig) ->
         if model.is_lexinvariant:
             require_few_symbols(len(np.unique(numbers)), item.name)
         item, tracks = labelled(item, document.columns, slice(None))
+        if model.name:  # It cuts events into tokens of its own, so labels of single events would not fit.
+            tracks = {}
         # Of the text, because different texts share their numbers where their words are unknown.
         digest = hashlib.sha256(ascii(document.content).encode()).hexdigest()[:16]
         held.append(Held(item, numbers, item.own_group, tracks, digest=digest))

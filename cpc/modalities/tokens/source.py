@@ -1,5 +1,7 @@
 """Text and events, as their model reads them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +11,8 @@ from cpc.data.held import HeldSamples
 from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.source import Extractor
 from cpc.modalities.tokens.corpus import read_all_documents, token_corpus
+from encoders.errors import InputError
+from encoders.io.tokens import tokenise
 from encoders.models.tokens import TokenModel
 from encoders.networks.token_encoders import NO_WORD, UNKNOWN
 
@@ -22,10 +26,31 @@ class TokenSource(SequenceSource):
     """Reads text files, tables and arrays of tokens."""
 
     model: TokenModel
-    batch_samples = 1 << 13
+    batch_samples, speed_unit = 1 << 13, "tokens/s"
 
     def open(self) -> Corpus:
-        return token_corpus(read_all_documents(self.config, self.model.spec), self.model, self.config)
+        self._documents = read_all_documents(self.config, self.model.spec)
+        return token_corpus(self._documents, self.model, self.config)
+
+    def words(self, recording: Recording) -> Sequence[str]:
+        """Give a recording's tokens as they were typed, whether or not the model knows them."""
+        length = self.corpus.samples.lengths[recording.source]
+        tokens = tokenise(
+            self._documents[recording.source][1].content, self.model.spec.text.tokens or "words"
+        )
+        # The model's frames may be sentences or parts of words.
+        return tokens[
+            recording.start * len(tokens) // length : -(
+                -(recording.start + recording.length) * len(tokens) // length
+            )
+        ]
+
+    def nearest_frames(self, own: Recording, other: SequenceSource, recording: Recording) -> np.ndarray:
+        if own.length != recording.length:
+            raise InputError(
+                "The two models cut the text into other tokens, so only whole texts can be compared."
+            )
+        return super().nearest_frames(own, other, recording)
 
     def frame_names(self, recording: Recording) -> list[str]:
         """Spell out each frame, as the model reads it."""
@@ -41,6 +66,7 @@ class TokenSource(SequenceSource):
 
         def extract(x: Tensor, _: Tensor) -> Tensor:
             x = self.model.checked(x)
+            x = x if self.model.name is None else x % dim  # Only our own numbers go by frequency.
             shares = (x != NO_WORD) / (x != NO_WORD).sum(2, keepdim=True).clamp_min(1)
             return torch.zeros(*x.shape[:2], dim).scatter_add_(
                 2, torch.where((x > 0) & (x < dim), x, 0), shares
@@ -52,7 +78,7 @@ class TokenSource(SequenceSource):
         self, x: Tensor, lengths: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """Make some tokens unknown, and crop nothing."""
-        if rng is None or self.model.is_lexinvariant:
+        if rng is None or self.model.is_lexinvariant or self.model.name:
             return x, lengths
         return x.masked_fill(
             torch.from_numpy(rng.random(x.shape) < DROPPED_TOKENS) & (x > 0), UNKNOWN

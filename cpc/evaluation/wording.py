@@ -1,0 +1,101 @@
+"""A comparison of features in words, for the commands and the report. It imports no torch."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from cpc.modalities.table import KINDS
+from encoders.messages import counted, some
+
+# With "model+" before it, a model's name is that of its row joined with ours.
+JOINED = "model+"
+
+
+def task_of(protocol: Mapping[str, Any]) -> str:
+    """Say what a probe classified, and in which data."""
+    kind, segments = KINDS[protocol["kind"]], protocol["segments"]
+    unit = kind.frame if protocol["pool"] == "none" else "segment" if segments else kind.item
+    label = " in ".join(filter(None, [protocol["label"], segments and Path(segments).name]))
+    where = f"cross-validated over {protocol['folds']}" if protocol.get("folds") else "held out"
+    return (
+        f"Telling {protocol['classes']:,} classes of {label} apart in {data_names(protocol['data'])}, "
+        "scored on "
+        f"{counted(protocol['rows']['test'], unit)} in {counted(protocol['test_groups'], 'group')}, {where}."
+    )
+
+
+def data_names(paths: Iterable[Any]) -> str:
+    """Name data briefly. A file keeps its folder, since so many are called manifest."""
+    return some((Path(*path.parts[-1 - bool(path.suffix) :]).as_posix() for path in map(Path, paths)), 3)
+
+
+def title(name: str, protocol: Mapping[str, Any]) -> str:
+    """Name a row within a sentence."""
+    own = protocol["run"] if protocol.get("is_pretrained") else "this run"
+    titles = {
+        "model": own,
+        "tuned": f"{own} fine-tuned",
+        "scratch": "the same network trained from scratch",
+        "untrained": "the same network untrained",
+        "input": "the raw input",
+        "classic": protocol.get("classic", "classic features"),
+    }
+    return (
+        f"{own} joined with {name.removeprefix(JOINED)}"
+        if name.startswith(JOINED)
+        else titles.get(name, name)
+    )
+
+
+def short_title(name: str, protocol: Mapping[str, Any]) -> str:
+    """Name a row in a table."""
+    return title(name, protocol) if name == "model" else name
+
+
+def costs(row: Mapping[str, Any], protocol: Mapping[str, Any]) -> dict[str, str]:
+    """Put a row's layer, size, speed and look-ahead into words. What it lacks is empty."""
+    if "features" not in row:
+        return dict.fromkeys(("layer, pool", "numbers", "weights", "speed", "look-ahead"), "")
+    weights, speed, ahead = row["weights"], row["speed"], row["look_ahead"]
+    unit = protocol["speed_unit"]
+    if ahead is None:
+        sight = "all" if row["layer"] or row["pool"] in ("whole", None) else ""
+    else:
+        sight = "none" if not ahead else f"{1000 * ahead:.3g} ms" if ahead < 1 else f"{ahead:,.4g} s"
+    return {
+        "layer, pool": ", ".join(each for each in (row["layer"], row["pool"]) if each != "none")
+        if row["layer"]
+        else "",
+        "numbers": f"{row['features']:,}",
+        "weights": ""
+        if not weights
+        else f"{weights / 1e6:.3g} M"
+        if weights >= 1e6
+        else f"{weights / 1e3:.3g} k",
+        "speed": f"{float(f'{speed:.2g}'):,.10g}{' ' * (unit[0] != 'x')}{unit}" if speed else "",
+        "look-ahead": sight,
+    }
+
+
+def gain_in_points(gain: Mapping[str, Any]) -> str:
+    """Put a difference in accuracy, with its interval, into points."""
+    ends = gain["interval"] and " ({:+.1f} to {:+.1f})".format(
+        *(100 * min(max(x, -1), 1) for x in gain["interval"])
+    )
+    return f"{100 * gain['difference']:+.1f}{ends or ''}"
+
+
+def adapt_flags(name: str, rows: Mapping[str, Mapping[str, Any]]) -> str:
+    """Give the flags with which `cpc adapt` takes the features of a probe's row."""
+    other = name.removeprefix(JOINED)
+    if name in ("classic", "input"):
+        return f"--features {name}"
+    own = rows["untrained" if name == "untrained" else "model"]
+    flags = f"--layer {own['layer']}" + f" --pool {own['pool']}" * (own["pool"] != "none")
+    if name in ("model", "untrained"):
+        return flags + " --features untrained" * (name == "untrained")
+    if not re.search(r":(\d+|context|latent)(:[\w-]+)?$", other):
+        name += f":{rows[other]['layer']}" + f":{rows[other]['pool']}" * (rows[other]["pool"] != "none")
+    return f"{flags} " * name.startswith(JOINED) + f"--features {shlex.quote(name)}"

@@ -1,0 +1,70 @@
+"""Classic features of images: histograms of colours, and of oriented gradients (Dalal and Triggs 2005)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cpc.data.corpus import Recording
+from cpc.modalities.classic import Classic
+from cpc.modalities.image.readers import ImageDecoder
+from encoders.io.image import centre_square
+from encoders.networks.patches import LUMA
+
+# They have a size of their own, so that a small model's does not hold them back.
+SIDE = 96
+ORIENTATIONS, LEVELS, JOINT_LEVELS = 9, 8, 4
+# An image's gradients are counted in grids of so many cells across.
+CELLS = (6, 3, 1)
+# The edges of the bins of a gradient's strength, as shares of the range from black to white.
+STRENGTHS = 2.0 ** np.arange(-7, 0)
+
+
+class Histograms(Classic):
+    """Counts within the central square. Square roots of the counts suit a linear classifier best."""
+
+    title = "colour and gradient histograms"
+
+    def _settings(self) -> list[object]:
+        return [self.source.side, self.source.model.spec.image.centre_crop] if self.by_frame else []
+
+    def prepare(self, measured: dict[str, Any]) -> None:
+        # Patches must lie where the model's do.
+        crop = self.source.model.spec.image.centre_crop if self.by_frame else 1
+        self._decoder = ImageDecoder(self.source.opener, round(SIDE / crop))
+        self.dim = self.describe(np.zeros((SIDE, SIDE, 3), np.uint8)).shape[1]
+
+    def read(self, recordings: Sequence[Recording]) -> Sequence[np.ndarray | None]:
+        return self._decoder.read([recording.source for recording in recordings])
+
+    def describe(self, content: np.ndarray) -> Tensor:
+        pixels = centre_square(content, SIDE)
+        down, across = np.gradient(pixels @ (np.array(LUMA, np.float32) / 255))
+        strength = np.hypot(down, across)
+        # A gradient is shared between the two nearest orientations.
+        place = np.arctan2(down, across) * (ORIENTATIONS / np.pi) + ORIENTATIONS
+        lower, share = place.astype(int), place % 1
+
+        def gradients(cells: int) -> np.ndarray:
+            counts = _counts(lower % ORIENTATIONS, ORIENTATIONS, cells, strength * (1 - share))
+            counts += _counts((lower + 1) % ORIENTATIONS, ORIENTATIONS, cells, strength * share)
+            return counts / (counts.sum(1, keepdims=True) + 0.005)
+
+        cells, levels = self.source.side if self.by_frame else 2, pixels // (256 // LEVELS)
+        found = [_counts(levels[..., channel], LEVELS, cells) for channel in range(3)]
+        found.append(_counts(np.searchsorted(STRENGTHS, strength), len(STRENGTHS) + 1, cells))
+        if self.by_frame:
+            return torch.from_numpy(np.hstack([*found, gradients(cells)])).float().sqrt()
+        joint = pixels // (256 // JOINT_LEVELS) @ JOINT_LEVELS ** np.arange(3)
+        found += [_counts(joint, JOINT_LEVELS**3, 1), *map(gradients, CELLS)]
+        return torch.from_numpy(np.concatenate([each.flatten() for each in found])).float().sqrt()[None]
+
+
+def _counts(bins: np.ndarray, count: int, cells: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """(cells * cells, count): the share of each cell's pixels that falls in each bin."""
+    along = np.arange(SIDE) * cells // SIDE
+    places = (along[:, None] * cells + along) * count + bins
+    counts = np.bincount(places.ravel(), None if weights is None else weights.ravel(), cells**2 * count)
+    return counts.reshape(-1, count) * (cells / SIDE) ** 2

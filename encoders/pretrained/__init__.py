@@ -1,0 +1,1 @@
+"""Pretrained models of transformers and timm, behind the same interface as our own."""
