@@ -1,6 +1,7 @@
 import os
 import runpy
 import tarfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,13 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def shared_runs_stay_unprobed(tmp_path_factory):
+    yield
+    for name in ("run", "image-run", "series-run", "token-run"):
+        (tmp_path_factory.getbasetemp() / f"{name}0" / "probe.json").unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="session")
@@ -130,6 +138,20 @@ def token_run(questions, tmp_path_factory, private_cache):
     out = tmp_path_factory.mktemp("token-run")
     cpc.train(cpc.make_config(data=questions, out=out, **TINY_TOKENS))
     return out
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Gives the folder of a tiny pretrained model of a family, with the library's model and preprocessor."""
+
+    @cache
+    def saved(family):
+        from tiny_models import save_tiny  # Its libraries take seconds to import.
+
+        folder = tmp_path_factory.mktemp(family)
+        return folder, *save_tiny(family, folder)
+
+    return saved
 
 
 @pytest.fixture

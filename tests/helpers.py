@@ -16,6 +16,7 @@ import cpc
 import encoders
 from cpc.config.presets import PRESETS
 from cpc.data.sampler import HostBatch
+from cpc.evaluation.featurisers import NetworkFeatures, choices
 from cpc.training.checkpoints import read_tensors
 from cpc.training.learner import Learner
 from cpc.training.run_folder import checkpoints_in
@@ -209,3 +210,16 @@ def backward(learner, drawn, step=0):
 
 def first_part(learner, drawn, step=0):
     return learner.planner.unpack(learner.prepare(drawn, step).tensors).parts[0]
+
+
+def without_speeds(result):
+    return result | {"rows": {name: row | {"speed": None} for name, row in result["rows"].items()}}
+
+
+def probe_features(rows, name="model"):
+    """The default features of the model, or its raw input, for all rows of a probe."""
+    model = rows.source.model
+    variant = choices(model, rows.config.layer, rows.pool)[0]
+    own = (model, [variant]) if name == "model" else (None, [variant._replace(layer=None)])
+    store = rows.fill({name: NetworkFeatures(rows.source, *own, rows.is_whole)}, torch.device("cpu"))[name]
+    return store.read(range(rows.count))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from helpers import EXACT, ROOT, read_metrics
+from helpers import EXACT, ROOT, read_metrics, write_audio, write_image
 
 import cpc
 import encoders
@@ -71,3 +71,15 @@ def test_a_newer_folder_is_refused_and_left_as_it_is(newer, tmp_path):
     with pytest.raises(encoders.InputError, match="Upgrade cpc-trainer"):
         cpc.train(config, dataset=items("audio"))
     assert before == {path: path.read_bytes() for path in run.rglob("[!.]*.*")}
+
+
+@pytest.mark.parametrize(("name", "kind"), [("vit", "image"), ("wav2vec2", "audio")])
+def test_a_version_1_predictor_on_a_pretrained_model_gives_its_answers(name, kind, tmp_path):
+    for index, x in enumerate(items(kind)):
+        place = tmp_path / "ab"[index % 2] / f"{index:02}"
+        if kind == "image":
+            write_image(place.with_suffix(".png"), x)
+        else:
+            write_audio(place.with_suffix(".wav"), x / 256 - 0.5)
+    answers = cpc.predict(VERSION_1 / "predictors" / name, data=tmp_path).drop(columns="path")
+    pd.testing.assert_frame_equal(answers, pd.read_csv(VERSION_1 / "predictors" / f"{name}.csv"), atol=1e-3)

@@ -18,6 +18,7 @@ from helpers import (
     last_checkpoint,
     read_metrics,
     tone,
+    without_speeds,
 )
 from torch import nn
 
@@ -187,7 +188,8 @@ def test_a_callback_adds_to_the_metrics_and_can_end_a_run_that_then_resumes(tone
 
 def test_a_loaded_model_is_probed_as_its_run_is_and_left_unchanged(tiny_run, tones):
     model = encoders.load(tiny_run).train()
-    assert cpc.probe(model, data=tones) == cpc.probe(tiny_run, data=tones) and model.training
+    assert without_speeds(cpc.probe(model, data=tones)) == without_speeds(cpc.probe(tiny_run, data=tones))
+    assert model.training
     with pytest.raises(InputError, match="not Linear"):
         cpc.probe(nn.Linear(1, 1), data=tones)
 
@@ -198,6 +200,7 @@ def test_every_function_takes_a_model_with_own_parts(own_model, tones, tmp_path)
     assert result["accuracy"] > 0.8 and result["protocol"]["test_recordings_in_pretraining"] == 0
     assert set(cpc.fewshot(own_model, data=tones, shots=2, episodes=3)["curve"][0]["scores"]) == {
         "model",
+        "classic",
         "untrained",
         "input",
     }

@@ -75,7 +75,7 @@ def label_efficiency(
         "run": run_name(run),
         **backbone.identity(),
         "is_pretrained": backbone.model.name is not None,
-        "data": [str(path) for path in config.source.data],
+        "data": [str(path.expanduser().absolute()) for path in config.source.data],
         "label": examples.name,
         "head": config.head,
         "groups_are_stretches": examples.by_time,

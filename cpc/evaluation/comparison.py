@@ -18,7 +18,11 @@ _REFERENCES = ("chance", "scratch")
 
 def comparison_terms(source: Source) -> dict[str, str]:
     """Give the words that a result needs for this kind of input."""
-    return {"classic": modality_of(source.model.spec.kind).classic.title, "speed_unit": source.speed_unit}
+    return {
+        "classic": modality_of(source.model.spec.kind).classic.title,
+        "speed_unit": source.speed_unit,
+        "time_unit": source.time_unit,
+    }
 
 
 def accuracy_row(guesses: np.ndarray, truth: np.ndarray, groups: np.ndarray) -> dict[str, Any]:

@@ -26,13 +26,11 @@ from cpc.runtime.console import track
 from cpc.runtime.prefetch import prefetch
 from cpc.runtime.world import ALONE, World
 from encoders.kinds import Layer
-from encoders.models.base import Model
-from encoders.models.image import MAX_DEFAULT_FEATURES
+from encoders.models.base import MAX_DEFAULT_FEATURES, Model
 from encoders.models.pooling import POOLS_OVER_TIME, pool_pieces, pool_segments, statistics_of
 from encoders.models.storage import fingerprint
 from encoders.networks.custom import BUILT_IN
 
-CLASSIC_BATCH = 64
 Rows = Iterator[tuple[int, np.ndarray]]
 """It yields the number of each item that can be read, with its (rows, dim)."""
 
@@ -253,10 +251,7 @@ class ClassicFeatures(Featuriser):
 
     def rows(self, labelled: Sequence[Labelled], device: torch.device, world: World = ALONE) -> Rows:
         pool = self._layout()[0]
-        batches = [
-            range(len(labelled))[first : first + CLASSIC_BATCH]
-            for first in range(0, len(labelled), CLASSIC_BATCH)
-        ]
+        batches = list(self.source.batches([each.recording for each in labelled], torch.device("cpu")))
 
         def read(number: int) -> list[tuple[int, Any]]:
             contents = self.classic.read([labelled[index].recording for index in batches[number]])

@@ -19,12 +19,13 @@ FIRST_PENALTY = 1e-3
 # A smaller gain in validation loss, in nats, does not justify another penalty.
 MIN_GAIN = 1e-3
 # Converged: the estimated distance from the lowest loss, in nats, is below this.
-TOLERANCE = {torch.float32: 2e-6, torch.float64: 1e-10}
+TOLERANCE = {torch.float32: 3e-7, torch.float64: 1e-10}
 # Rounding in float32 averages out over many numbers, but would stall the line search on a few.
 MOST_FLOAT64_NUMBERS = 1 << 17
 ITERATIONS_PER_ROUND, MAX_ROUNDS = 15, 100
-# A shared block is a rougher guide, so L-BFGS gets longer to learn the rest.
-ITERATIONS_PER_SHARED_ROUND = 40
+# A shared block is a rougher guide, so L-BFGS gets longer to learn the rest, and its estimate is trusted
+# less.
+ITERATIONS_PER_SHARED_ROUND, SHARED_CAUTION = 40, 10
 CPU_CHUNK_ROWS, GPU_CHUNK_ROWS = 2048, 1 << 18
 # A class's own block is estimated on this many rows per feature, if that costs at most so many passes.
 HESSIAN_ROWS_PER_FEATURE, MOST_PASSES_FOR_BLOCKS, MAX_HESSIAN_NUMBERS = 12, 20, 1 << 25
@@ -116,6 +117,8 @@ class LogisticProblem:
         to_weights, to_move = (self._shared_block if self._shares_block else self._own_blocks)(penalties)
         move, converged = torch.zeros_like(self._solution, requires_grad=True), False
 
+        tolerance = TOLERANCE[self._x.dtype] / (SHARED_CAUTION if self._shares_block else 1)
+
         def moved() -> Tensor:
             # Adding one vector to every class changes no prediction, so only the penalty would resist it.
             change = to_weights(move.detach())
@@ -127,7 +130,7 @@ class LogisticProblem:
             loss, gradient = self._loss_and_gradient(solution)
             gradient += penalties * solution
             move.grad = to_move(gradient - gradient.mean(0))
-            converged = float(move.grad.square().sum()) / 2 < TOLERANCE[self._x.dtype]
+            converged = float(move.grad.square().sum()) / 2 < tolerance
             if converged:
                 move.grad.zero_()  # L-BFGS has no such stopping rule, but it stops at a zero gradient.
             return loss + float((penalties * solution.square()).sum()) / 2

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cpc.modalities.table import KINDS
+from encoders.kinds import split_in
 from encoders.messages import counted, some
 
 # With "model+" before it, a model's name is that of its row joined with ours.
@@ -27,8 +28,9 @@ def task_of(protocol: Mapping[str, Any]) -> str:
 
 
 def data_names(paths: Iterable[Any]) -> str:
-    """Name data briefly. A file keeps its folder, since so many are called manifest."""
-    return some((Path(*path.parts[-1 - bool(path.suffix) :]).as_posix() for path in map(Path, paths)), 3)
+    """Name data briefly. A file or a split keeps its folder, since so many have the same names."""
+    ends = (path.parts[-2 if path.suffix or split_in(path.name) else -1 :] for path in map(Path, paths))
+    return some(("/".join(parts) for parts in ends), 3)
 
 
 def title(name: str, protocol: Mapping[str, Any]) -> str:
@@ -63,7 +65,13 @@ def costs(row: Mapping[str, Any], protocol: Mapping[str, Any]) -> dict[str, str]
     if ahead is None:
         sight = "all" if row["layer"] or row["pool"] in ("whole", None) else ""
     else:
-        sight = "none" if not ahead else f"{1000 * ahead:.3g} ms" if ahead < 1 else f"{ahead:,.4g} s"
+        sight = (
+            "none"
+            if not ahead
+            else f"{1000 * ahead:.3g} ms"
+            if ahead < 1
+            else f"{ahead:,.4g} {protocol['time_unit']}"
+        )
     return {
         "layer, pool": ", ".join(each for each in (row["layer"], row["pool"]) if each != "none")
         if row["layer"]

@@ -76,7 +76,7 @@ class SequenceSource(Source):
         )
 
     def spans(self, recording: Recording) -> list[Span]:
-        return [self.corpus.span(recording)]
+        return [self._everything.span(recording)]
 
     def shape(self, recording: Recording) -> tuple[int, ...]:
         return (max(1, int(self.model.geometry.frames(recording.length))),)
@@ -137,7 +137,7 @@ class SequenceSource(Source):
                 return None if recording.length > self.batch_samples else self.corpus.read(recording)
             return None
 
-        return list(map(if_short_and_sound if may_stream else self.corpus.read, recordings))
+        return list(map(if_short_and_sound if may_stream else self._everything.read, recordings))
 
     def collate(self, signals: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
         x = pad_sequence([torch.from_numpy(signal) for signal in signals], batch_first=True)

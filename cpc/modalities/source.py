@@ -68,6 +68,8 @@ class Source:
     """Whether its items have moments, which can be cut out and labelled. If so, it is a `SequenceSource`."""
     names_bad_items = False
     """Whether it warns of an unreadable item itself, when it meets one."""
+    time_unit = "s"
+    """A model that has no clock counts its look-ahead in rows or tokens."""
     speed_unit: str
     """It follows a number of `amount` each second, as in "images/s"."""
 

@@ -20,6 +20,9 @@ from encoders.networks.base import Context, Encoder
 from encoders.networks.custom import CustomModules
 from encoders.spec import ModelSpec
 
+# No pooling that is wider than this is taken unless it is asked for.
+MAX_DEFAULT_FEATURES = 2048
+
 
 class Model(nn.Module):
     """This is an encoder under a context network, with the preprocessing that they were trained with.

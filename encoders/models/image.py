@@ -13,15 +13,13 @@ from torch import Tensor
 from encoders.errors import InputError
 from encoders.io.image import centre_square, fit_short_side, image_from_array, read_image
 from encoders.kinds import AUDIO_SUFFIXES, Layer
-from encoders.models.base import Model
+from encoders.models.base import MAX_DEFAULT_FEATURES, Model
 from encoders.models.output import Output
 from encoders.models.pooling import pool_grid
 from encoders.networks.custom import CustomGridContext, CustomModules, custom_patch_encoder
 from encoders.networks.layers import sliding_windows
 from encoders.networks.patches import PatchEncoder, cut_patches
 from encoders.spec import ModelSpec
-
-MAX_DEFAULT_FEATURES = 2048
 
 
 class ImageModel(Model):

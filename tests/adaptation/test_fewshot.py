@@ -89,6 +89,7 @@ def test_fine_tuning_brings_its_control(image_run, pictures):
     (point,) = cpc.fewshot(image_run, data=pictures, shots=3, **settings)["curve"]
     assert next(iter(point["scores"])) == "tuned" and set(point["gains"]) == {
         "model",
+        "classic",
         "untrained",
         "input",
         "scratch",

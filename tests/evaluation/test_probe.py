@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, TINY_FLAGS, small_model, tone, write_audio, write_tones
+from helpers import TINY, TINY_FLAGS, probe_features, small_model, tone, write_audio, write_tones
 
 import cpc
 import encoders
@@ -106,8 +106,7 @@ def test_rows_are_the_embedded_frames_with_the_label_at_their_time(encoder, tmp_
         features = ProbeRows(
             model, ProbeConfig(DataConfig((manifest,)), segments=tmp_path / "a.ctm", pool=pool)
         )
-        task, stores = features.task, features.stores(torch.device("cpu"), tmp_path)
-        rows, _, mel = (store.read(range(len(task.labels))) for _, store in stores)
+        task, rows, mel = features.rounds[0].task, probe_features(features), probe_features(features, "input")
         frames = model.embed(files[2])
         times = model.frame_times(len(frames))
         parts = [frames[(start <= times) & (times < end)] for start, end in ((0.1, 0.6), (0.6, 0.99))]

@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import balanced_accuracy_score, log_loss
+from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import cpc.evaluation.logistic
-from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy, difference_interval
+from cpc.evaluation.discriminant import Discriminant
+from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy, difference_interval, macro_f1
 from cpc.evaluation.logistic import PENALTIES, LogisticProblem, fit_with_validation
 
 CPU = torch.device("cpu")
@@ -40,6 +42,8 @@ def scikit_learn(x, y, penalty):
         (30, 60, 3, 1e-4, True),
         (5000, 24, 6, 1e-5, True),
         (5000, 24, 6, 1e-3, False),
+        (700, 200, 5, 1e-3, False),
+        (400, 700, 5, 1e-2, False),
     ],
 )
 def test_the_probe_agrees_with_scikit_learn(rows, dim, classes, penalty, blocks, monkeypatch):
@@ -94,3 +98,41 @@ def test_intervals_cover_the_truth_when_groups_differ():
 def test_balanced_accuracy_agrees_with_scikit_learn():
     truth, guess = np.array([0, 0, 0, 0, 3, 3, 5]), np.array([0, 0, 0, 3, 3, 0, 0])
     assert balanced_accuracy(truth == guess, truth) == pytest.approx(balanced_accuracy_score(truth, guess))
+
+
+@pytest.mark.parametrize(("rows", "dim"), [(400, 12), (30, 60)])
+@pytest.mark.parametrize("shrinkage", [0.03, 0.9])
+def test_discriminant_analysis_agrees_with_scikit_learn(rows, dim, shrinkage):
+    x, y = correlated_classes(rows + 100, dim, 4, separation=2)
+    x = x[:, x.std(0) > 0]
+    oracle = make_pipeline(StandardScaler(), LinearDiscriminantAnalysis(solver="lsqr", shrinkage=shrinkage))
+    expected = oracle.fit(x[:rows].double().numpy(), y[:rows].numpy()).predict_proba(
+        x[rows:].double().numpy()
+    )
+    np.testing.assert_allclose(
+        Discriminant(x[:rows], y[:rows]).fit(shrinkage).logits(x[rows:]).softmax(1), expected, atol=5e-3
+    )
+
+
+def test_features_of_one_unit_share_their_scale():
+    x, y = correlated_classes(300, 6, 3)
+    scale = x.double().var(0, correction=0).mean().sqrt()
+    oracle = LogisticRegression(C=1 / (1e-2 * 300), tol=1e-10, max_iter=5000).fit(x.double() / scale, y)
+    ours = LogisticProblem(x, y, CPU, torch.zeros(6, dtype=torch.bool)).fit(1e-2)
+    np.testing.assert_allclose(ours.logits(x).softmax(1), oracle.predict_proba(x.double() / scale), atol=5e-3)
+
+
+def test_a_few_sure_mistakes_do_not_choose_a_classifier_that_knows_nothing():
+    x, y = torch.randn(1400, 2), (torch.arange(1400) % 4 == 0).long()
+    x[:, 0] += 6 * y
+    x[-6:, 0] = 3 + 3000 * (0.5 - y[-6:])
+    chosen = fit_with_validation(LogisticProblem(x[:1000], y[:1000], CPU), x[1000:], y[1000:])
+    assert (chosen.logits(x[1000:]).argmax(1) == y[1000:]).float().mean() > 0.9
+
+
+def test_macro_f1_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    truth, guesses = rng.choice(4, 200, p=[0.6, 0.3, 0.07, 0.03]), rng.choice([0, 1, 2, 4], 200)
+    assert macro_f1(guesses, truth) == pytest.approx(
+        f1_score(truth, guesses, labels=range(4), average="macro")
+    )

@@ -13,6 +13,7 @@ from helpers import (
     TINY_IMAGES,
     crash_in_update,
     last_checkpoint,
+    probe_features,
     read_metrics,
     slow,
     stripes,
@@ -185,10 +186,10 @@ def test_mistakes_get_one_message(cli, pictures, tmp_path, flags, message):
 def test_probe_rows_are_what_embed_gives(image_run, pictures, tmp_path, layer, pool):
     model = encoders.load(image_run)
     features = ProbeRows(model, ProbeConfig(DataConfig((pictures,)), layer=layer, pool=pool))
-    task, stores = features.task, dict(features.stores(torch.device("cpu"), tmp_path))
+    task = features.rounds[0].task
     paths = [each.recording.item.path for each in task.labelled]
     expected = torch.stack([model.embed(path, layer=layer, pool=pool) for path in paths]).flatten(0, -2)
-    torch.testing.assert_close(stores["model"].read(range(len(expected))), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(probe_features(features), expected, atol=1e-4, rtol=0)
     names = np.array(task.names)[task.labels].reshape(len(paths), -1)
     assert (names == np.array([path.parent.name for path in paths])[:, None]).all()
 

@@ -13,6 +13,7 @@ from helpers import small_model, tone, write_audio
 import encoders
 from encoders import InputError
 from encoders.io.audio import Converter
+from encoders.models.pooling import POOLS_OVER_TIME, pool_pieces, pool_segments
 from encoders.networks.logmel import LogMel
 from encoders.spec import AudioSpec
 
@@ -168,3 +169,17 @@ def test_one_utterance_gives_like_features_in_every_encoding(model, real_data):
             assert torch.cosine_similarity(features.flatten(), expected.flatten(), 0) > 0.9, path
         else:
             torch.testing.assert_close(features, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("pool", POOLS_OVER_TIME)
+def test_pooling_in_pieces_and_by_segment_gives_the_plain_statistics(pool):
+    frames = 50 + torch.randn(90, 4)
+    plain = {"mean": frames.mean(0), "std": frames.std(0, correction=0), "max": frames.amax(0)}
+    expected = torch.cat([plain[name] for name in pool.split("-")])
+    torch.testing.assert_close(
+        pool_pieces(frames.tensor_split([1, 1, 40]), pool), expected, atol=1e-4, rtol=0
+    )
+    segments = torch.tensor([1] * 90 + [0] * 5 + [-1] * 5)
+    torch.testing.assert_close(
+        pool_segments(torch.cat([frames, 99 + frames[:10]]), segments, 2, pool)[1], expected
+    )

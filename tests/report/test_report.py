@@ -7,11 +7,22 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import TINY, TINY_IMAGES, crash_in_update, stripes, tone, write_audio, write_image, write_tones
+from helpers import (
+    TINY,
+    TINY_IMAGES,
+    crash_in_update,
+    probe_features,
+    stripes,
+    tone,
+    write_audio,
+    write_image,
+    write_tones,
+)
 
 import cpc
 import encoders
 from cpc.data.config import DataConfig
+from cpc.evaluation.comparison import accuracy_verdict, gain
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.sampling import Budget
@@ -46,26 +57,42 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER.split())
 
 
-def scores(model, untrained, above):
-    gains = {name: {"difference": 0.3, "above": True} for name in ("input", "chance")}
-    protocol = {
-        "test_recordings_in_pretraining": 0,
-        "sampled": False,
-        "test_groups": 3,
-        "segments": None,
-        "layer": "context",
+def scores(model, untrained, classic=0.3, rows=2000):
+    truth, groups = np.zeros(rows, int), np.arange(rows)
+    rates = {"model": model, "untrained": untrained, "input": 0.3, "classic": classic, "chance": 0.1}
+    hits = {
+        name: np.random.default_rng(n).permutation(rows) < rate * rows
+        for n, (name, rate) in enumerate(rates.items())
     }
-    gains["untrained"] = {"difference": model - untrained, "above": above}
-    return {"accuracy": model, "controls": {"untrained": untrained}, "gains": gains, "protocol": protocol}
+    protocol = {"test_recordings_in_pretraining": 0, "sampled": False, "test_groups": rows, "segments": None}
+    protocol |= {
+        "kind": "audio",
+        "label": "species",
+        "data": ["/data/birds"],
+        "classes": 10,
+        "classic": "MFCC features",
+    }
+    protocol |= {"pool": "mean", "asked": {"layer": None}, "rows": {"test": len(truth)}}
+    return {
+        "accuracy": model,
+        "controls": {"untrained": untrained},
+        "gains": {name: gain(hits["model"], hits[name], groups) for name in ("untrained", "input", "chance")},
+        "rows": {name: {"layer": "context", "pool": "mean"} for name in rates},
+        "verdict": accuracy_verdict(hits, groups, protocol),
+        "protocol": protocol,
+    }
 
 
 @pytest.mark.parametrize(
     ("result", "headline", "words"),
     [
-        (scores(0.7, 0.5, True), "Pretraining helped.", "20.0 points above the same network"),
-        (scores(0.7, 0.69, False), "may have helped", "Label more test data"),
-        (scores(0.6, 0.7, False), "did not help", "10.0 points below"),
-        (scores(0.99, 0.99, False), "did not help", "already solves"),
+        (scores(0.7, 0.5), "Use this run.", "20.0 points above the same network"),
+        (scores(0.7, 0.5), "Use this run.", "10 classes of species apart in birds"),
+        (scores(0.7, 0.5, classic=0.8), "Use MFCC features, not this run.", "--features classic"),
+        (scores(0.7, 0.69), "not shown to beat the same network untrained", "Label more test data"),
+        (scores(0.6, 0.7), "Use the same network untrained, not this run.", "10.0 points below"),
+        (scores(0.99, 0.99), "not this run", "already solves"),
+        ({key: x for key, x in scores(0.6, 0.7).items() if key != "verdict"}, "did not help", "no baselines"),
         (None, "not known", "no labels"),
     ],
 )
@@ -165,11 +192,11 @@ def test_a_sample_of_long_recordings_keeps_frames_and_labels_together(tiny_run, 
     (tmp_path / "labels.ctm").write_text("".join(lines))
     config = ProbeConfig(DataConfig((tmp_path,)), segments=tmp_path / "labels.ctm")
     rows = ProbeRows(encoders.load(tiny_run), config, budget=Budget(items=10, frames=3100, rows=400))
-    assert rows.is_sample and rows.task.sizes == [400] * 3
-    assert sum(len(each.rows) for each in rows.task.labelled) <= 3 * 3100
-    ((_, mel),) = rows.stores(torch.device("cpu"), None, ["input"])
-    is_high = np.array(rows.task.names)[rows.task.labels] == "b"
-    assert ((mel.read(range(1200)).argmax(1) > 20).numpy() == is_high).mean() > 0.99
+    task = rows.rounds[0].task
+    assert rows.is_sample and task.sizes == [400] * 3
+    assert sum(len(each.rows) for each in task.labelled) <= 3 * 3100
+    is_high = np.array(task.names)[task.labels] == "b"
+    assert ((probe_features(rows, "input").argmax(1) > 20).numpy() == is_high).mean() > 0.99
 
 
 @pytest.mark.parametrize("kind", ["audio", "image"])
@@ -206,3 +233,19 @@ def test_the_page_works_offline_and_shows_markup_as_text(kind, browser, tmp_path
         assert all(label in text for label in [*HOSTILE, "<b>&'\"", runs[0].name])
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert not complaints and [url for url in requests if not url.startswith("data:")] == [address]
+
+
+def test_scores_from_before_there_were_baselines_are_renewed_or_else_shown(tones, tmp_path, report):
+    data, run = shutil.copytree(tones, tmp_path / "data"), tmp_path / "run"
+    cpc.train(cpc.make_config(data=data, out=run, **TINY))
+    old = {
+        key: x for key, x in cpc.probe(run).items() if key not in ("rows", "verdict", "baselines", "macro_f1")
+    }
+    old["protocol"] = {
+        key: x for key, x in old["protocol"].items() if key not in ("asked", "classic", "unbalanced")
+    }
+    (run / "probe.json").write_text(json.dumps(old))
+    assert "MFCC features" in report(run)
+    shutil.rmtree(data)
+    page = report(run)
+    assert "These scores have no baselines" in page and "100.0%" in page and "MFCC" not in page

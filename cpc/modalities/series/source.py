@@ -31,6 +31,7 @@ class SeriesSource(SequenceSource):
     def __init__(self, model: SeriesModel, config: DataConfig, completes_splits: bool) -> None:
         super().__init__(model, config, completes_splits)
         self.batch_samples = BATCH_FRAMES * model.geometry.hop
+        self.time_unit = "s" if model.spec.series.time_step else "rows"
 
     def open(self) -> Corpus:
         return read_series(self.config, self.model.spec).corpus

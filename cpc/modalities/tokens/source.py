@@ -26,7 +26,7 @@ class TokenSource(SequenceSource):
     """Reads text files, tables and arrays of tokens."""
 
     model: TokenModel
-    batch_samples, speed_unit = 1 << 13, "tokens/s"
+    batch_samples, speed_unit, time_unit = 1 << 13, "tokens/s", "tokens"
 
     def open(self) -> Corpus:
         self._documents = read_all_documents(self.config, self.model.spec)
