@@ -27,15 +27,27 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "imagenet": ("imagenet-mini", {"preset": "image-small"}),
     "har": ("har", {"preset": "series-small", "group": "subject"}),
     "trec": ("trec", {"preset": "tokens-small"}),
+    "esc50": ("esc50/fold-5.tsv", {"group": "source"}),
+    "ecg": ("ecg/manifest.tsv", {}),
+    "solar": ("solar-cells/manifest.tsv", {"group": "block", "steps": 1000}),
     "short-causal": (BY_SPEAKER, {"preset": "speech-small", "minutes": 2}),
     "short-masked": (BY_SPEAKER, {"preset": "speech-small", "minutes": 2, "objective": "masked"}),
     "short-convolution": ("imagenet-mini", {"preset": "image-small", "minutes": 2.5}),
     "short-vit": ("imagenet-mini", {"preset": "image-vit", "minutes": 2.5}),
     "short-masked-vit": ("imagenet-mini", {"preset": "image-small", "minutes": 2.5, "objective": "masked"}),
 }
+PRETRAINED: dict[str, dict[str, Any]] = {
+    "phones-small": {"against": ("openai/whisper-base",)},
+    "esc50": {"against": ("openai/whisper-tiny",)},
+    "imagenet": {"against": ("facebook/dinov2-small",), "image_size": 112},
+    "solar": {"against": ("timm/resnet18.a1_in1k",), "image_size": 160},
+    "trec": {"against": ("sentence-transformers/all-MiniLM-L6-v2",)},
+}
 
 
-def score(name: str, data: Path, run: Path, device: str, **extra: Any) -> tuple[float, dict[str, Any]]:
+def score(
+    name: str, data: Path, run: Path, device: str, pretrained: bool = False, **extra: Any
+) -> tuple[float, dict[str, Any]]:
     """The minutes of pretraining, and the probe's result."""
     (source, settings), start = RECIPES[name], time.perf_counter()
     cpc.train(cpc.make_config(**settings | extra, data=data / source, out=run, device=device))
@@ -45,7 +57,8 @@ def score(name: str, data: Path, run: Path, device: str, **extra: Any) -> tuple[
         BY_UTTERANCE: {"label": "speaker", "pool": "none"},
     }
     listed = DataConfig((data / source,), settings.get("group"))
-    result = run_probe(run, ProbeConfig(listed, device=device, **tasks.get(source, {})))
+    asked = tasks.get(source, {}) | (PRETRAINED.get(name, {}) if pretrained else {})
+    result = run_probe(run, ProbeConfig(listed, device=device, **asked))
     (run / "probe.json").write_text(json.dumps(result, indent=2))
     return minutes, result
 
@@ -56,6 +69,7 @@ def main(
     recipes: tuple[str, ...] = tuple(RECIPES),
     seeds: tuple[int, ...] = (0, 1, 2),
     device: str = "auto",
+    pretrained: bool = False,
 ) -> None:
     """Prints one line per run and each recipe's mean, and leaves each run with its probe.json.
 
@@ -65,17 +79,19 @@ def main(
         recipes: The recipes to run.
         seeds: Each recipe runs with each.
         device: Where to compute.
+        pretrained: Also download and score a pretrained model, for the recipes that name one.
     """
-    print(f"{'run':22} minutes  accuracy        interval  untrained  input  chance")
+    print(f"{'run':22} minutes  accuracy        interval  untrained  input  chance  baselines")
     for name in recipes:
         accuracies = []
         for seed in seeds:
-            minutes, result = score(name, data, out / f"{name}-{seed}", device, seed=seed)
+            minutes, result = score(name, data, out / f"{name}-{seed}", device, pretrained, seed=seed)
             (low, high), controls = result["interval"], result["controls"]
             accuracies.append(result["accuracy"])
             print(
                 f"{f'{name}-{seed}':22}{minutes:8.1f}{accuracies[-1]:10.1%}{low:9.1%} -{high:5.1%}"
                 f"{controls['untrained']:11.1%}{controls['input']:7.1%}{controls['chance']:8.1%}",
+                *(f" {row} {each:.1%}" for row, each in result["baselines"].items()),
                 flush=True,
             )
         mean = statistics.mean(accuracies)

@@ -13,7 +13,7 @@ from encoders.errors import InputError
 
 COMMANDS = {
     "train": "Pretrain an encoder on unlabelled recordings, images, series or tokens.",
-    "probe": "Score a run's features with a linear probe, beside its controls.",
+    "probe": "Score a model's features beside what you could use instead.",
     "report": "Write a page that shows what runs have learned, and whether it helped.",
     "audit": "Check that a model cannot cheat.",
     "fewshot": "Measure how accuracy grows with the labels per class, beside the controls.",

@@ -71,19 +71,14 @@ def test_every_variant_is_what_embed_gives(tiny_run, tones, image_run, pictures)
 
 @pytest.fixture(scope="module")
 def beeps(tmp_path_factory):
-    """The classes differ only in a brief loud stretch, which a mean over the changing tones hides."""
+    """A tone either stays or turns into another. Both are random, so only their spread tells the class."""
     folder, rng = tmp_path_factory.mktemp("beeps"), np.random.default_rng(0)
     rows = []
     for index in range(90):
-        clip = np.concatenate([tone(rng.uniform(200, 7000), 0.1) for _ in range(20)])
-        clip[8000:8800] *= 1 + 5 * (index % 2)
-        split = ("train", "val", "test")[index // 30]
+        first, second = rng.permutation(np.arange(200, 7000, 400))[:2]
+        clip = np.concatenate([tone(first, 1.8), tone(second if index % 2 else first, 0.2)])
         rows.append(
-            (
-                write_audio(folder / f"{index}.wav", clip / 3),
-                index % 2,
-                split,
-            )
+            (write_audio(folder / f"{index}.wav", clip), index % 2, ("train", "val", "test")[index // 30])
         )
     pd.DataFrame(rows, columns=["path", "label", "split"]).to_csv(folder / "m.csv", index=False)
     return folder / "m.csv"
