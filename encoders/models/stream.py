@@ -104,6 +104,7 @@ def latent_chunks(
     weight, geometry = next(model.parameters()), model.encoder.geometry
     if weight.device.type == "cpu":
         chunk_samples = min(chunk_samples, model.encoder.cpu_chunk_samples)
+        chunk_samples = min(chunk_samples, model.encoder.cpu_batch_frames // len(x) * geometry.hop)
     most = min(max(1, chunk_samples // geometry.hop), CHUNK_FRAMES)
     for first in frames[::most]:
         span = min(most, frames.stop - first)

@@ -18,6 +18,8 @@ class Encoder(nn.Module):
     """Inference on audio takes this many samples at a time, padding included."""
     cpu_chunk_samples = 1 << 18
     """On a CPU, a long recording is encoded in chunks of this many samples."""
+    cpu_batch_frames = 1 << 20
+    """On a CPU, a chunk also holds at most this many frames of the whole batch."""
     follows_the_data: tuple[str, ...] = ()
     """These buffers are measured afresh when training goes on with other data."""
 

@@ -69,6 +69,8 @@ class SeriesEncoder(Encoder):
 class FrameEncoder(SeriesEncoder):
     """This is a perceptron on each frame. With no padding, z cannot tell position."""
 
+    cpu_batch_frames = 1 << 12  # Its activations then stay in the cache.
+
     def __init__(self, channels: int, geometry: Geometry, network: NetworkSpec) -> None:
         super().__init__(channels)
         self.geometry, self.dim = geometry, network.latent_dim

@@ -19,7 +19,7 @@ from encoders.models.series import SeriesModel
 from encoders.models.storage import fingerprint
 from encoders.networks.series_encoder import level_and_shape
 
-BATCH_FRAMES = 1 << 14
+BATCH_FRAMES = 1 << 15
 TUNING_AUGMENTATION = SeriesAugmentConfig(scale=0.1, signal_jitter=0.05, turn=15)
 
 
