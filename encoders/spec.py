@@ -23,14 +23,14 @@ class AudioSpec:
     """Resample to this rate, in Hz. None keeps the data's own rate."""
     channels: int = 1
     """1 mixes every file down to mono; more keeps that many channels apart."""
-    frame_ms: float = 25.0
-    """Length of the analysis window of one log-mel frame."""
-    hop_ms: float = 10.0
-    """Time between log-mel frames."""
+    frame_ms: float | None = 25.0
+    """Length of the analysis window of one log-mel frame. None follows the data."""
+    hop_ms: float | None = 10.0
+    """Time between log-mel frames. None follows the data."""
     mel_bands: int = 40
     """Number of log-mel bands."""
-    min_hz: float = 0.0
-    """Lower edge of the log-mel bands."""
+    min_hz: float | None = 0.0
+    """Lower edge of the log-mel bands. None takes both edges, and the rate, from the data's spectrum."""
     max_hz: float | None = None
     """Upper edge of the log-mel bands. None is half the sample rate."""
 
@@ -43,9 +43,9 @@ class AudioSpec:
         if self.sample_rate is None:
             return
         top = self.sample_rate / 2 if self.max_hz is None else self.max_hz
-        if not self.min_hz < top <= self.sample_rate / 2:
+        if not (bottom := self.min_hz or 0) < top <= self.sample_rate / 2:
             raise InputError(
-                f"--min-hz {self.min_hz:g} and --max-hz {top:g} must rise in that order and stay within "
+                f"--min-hz {bottom:g} and --max-hz {top:g} must rise in that order and stay within "
                 f"{self.sample_rate / 2:g} Hz, half the sample rate. Change them or raise --sample-rate."
             )
 
@@ -123,7 +123,7 @@ class SeriesSpec:
     time_step: float | None = None
     """Seconds between samples, which tables are resampled to. None is their usual step, or one row."""
     frame_samples: int | None = None
-    """Samples that one latent sees. None is 16, or fewer for short recordings."""
+    """Samples that one latent sees. None follows the data."""
     hop_samples: int | None = None
     """Samples between latents. None is half a frame."""
 

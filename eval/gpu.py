@@ -31,7 +31,7 @@ from speed import Contender
 from cpc.config.presets import PRESETS
 from cpc.data.cache_files import worker_count
 
-Part = Literal["tests", "updates", "peer", "scores", "feed", "compile"]
+Part = Literal["tests", "updates", "peer", "scores", "audio", "speech", "series", "feed", "compile"]
 Jobs = Iterator[tuple[str, Callable[[], Any]]]
 
 PART_SECONDS = 8 * 60
@@ -47,7 +47,7 @@ class Options:
     out: Path = Path("runs/gpu")
     """Gets one JSON file for each part."""
     data: Path | None = None
-    """The folder that holds librispeech-mini and imagenet-mini. `scores` needs it."""
+    """The folder that holds the data sets of docs/benchmarks.md. A score whose set it lacks is skipped."""
     jpegs: Path | None = None
     """A folder of photographs of ImageNet's size. `feed` needs it."""
     cpc_audio: Path | None = None
@@ -113,6 +113,14 @@ def scores(options: Options) -> Jobs:
                 f"{recipe} {path}",
                 partial(gpu_jobs.score, recipe, path, options.data, options.device, options.quick),
             )
+
+
+def _base(recipe: str, options: Options) -> Jobs:
+    yield recipe, partial(gpu_jobs.score, recipe, "default", options.data, options.device, options.quick)
+
+
+# Each base preset trains for most of a part, and is then probed.
+audio, speech, series = (partial(_base, recipe) for recipe in ("esc50-base", "phones-base", "ecg-base"))
 
 
 def feed(options: Options) -> Jobs:

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import benchmarking
 import numpy as np
@@ -36,7 +37,11 @@ def second_run(data: Path, group: str | None = None, checkout: Path | None = Non
         checkout: Another checkout, whose probe of the second run is timed too.
     """
     flags = ["--data", str(data), *(["--group", group] if group else [])]
-    runs = {"first": {"steps": 20}, "second": {"steps": 30}, "another seed": {"steps": 30, "seed": 1}}
+    runs: dict[str, dict[str, Any]] = {
+        "first": {"steps": 20},
+        "second": {"steps": 30},
+        "another seed": {"steps": 30, "seed": 1},
+    }
     with tempfile.TemporaryDirectory() as name:
         folder, cache = Path(name), Path(name) / "cache"
         for run, settings in runs.items():

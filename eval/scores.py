@@ -16,6 +16,7 @@ from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.probe import run_probe
 
 BY_SPEAKER, BY_UTTERANCE = "librispeech-mini/by-speaker.tsv", "librispeech-mini/by-utterance.tsv"
+ALL_SPEECH = "librispeech/by-speaker.tsv"
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "phones": (BY_SPEAKER, {"preset": "speech-medium"}),
     "phones-small": (BY_SPEAKER, {"preset": "speech-small"}),
@@ -27,8 +28,16 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "imagenet": ("imagenet-mini", {"preset": "image-small"}),
     "har": ("har", {"preset": "series-small", "group": "subject"}),
     "trec": ("trec", {"preset": "tokens-small"}),
-    "esc50": ("esc50/fold-5.tsv", {"group": "source"}),
-    "ecg": ("ecg/manifest.tsv", {}),
+    "har-default": ("har", {"group": "subject"}),
+    "esc50-small": ("esc50/fold-5.tsv", {"preset": "audio-small", "group": "source"}),
+    "esc50": ("esc50/fold-5.tsv", {"group": "source", "minutes": 15}),
+    "esc50-base": ("esc50/fold-5.tsv", {"preset": "audio-base", "group": "source", "minutes": 6}),
+    "fsdd": ("fsdd/by-speaker.tsv", {"minutes": 4}),
+    "ecg-small": ("ecg/manifest.tsv", {"preset": "series-small"}),
+    "ecg": ("ecg/manifest.tsv", {"minutes": 4}),
+    "ecg-base": ("ecg/manifest.tsv", {"preset": "series-base", "minutes": 6}),
+    "phones-conv": (ALL_SPEECH, {"preset": "speech-conv", "minutes": 15}),
+    "phones-base": (ALL_SPEECH, {"preset": "speech-base", "minutes": 6}),
     "solar": ("solar-cells/manifest.tsv", {"group": "block", "steps": 1000}),
     "short-causal": (BY_SPEAKER, {"preset": "speech-small", "minutes": 2}),
     "short-masked": (BY_SPEAKER, {"preset": "speech-small", "minutes": 2, "objective": "masked"}),
@@ -38,7 +47,7 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 PRETRAINED: dict[str, dict[str, Any]] = {
     "phones-small": {"against": ("openai/whisper-base",)},
-    "esc50": {"against": ("openai/whisper-tiny",)},
+    "esc50-small": {"against": ("openai/whisper-tiny",)},
     "imagenet": {"against": ("facebook/dinov2-small",), "image_size": 112},
     "solar": {"against": ("timm/resnet18.a1_in1k",), "image_size": 160},
     "trec": {"against": ("sentence-transformers/all-MiniLM-L6-v2",)},
@@ -50,14 +59,20 @@ def score(
 ) -> tuple[float, dict[str, Any]]:
     """The minutes of pretraining, and the probe's result."""
     (source, settings), start = RECIPES[name], time.perf_counter()
+    if "steps" in extra:
+        settings = {key: value for key, value in settings.items() if key != "minutes"}
     cpc.train(cpc.make_config(**settings | extra, data=data / source, out=run, device=device))
     minutes = (time.perf_counter() - start) / 60
+    source = BY_SPEAKER if source == ALL_SPEECH else source  # Only the smaller set has phone labels.
     tasks: dict[str, dict[str, Any]] = {
-        BY_SPEAKER: {"segments": data / "librispeech-mini" / "phones-pocketsphinx.tsv"},
-        BY_UTTERANCE: {"label": "speaker", "pool": "none"},
+        BY_SPEAKER: {"segments": data / "librispeech-mini" / "phones-pocketsphinx.tsv", "layer": "context"},
+        BY_UTTERANCE: {"label": "speaker", "pool": "none", "layer": "context"},
+        "fsdd/by-speaker.tsv": {"label": "digit"},
+        **{images: {"layer": "latent", "pool": "2x2"} for images in ("cifar10-mini", "imagenet-mini")},
     }
     listed = DataConfig((data / source,), settings.get("group"))
-    asked = tasks.get(source, {}) | (PRETRAINED.get(name, {}) if pretrained else {})
+    asked = {"layer": "context", "pool": "mean-std"} if name == "har" else tasks.get(source, {})
+    asked = asked | (PRETRAINED.get(name, {}) if pretrained else {})
     result = run_probe(run, ProbeConfig(listed, device=device, **asked))
     (run / "probe.json").write_text(json.dumps(result, indent=2))
     return minutes, result

@@ -44,7 +44,7 @@ def measure(config: TrainConfig) -> str:
     filled_in = override(
         config, {name: settings[name] for name in ("sample_rate", "image_size", "first_step")}
     )
-    seconds = batch * (1 if is_image else config.schedule.window_seconds) / speed
+    seconds = batch * (1 if is_image else settings["window_seconds"]) / speed
     rate, precision = count_update(filled_in).flop / 1e9 / seconds, choose_precision(config, device)
     with allowing_tf32(device, precision == "tf32"):
         share = rate / product_rate(device.type, HALF_TYPES.get(precision, torch.float32))

@@ -37,10 +37,12 @@ NO_AUGMENTATION = dict.fromkeys(("gain_db", "colour_db", "warp", "noise", "rever
 FULL_AUGMENTATION = {"gain_db": 6, "colour_db": 6, "warp": 0.1, "noise": 0.5, "reverb": 0.5, "drop_time": 0.1}
 NETWORKS = [
     (encoder, context) for encoder in ("mel", "waveform") for context in ("gru", "lstm", "transformer")
-]
+] + [("conv", "conv")]
+CONVOLUTIONS = {"conv_channels": (4, 6), "conv_depth": 2, "band_pool": 3, "encoder_layers": 0}
 
 
 LARGE_PRESETS = ("speech-paper", "image-medium", "imagenet-paper", "imagenet-v2")
+LARGE_PRESETS += ("audio-base", "speech-base", "series-base")
 EVERY_PRESET = [pytest.param(name, marks=[pytest.mark.slow] * (name in LARGE_PRESETS)) for name in PRESETS]
 
 
@@ -49,7 +51,10 @@ def slow(*values):
 
 
 def small_model(encoder="mel", context="gru", **settings):
-    settings = SMALL_NETWORK | {"context_layers": 2} | settings
+    own = (CONVOLUTIONS if encoder == "conv" else {}) | (
+        {"max_dilation": 2, "context_skip": True} if context == "conv" else {}
+    )
+    settings = SMALL_NETWORK | {"context_layers": 2} | own | settings
     return build_model(cpc.make_config("speech-small", encoder=encoder, context=context, **settings).model)
 
 
@@ -134,8 +139,9 @@ def mean_loss(tally):
 def from_data(preset):
     """The settings that a run would take from its data."""
     model = cpc.make_config(preset).model
+    frames = {"frame_ms": 48, "hop_ms": 20, "min_hz": 40, "window_seconds": 0.988}
     return {
-        "audio": {"sample_rate": 16_000},
+        "audio": {"sample_rate": 16_000} | ({} if model.audio.hop_ms else frames),
         "image": {"image_size": model.image.image_size or 48},
         "series": {"signals": list("xyz"), "axes": list("xyz"), "frame_samples": 16, "hop_samples": 4},
         "tokens": {"alphabet": 4} if model.text.lexinvariant else {"vocabulary": list("abcd")},

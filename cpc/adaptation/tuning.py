@@ -139,7 +139,7 @@ def _blocks(module: nn.Module) -> Iterator[nn.Module]:
     is_list = isinstance(module, nn.ModuleList | nn.Sequential)
     for child in module.children():
         if any(weight.ndim > 1 for weight in child.parameters()):
-            is_whole = (is_list and not isinstance(child, nn.Sequential)) or not any(
+            is_whole = (is_list and not isinstance(child, nn.Sequential | nn.ModuleList)) or not any(
                 True for _ in child.children()
             )
             yield from [child] if is_whole else _blocks(child)

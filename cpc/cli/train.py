@@ -23,12 +23,12 @@ log = logging.getLogger(__name__)
 
 ABOUT = f"""Pretrain an encoder with Contrastive Predictive Coding.
 --preset NAME sets every default below: {", ".join(PRESETS)}.
-Without it, the kind of the data picks its small preset.
+Without it, the kind of the data and --minutes pick one.
 --config FILE reads settings from TOML or JSON, named like the flags. Flags win over the file."""
 USUAL_FLAGS = {
     "--data PATH [PATH ...]": "Folders, files, tables or manifests to learn from. No labels are needed.",
     "--out FOLDER": "The run folder.",
-    "--preset NAME": "Sets every default. Without it, the kind of the data picks its small preset.",
+    "--preset NAME": "Sets every default. Without it, the kind of the data and --minutes pick one.",
     "--kind KIND": f"One of {', '.join(KINDS)}, where the data does not tell.",
     "--group COLUMN": "Keeps the items of one speaker, patient or site within one split.",
     "--steps N": "The length of the run in optimiser updates.",
@@ -80,7 +80,7 @@ def parse(flags: list[str]) -> tuple[TrainConfig, OwnModules]:
     # The preset may depend on these, and so on a look inside the data.
     for name in ("preset", "config", *LENGTHS, "kind", "init", "out", "tokens", "objective"):
         early.add_argument(f"--{name}")
-    for name in ("time", "text", "layout", "decimal", "encoding", "encoder", "context"):
+    for name in ("device", "time", "text", "layout", "decimal", "encoding", "encoder", "context"):
         early.add_argument(f"--{name}")
     for name in ("--data", "--signals", "--id", "--label-columns"):
         early.add_argument(name, nargs="*")
@@ -107,10 +107,11 @@ def parse(flags: list[str]) -> tuple[TrainConfig, OwnModules]:
     classes = {role: name for role in ("encoder", "context") if ":" in (name := getattr(chosen, role) or "")}
     settings |= dict.fromkeys(classes, "custom")
     rest = _without(flags, ("--preset", "--config", "--encoder", "--context"))
-    config = parse_flags(
-        TrainConfig, rest, "train", preset_with(settings.pop("preset", None), settings), ABOUT
-    )
-    typed = (column_name(flag[2:].partition("=")[0]) for flag in rest if flag.startswith("--"))
+    typed = [column_name(flag[2:].partition("=")[0]) for flag in rest if flag.startswith("--")]
+    later = dict.fromkeys(name for name in typed if name not in settings)
+    later |= {name: getattr(chosen, name) for name in lengths}
+    defaults = preset_with(settings.pop("preset", None), settings, later)
+    config = parse_flags(TrainConfig, rest, "train", defaults, ABOUT)
     for warning in without_effect(config, dict.fromkeys([*settings, *typed])):
         log.warning("%s", warning)
     return config, OwnModules(**classes)

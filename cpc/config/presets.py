@@ -3,9 +3,11 @@
 import logging
 from typing import Any, get_args
 
+from cpc.config.defaults import default_preset
 from cpc.config.effects import without_effect
 from cpc.config.training import LENGTHS, RunConfig, TrainConfig, require_one_length
 from cpc.data.config import DataConfig
+from cpc.modalities.settings import Settings
 from cpc.modalities.table import KINDS
 from cpc.runtime.settings import flatten, override
 from encoders.errors import InputError, as_arguments
@@ -21,7 +23,7 @@ _MASKED = {"context": "transformer", "context_dim": 128, "context_delay": 0, "di
 _MASKED |= {"horizon": 1, "first_step": 1, "transformer_rate": 2e-3, "muon_rate": 0.01}
 
 PRESETS = {
-    name: override(TrainConfig(), settings | {"kind": kind})
+    name: override(TrainConfig(), settings | {"kind": kind, "preset": name})
     for kind, row in KINDS.items()
     for name, settings in row.presets.items()
 }
@@ -31,8 +33,8 @@ def make_config(preset: str | None = None, **settings: Any) -> TrainConfig:
     """Make the configuration of a run, from a preset with some of its settings replaced.
 
     The settings are named like the flags of `cpc train`: `batch_size` for --batch-size. Without a preset,
-    `kind` picks its small one. Without either, the kind is detected from `data`. A setting that would have
-    no effect is logged as a warning.
+    `kind` and `minutes` pick one. Without a kind, it is detected from `data`. A setting that would have no
+    effect is logged as a warning.
 
         config = cpc.make_config("speech-small", data="recordings", out="runs/speech", minutes=5)
     """
@@ -42,8 +44,11 @@ def make_config(preset: str | None = None, **settings: Any) -> TrainConfig:
     return config
 
 
-def preset_with(preset: str | None, settings: dict[str, Any]) -> TrainConfig:
-    """Do what `make_config` does, without its warnings."""
+def preset_with(preset: str | None, settings: dict[str, Any], later: Settings | None = None) -> TrainConfig:
+    """Do what `make_config` does, without its warnings.
+
+    `later` are settings that the caller will apply itself. They only help to choose the preset.
+    """
     require_one_length(name for name in LENGTHS if settings.get(name) not in (None, "None"))
     if settings.get("init") not in (None, "None"):
         settings = _inherited(settings, with_recipe=preset is None) | settings
@@ -55,12 +60,14 @@ def preset_with(preset: str | None, settings: dict[str, Any]) -> TrainConfig:
     if preset is None:
         source = override(DataConfig(), {k: v for k, v in settings.items() if k in flatten(DataConfig())})
         hinted = "series" if settings.get("signals") else "tokens" if settings.get("tokens") else None
-        preset = f"{kind or hinted or _detected(source)}-small"
+        preset = default_preset(kind or hinted or _detected(source), settings | (later or {}))
     if not isinstance(preset, str) or preset not in PRESETS:
         raise InputError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}.")
     if kind not in (None, own := PRESETS[preset].model.kind):
         raise InputError(f"--preset {preset} is for {own} input, not {kind}. Try --preset {kind}-small.")
     masked = _MASKED | KINDS[own].masked if settings.get("objective") == "masked" else {}
+    if settings.get("objective", "multiscale") != "multiscale":  # The preset's share would be refused.
+        masked = masked | {"slow_share": TrainConfig().objective.slow_share}
     return override(PRESETS[preset], masked | settings | {"kind": own})
 
 

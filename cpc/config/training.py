@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Annotated, Any, Literal, cast
+
+import tyro
 
 from cpc.data.config import DataConfig
 from cpc.modalities.audio.settings import AudioAugmentConfig
@@ -35,14 +37,17 @@ class ObjectiveConfig:
     """Number of steps predicted: frames, or rows of patches."""
     first_step: int | None = None
     """The nearest step predicted. None is 1, but for images and series the first past the overlap."""
+    slow_share: float = 0.5
+    """With --objective multiscale, the share of the loss that goes to predicting another window."""
     mask_share: float = 0.5
     """With --objective masked, about this share of the latents is hidden."""
     mask_span: int = 1
     """Targets in each hidden span, or along each side of a square. Those that overlap them are hidden too."""
-    negatives: Policy = "recording"
+    negatives: Literal[Policy, "auto"] = "recording"
     """Negatives from the own window or image, the target's row of patches, the own --group, the whole
     batch, or half own and half others. others and group-others leave the own window or image out.
-    For speech, near ones give phones and far ones speakers."""
+    For speech, near ones give phones and far ones speakers. auto is the own window if it is long, and
+    else the batch."""
     num_negatives: int | None = None
     """Size of the sample of negatives for each window or image. None takes them all."""
     local_negatives: bool = False
@@ -72,11 +77,17 @@ class ObjectiveConfig:
         require_range(self, "target_dim", 1, 16_384)
         require_range(self, "bank_size hard_negatives", 0, 1 << 20)
         require_range(self, "bank_momentum", 0, 1)
+        require_range(self, "slow_share", 0, 0.95)
         require_range(self, "temperature bank_weight", 0, above=True)
         if self.bank_momentum and not self.bank_size:
             raise InputError("--bank-momentum fills a memory bank, so it needs --bank-size, such as 4096.")
         if self.hard_negatives and self.hard_negatives >= self.bank_size:
             raise InputError("--hard-negatives are mined from a memory bank, so give a larger --bank-size.")
+
+    @property
+    def policy(self) -> Policy:
+        """This is where the negatives come from, once the data has settled `auto`."""
+        return "recording" if self.negatives == "auto" else self.negatives
 
     @property
     def steps(self) -> range:
@@ -96,8 +107,8 @@ class ScheduleConfig:
     """Instead of --steps: draw this many times as many windows or images as the training split holds."""
     batch_size: int = 16
     """Windows or images per update, over all processes."""
-    window_seconds: float = 1.28
-    """Length of a training window of audio. Shorter clips are padded and masked."""
+    window_seconds: float | None = 1.28
+    """Length of a training window of audio. None follows the frames. Shorter clips are padded and masked."""
     window_frames: int = 64
     """The same for series and tokens, in frames."""
     energy_power: float = 0.0
@@ -135,6 +146,8 @@ class RunConfig:
 
     out: Path | None = None
     """The run folder."""
+    preset: Annotated[str | None, tyro.conf.Suppress] = None
+    """The preset that the settings started from. A run that named none resumes with the one that it got."""
     resume: bool = False
     """Continue from the newest checkpoint in --out, or start afresh if it has none."""
     overwrite: bool = False
@@ -228,8 +241,12 @@ class TrainConfig:
             owners = [owner for owner, row in OBJECTIVES.items() if name in row.settings.split()]
             if owners and objective_name(model) not in owners:
                 raise InputError(f"{flag(name)} is for --objective {owners[0]}. Add that, or leave it out.")
+        if OBJECTIVES[model.network.objective].takes_pairs and "slow_share" in foreign:
+            raise InputError(f"--objective {model.network.objective} is not for {model.kind} input.")
         if model.network.is_masked and (objective.steps != range(1, 2) or model.text.lexinvariant):
             raise InputError("--objective masked takes no --horizon, --first-step or --lexinvariant.")
+        if objective.negatives == "auto" and "max_dilation" in foreign:  # Only sequences have windows.
+            raise InputError("--negatives auto is not for images. Choose image or batch.")
         if objective.negatives in ("image", "row") and "directions" in foreign:  # Only a grid has directions.
             raise InputError(f"--negatives {objective.negatives} is for images. Choose recording.")
         if model.text.lexinvariant and (

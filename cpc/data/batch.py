@@ -38,6 +38,10 @@ class Batch(NamedTuple, Generic[A]):
     """(items, frames). With them, x is a table for each item, from which they pick its sequence."""
     negatives: A | None = None
     """(items, n) addresses of latents, or (1, n) for all items."""
+    partners: A | None = None
+    """(items,). The other window of an item's pair is so many rows further on. 0 means that it has none."""
+    scale_weights: A | None = None
+    """(items, 2): each item's weight in the loss of the fast time scale, and in that of the slow one."""
 
 
 def plain_batch(drawn: HostBatch, model: Model) -> Batch[np.ndarray]:
@@ -48,7 +52,7 @@ def plain_batch(drawn: HostBatch, model: Model) -> Batch[np.ndarray]:
         ids = ids * model.symbols + drawn.x[..., 0]
     frames = model.count_frames(drawn.lengths)
     is_padded = len(shape) == 1 and drawn.lengths.min() < drawn.x.shape[1]
-    return Batch(drawn.x, drawn.lengths if is_padded else None, frames, ids)
+    return Batch(drawn.x, drawn.lengths if is_padded else None, frames, ids, partners=drawn.partners)
 
 
 def as_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:

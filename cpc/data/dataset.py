@@ -44,13 +44,17 @@ class ItemSampler(WindowSampler):
     def _cut(
         self, chosen: np.ndarray, offsets: np.ndarray, rows: Sequence[int] | None, cutter: Cutter
     ) -> HostBatch:
-        windows, found = [], []
+        found = []
         for index, share in zip(chosen, offsets, strict=True):
             index, samples = self._long_enough(index)
             offset = int(share * (max(len(samples) - self._window, 0) + 1))
-            windows.append(as_floats(samples[offset : offset + self._window]))
-            found.append((index, len(windows[-1]), (offset + self._hop // 2) // self._hop))
-        chosen, lengths, frames = np.array(found).T
+            found.append((index, offset, samples[offset : offset + self._window].copy()))
+        return self._stacked(found)
+
+    def _stacked(self, found: Sequence[tuple[int, int, np.ndarray]]) -> HostBatch:
+        """From each window's item, its offset there and its samples."""
+        chosen, offsets, lengths = np.array([(index, offset, len(each)) for index, offset, each in found]).T
+        windows, frames = [as_floats(each) for *_, each in found], (offsets + self._hop // 2) // self._hop
         x = np.zeros((len(chosen), self._width(lengths), self._corpus.samples.channels), np.float32)
         for row, window in zip(x, windows, strict=True):
             row[: len(window)] = window

@@ -29,6 +29,10 @@ class HostBatch(NamedTuple):
     """For `Resident.cut`. With them, x has only its shape."""
     jpegs: dict[int, Jpeg] | None = None
     """By row. Those rows of x are left to the device."""
+    partners: np.ndarray | None = None
+    """See `Batch.partners`."""
+    backgrounds: np.ndarray | None = None
+    """The run's stock of other windows, as the encoder reads them, which augmentation may mix in."""
 
 
 class Sampler(Protocol):

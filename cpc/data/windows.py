@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,20 @@ from cpc.data.resident import Flat
 from cpc.data.sampler import Cutter, HostBatch, left_to_device
 
 
+class Weights(NamedTuple):
+    """Says how likely the moments of a corpus are to be drawn."""
+
+    values: np.ndarray
+    """One number for each `block` samples of each recording, and one for its shorter end."""
+    block: int
+
+
 class WindowSampler:
-    """Draws windows. `weights` has a number for each `window` samples of a recording, and for its end."""
+    """Draws windows, evenly or by their `weights`."""
 
     reads_own_rows = True
 
-    def __init__(self, corpus: Corpus, window: int, hop: int, weights: np.ndarray | None = None) -> None:
+    def __init__(self, corpus: Corpus, window: int, hop: int, weights: Weights | None = None) -> None:
         self._corpus, self._window, self._hop = corpus, window, hop
         self._lengths = np.array([recording.length for recording in corpus.recordings])
         self._sources = np.array([recording.source for recording in corpus.recordings])
@@ -62,28 +71,33 @@ class WindowSampler:
         cutter: Cutter = "host",
     ) -> HostBatch:
         """Draw random windows, in runs of `per_group` that share a group. Only `rows` are read, if given."""
-        runs = -(-size // per_group)
-        firsts = self._moments(rng, 0, self._ends[-1], runs)
-        groups = self._groups[self._order[self._place(firsts)]].repeat(per_group)[:size]
-        moments = self._moments(rng, self._group_edges[groups], self._group_edges[groups + 1], size)
-        chosen = self._order[places := self._place(moments)]
+        chosen, _, moments = self._draw_moments(rng, size, per_group)
         if self._weighted is None:
             return self._cut(chosen, self._anywhere(chosen, rng), rows, cutter)
-        offsets = moments - (self._ends[places] - self._lengths[chosen]) - self._window // 2
-        return self._cut(
-            chosen, np.minimum(offsets, self._lengths[chosen] - self._window).clip(0), rows, cutter
-        )
+        offsets = np.minimum(moments - self._window // 2, self._lengths[chosen] - self._window)
+        return self._cut(chosen, offsets.clip(0), rows, cutter)
 
     def spread(self, rng: np.random.Generator, size: int) -> HostBatch:
         """Draw windows from as many different recordings as there are, in random order."""
         chosen = np.resize(rng.permutation(len(self._lengths)), size)
         return self._cut(chosen, self._anywhere(chosen, rng), None, "host")
 
-    def _weigh(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _draw_moments(
+        self, rng: np.random.Generator, size: int, per_group: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Recordings, where each starts on the line, and a moment within each."""
+        firsts = self._moments(rng, 0, self._ends[-1], -(-size // per_group))
+        groups = self._groups[self._order[self._place(firsts)]].repeat(per_group)[:size]
+        moments = self._moments(rng, self._group_edges[groups], self._group_edges[groups + 1], size)
+        chosen = self._order[places := self._place(moments)]
+        origins = self._ends[places] - self._lengths[chosen]
+        return chosen, origins, moments - origins
+
+    def _weigh(self, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
         """The edges of the blocks on the line, and the total weight up to each."""
-        by_recording = np.split(weights, np.cumsum(-(-self._lengths // self._window))[:-1])
+        by_recording = np.split(weights.values, np.cumsum(-(-self._lengths // weights.block))[:-1])
         starts = [
-            np.arange(end - self._lengths[i], end, self._window)
+            np.arange(end - self._lengths[i], end, weights.block)
             for i, end in zip(self._order, self._ends, strict=True)
         ]
         edges = np.concatenate([*starts, self._ends[-1:]]).astype(float)
@@ -115,7 +129,17 @@ class WindowSampler:
     def _cut(
         self, chosen: np.ndarray, offsets: np.ndarray, rows: Sequence[int] | None, cutter: Cutter
     ) -> HostBatch:
-        lengths, sources = np.minimum(self._lengths[chosen], self._window), self._sources[chosen]
+        return self._stretches(chosen, offsets, np.minimum(self._lengths[chosen], self._window), rows, cutter)
+
+    def _stretches(
+        self,
+        chosen: np.ndarray,
+        offsets: np.ndarray,
+        lengths: np.ndarray,
+        rows: Sequence[int] | None,
+        cutter: Cutter,
+    ) -> HostBatch:
+        sources = self._sources[chosen]
         starts, places = self._starts[chosen] + offsets, None
         shape = (len(chosen), self._width(lengths), self._corpus.samples.channels)
         if cutter == "device":

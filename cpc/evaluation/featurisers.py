@@ -26,7 +26,7 @@ from cpc.runtime.console import track
 from cpc.runtime.prefetch import prefetch
 from cpc.runtime.world import ALONE, World
 from encoders.kinds import Layer
-from encoders.models.base import MAX_DEFAULT_FEATURES, Model
+from encoders.models.base import Model
 from encoders.models.pooling import POOLS_OVER_TIME, pool_pieces, pool_segments, statistics_of
 from encoders.models.storage import fingerprint
 from encoders.networks.custom import BUILT_IN
@@ -292,7 +292,7 @@ def choices(model: Model, layer: Layer | None, pool: str | None) -> list[Variant
     for name in dict.fromkeys([first, *(model.layers if layer is None else ())]):
         # A pretrained model has so many layers that their quarters would take too much room.
         pools = [each for each in model.pools if each != "none" and not (each == "2x2" and model.name)]
-        pools = [each for each in pools if model.pooled_width(name, each) <= MAX_DEFAULT_FEATURES]
+        pools = [each for each in pools if model.pooled_width(name, each) <= model.max_default_features]
         found += [
             Variant(name, each)
             for each in dict.fromkeys([pool] if pool else [model.default_pool(name), *pools])

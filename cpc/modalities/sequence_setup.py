@@ -3,23 +3,30 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from cpc.config.training import TrainConfig
 from cpc.data.corpus import MOST_READ_ITEMS, Corpus, NeedsFullRead, dataset_length
 from cpc.data.dataset import ItemSampler
+from cpc.data.pairs import ItemPairSampler, PairSampler
 from cpc.data.splits import draw_splits, hold_out_endings
-from cpc.data.windows import WindowSampler
+from cpc.data.windows import Weights, WindowSampler
 from cpc.modalities.setup import Setup, Throughput
 from cpc.modalities.table import KINDS
+from cpc.objective.table import takes_pairs
+from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.messages import counted
+from encoders.models.build import build_model
 from encoders.models.description import CONFIG_FILE, read_config
 from encoders.models.sequence import SequenceModel
 
 log = logging.getLogger(__name__)
+
+ENOUGH_NEGATIVES, LEAST_DILATED_LAYERS = 32, 3
+_M = TypeVar("_M", bound=SequenceModel)
 
 
 def window_of_frames(config: TrainConfig, model: SequenceModel) -> int:
@@ -27,6 +34,30 @@ def window_of_frames(config: TrainConfig, model: SequenceModel) -> int:
     if (frames := config.schedule.window_frames) < (needed := config.objective.steps.stop):
         raise InputError(f"--window-frames is {frames}, but --first-step and --horizon need {needed}.")
     return int(model.encoder.geometry.samples(frames))
+
+
+def typical_length(corpus: Corpus) -> int:
+    """Give the length of the recording that a random sample lies in, as a median."""
+    lengths = np.sort([recording.length for recording in corpus.recordings])
+    return int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
+
+
+def fit_to_window(config: TrainConfig, model: _M, window: int) -> tuple[TrainConfig, _M]:
+    """Fill in what follows from the number of frames in a training window."""
+    network, frames = config.model.network, int(model.encoder.geometry.frames(window))
+    if config.objective.negatives == "auto":
+        from_batch = {
+            "negatives": "batch",
+            "num_negatives": config.objective.num_negatives or 2 * ENOUGH_NEGATIVES,
+        }
+        config = override(config, {"negatives": "recording"} if frames >= ENOUGH_NEGATIVES else from_batch)
+    if network.max_dilation or "max_dilation" not in config.model.rows()[1].settings:
+        return config, model
+    # A weight that looks further back than a window reaches would never learn.
+    doublings = max(1, frames // 3).bit_length()
+    layers = network.context_layers or max(LEAST_DILATED_LAYERS, doublings)
+    config = override(config, {"max_dilation": 1 << doublings - 1, "context_layers": layers})
+    return config, cast(_M, build_model(config.model, *model.custom))
 
 
 def split(
@@ -81,21 +112,25 @@ def prepared(
     val: Corpus,
     window: int,
     throughput: Throughput,
-    weights: np.ndarray | None = None,
+    weights: Weights | None = None,
 ) -> Setup:
     """Make the samplers of both splits, and gather all that the trainer needs."""
     hop = model.geometry.hop
     least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
 
-    def sampler(corpus: Corpus, weights: np.ndarray | None = None) -> WindowSampler:
+    def windows(corpus: Corpus, weights: Weights | None = None) -> WindowSampler:
         if corpus.is_surveyed:
             return ItemSampler(corpus, window, hop, least)
         return WindowSampler(corpus, window, hop, weights)
 
+    def pairs(corpus: Corpus, weights: Weights | None) -> WindowSampler:
+        if corpus.is_surveyed:
+            return ItemPairSampler(corpus, window, hop, least, model.encoder.geometry.min_samples)
+        return PairSampler(corpus, window, hop, model.encoder.geometry.min_samples, weights)
+
     seen = [(recording.item, [train.span(recording)]) for recording in train.recordings]
-    return Setup(
-        config, model, sampler(train, weights), sampler(val) if val.recordings else None, seen, throughput
-    )
+    sampler = (pairs if takes_pairs(config.model) else windows)(train, weights)
+    return Setup(config, model, sampler, windows(val) if val.recordings else None, seen, throughput)
 
 
 def surveying(set_up: Callable[[bool], Setup], config: TrainConfig, dataset: Any) -> Setup:
@@ -108,7 +143,8 @@ def surveying(set_up: Callable[[bool], Setup], config: TrainConfig, dataset: Any
 
 def _only_surveys(config: TrainConfig, dataset: Any) -> bool:
     """Whether a Dataset is too large to read in full. A run that began by doing so goes on that way."""
-    if dataset is None or dataset_length(dataset) <= MOST_READ_ITEMS or config.schedule.energy_power:
+    needs_energy = config.schedule.energy_power and not takes_pairs(config.model)
+    if dataset is None or dataset_length(dataset) <= MOST_READ_ITEMS or needs_energy:
         return False
     out = config.run.out and config.run.out.expanduser()
     if config.run.resume and out and (out / CONFIG_FILE).is_file():

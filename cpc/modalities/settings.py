@@ -23,11 +23,19 @@ PAPER_TRAINING: Settings = {
 }
 
 
+class Size(NamedTuple):
+    """This is a preset that is the default from some time budget on."""
+
+    preset: str
+    core_minutes: float = 0
+    gpu_minutes: float = 0
+
+
 class KindSettings(NamedTuple):
     """This is one row of the table of kinds."""
 
     presets: Mapping[str, Settings]
-    """The one called KIND-small is the default."""
+    """The one called KIND-small is the default, unless `sizes` names others."""
     masked: Settings
     """What --objective masked changes in any of them."""
     flags: tuple[str, ...]
@@ -39,6 +47,12 @@ class KindSettings(NamedTuple):
     """These two name what a probe classifies, with and without pooling."""
     advice: Callable[[Settings, Settings], str | None]
     """Given a run's settings and a probe's protocol, it says what to try when pretraining did not help."""
+    sizes: tuple[Size, ...] = ()
+    """The defaults, from the smallest to the largest."""
+    small_flags: tuple[str, ...] = ()
+    """With no preset named, any of these settings keeps KIND-small, whose network they were written for."""
+    for_a_gpu: Mapping[str, str] = {}
+    """For a small preset, the one that makes better use of a GPU."""
 
 
 def names_of(*sections: type) -> tuple[str, ...]:

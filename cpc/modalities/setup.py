@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cpc.config.training import TrainConfig
 from cpc.data.corpus import Seen, Span
 from cpc.data.dataset import ItemSampler
@@ -36,6 +38,8 @@ class Setup:
     throughput: Throughput
     digests_follow_the_cache: bool = False
     """Whether --cache changes how the items are recognised."""
+    backgrounds: np.ndarray | None = None
+    """See `HostBatch.backgrounds`."""
 
     def with_steps(self, steps: int) -> "Setup":
         """Give the same run with this number of updates."""
@@ -50,13 +54,8 @@ class Setup:
         objective = self.config.objective
         per_group = objective.windows_per_group if objective.negatives.startswith("group") else 1
         rng = generator(self.config.model.seed, Purpose.WINDOWS, step)
-        return self.train.draw(
-            rng,
-            self.config.schedule.batch_size,
-            per_group,
-            rows,
-            cutter,
-        )
+        drawn = self.train.draw(rng, self.config.schedule.batch_size, per_group, rows, cutter)
+        return drawn._replace(backgrounds=self.backgrounds)
 
     def settings(self) -> dict[str, Any]:
         """Give the settings that a run folder records, flat and ready for JSON."""

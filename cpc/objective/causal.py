@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cpc.config.training import TrainConfig
 from cpc.data.batch import Batch, plain_batch
@@ -22,6 +22,8 @@ from encoders.networks.numerics import seeded_torch
 class Causal:
     """This is an `Objective`. The others are written as changes to this one."""
 
+    slow_head: nn.Module | None = None
+
     def __init__(self, config: TrainConfig, model: Model) -> None:
         self.config, self.model, own = config, model, config.objective
         with seeded_torch(int(generator(config.model.seed, Purpose.SCORERS).integers(2**32))):
@@ -30,7 +32,7 @@ class Causal:
                 model.latent_dim,
                 own.horizon,
                 first_step=own.steps[0],
-                negatives=own.negatives,
+                negatives=own.policy,
                 num_negatives=own.num_negatives,
                 similarity=own.similarity,
                 temperature=own.temperature,

@@ -238,7 +238,7 @@ class InfoNCE(nn.Module):
             positives=(addresses[::places, None][pool.first : pool.first + len(latent)] + targets).view(
                 blocks, -1
             ),
-            weights=(valid / valid.sum()).reshape(blocks, -1),
+            weights=(valid / valid.sum().clamp_min(1)).reshape(blocks, -1),
             negatives=negatives,
             ids=addresses if ids is None else ids.flatten(),
             bank=None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from cpc.data.batch import Batch
 from cpc.data.sampler import HostBatch
@@ -28,7 +28,9 @@ class Objective(Protocol):
     """Decides what is predicted, from what, and against which negatives."""
 
     head: InfoNCE
-    """It holds all the objective's weights, which are trained and saved with the model."""
+    """It holds the scorers, which are trained and saved with the model."""
+    slow_head: nn.Module | None
+    """The weights of a slow time scale, which only checkpoints keep. Its tally follows those of the steps."""
 
     def plan(self, batch: Batch[np.ndarray], step: int) -> Batch[np.ndarray]:
         """On the host, add the objective's own random choices to the global batch."""

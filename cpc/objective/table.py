@@ -13,10 +13,13 @@ class ObjectiveRow(NamedTuple):
     """Its class in this folder."""
     settings: str = ""
     """The settings that only it reads. Other objectives refuse them."""
+    takes_pairs: bool = False
+    """Its batches are pairs of windows from one recording, which meet in the loss."""
 
 
 OBJECTIVES = {
     "causal": ObjectiveRow("causal:Causal"),
+    "multiscale": ObjectiveRow("multiscale:Multiscale", "slow_share", takes_pairs=True),
     "masked": ObjectiveRow("masked:Masked", "mask_share mask_span"),
     "lexinvariant": ObjectiveRow("lexinvariant:Lexinvariant"),
 }
@@ -25,6 +28,11 @@ OBJECTIVES = {
 def objective_name(spec: ModelSpec) -> str:
     """Name a model's objective. The stored settings of a lexinvariant one say causal, beside a flag."""
     return "lexinvariant" if spec.text.lexinvariant else spec.network.objective
+
+
+def takes_pairs(spec: ModelSpec) -> bool:
+    """Say whether a model trains on pairs of windows."""
+    return OBJECTIVES[objective_name(spec)].takes_pairs
 
 
 def objective_class(spec: ModelSpec) -> Any:

@@ -22,6 +22,7 @@ class Purpose(IntEnum):
     TIME_WARP = 7
     MASKS = 8
     DATASET = 9
+    BACKGROUNDS = 10
 
 
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:

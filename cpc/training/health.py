@@ -49,7 +49,7 @@ def diagnose(row: dict[str, Any], latent_dim: int) -> str | None:
             "The loss is still at chance. The data may be noise or blank (for audio, in this frequency "
             "range), or --learning-rate or --muon-rate may be too high."
         )
-    if row["accuracy"] > 0.98:
+    if min(row["accuracy"], row.get("slow_accuracy", 1)) > 0.98:
         return (
             "The task is trivially solved, so the model has little to learn. Raise --first-step or "
             "--horizon, use --negatives recording, or add augmentation."

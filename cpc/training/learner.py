@@ -51,6 +51,7 @@ class Learner(nn.Module):
         self.shares, self.precision = divide(config, world), choose_precision(config, device)
         self.objective: Objective = objective_class(config.model)(config, model)
         self.model, self.head = model, self.objective.head
+        self.slow_head = self.objective.slow_head
         self.extra_loss = None if extra_loss is None else ExtraLoss(extra_loss)
         self.bank = (
             MemoryBank(own.bank_size, self.head.key_dim, own.bank_weight, own.hard_negatives)
@@ -67,7 +68,7 @@ class Learner(nn.Module):
         )
         self.momentum = None if self.bank_filler is None else self.bank_filler.average
         self.guard = Guard(scales_loss=self.precision == "fp16")
-        self.register_buffer("sums", torch.zeros(len(Tally._fields), own.horizon))
+        self.register_buffer("sums", torch.zeros(len(Tally._fields), own.horizon + bool(self.slow_head)))
         self.to(device).train()
 
         is_custom = model.custom != BUILT_IN or extra_loss is not None

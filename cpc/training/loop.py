@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from cpc.config.defaults import announce
 from cpc.config.training import TrainConfig
 from cpc.data.seen import pretrained_on
 from cpc.evaluation.audit.structure import require_no_leaks
@@ -73,6 +74,7 @@ def train(
         ExitStack() as held,
     ):
         world.on_main_rank(folder.check)
+        announce(config, device.type == "cuda")
         setup = set_up(config, dataset, encoder, context)
         _require_agreement(setup, world)
         world.on_main_rank(lambda: require_no_leaks(setup.model, device, config.run.allow_leaks))

@@ -36,7 +36,11 @@ class Meter:
     def take_row(self, step: int) -> dict[str, Any]:
         """Make a row of metrics. This waits for the device, and empties the learner's sums."""
         learner, steps = self._learner, self._learner.head.steps
-        means, skipped = summarise(Tally(*learner.sums.cpu())), int(learner.guard.skipped)
+        sums, skipped = learner.sums.cpu(), int(learner.guard.skipped)
+        means = summarise(Tally(*sums[:, : len(steps)]))
+        if learner.slow_head is not None:
+            slow = summarise(Tally(*sums[:, len(steps) :]))
+            means |= {f"slow_{name}": value for name, value in slow.items() if name != "accuracy_per_step"}
         elapsed = time.perf_counter() - self._started
         learner.sums.zero_()
         if learner.extra_loss is not None:

@@ -111,9 +111,7 @@ class Planner:
             negatives = np.where(negatives == UNUSED, UNUSED, negatives - shift)
         if not self.keeps_shapes or settings.negatives == "row":
             return negatives
-        return _filled(
-            negatives, most_negatives(settings.negatives, settings.num_negatives, len(pool), places)
-        )
+        return _filled(negatives, most_negatives(settings.policy, settings.num_negatives, len(pool), places))
 
 
 def _filled(negatives: np.ndarray, least: int) -> np.ndarray:

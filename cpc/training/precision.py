@@ -26,6 +26,8 @@ def choose_precision(config: TrainConfig, device: torch.device) -> str:
     if config.run.precision != "auto":
         return config.run.precision
     encoder, context = config.model.rows()
+    if context.decides_precision and encoder.name != "custom":
+        encoder = context
     if device.type == "cuda":
         if "cuda" not in encoder.half_precision_on or context.name == "custom":
             return "tf32"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cpc.config.training import TrainConfig
+from cpc.objective.table import takes_pairs
 from cpc.runtime.world import World
 from encoders.errors import InputError
 
@@ -37,9 +38,11 @@ def divide(config: TrainConfig, world: World) -> list[Share]:
         )
     # The bank's centring needs the whole pool, even where the negatives do not.
     stays_within_item = objective.negatives in ("recording", "image", "row") and not objective.bank_size
-    parts = []
-    for rows in _split(range(batch), run.accumulate):
-        shares = _split(rows, world.size)
+    together, parts = 1, []
+    if takes_pairs(config.model):
+        stays_within_item, together = False, 2 if batch >= 2 * run.accumulate * world.size else 1
+    for rows in _split(range(batch), run.accumulate, together):
+        shares = _split(rows, world.size, together)
         own = shares[world.rank]
         pool = own if objective.local_negatives else rows
         parts.append(Share(own, pool, own if stays_within_item else pool, tuple(map(len, shares))))
@@ -57,6 +60,6 @@ def take(values: np.ndarray, rows: range, among: range) -> np.ndarray:
     return values[(rows.start - among.start) * each : (rows.stop - among.start) * each]
 
 
-def _split(rows: range, count: int) -> list[range]:
-    edges = (rows.start + len(rows) * index // count for index in range(count + 1))
-    return [range(start, stop) for start, stop in pairwise(edges)]
+def _split(rows: range, count: int, together: int) -> list[range]:
+    edges = (rows.start + len(rows) // together * index // count * together for index in range(count))
+    return [range(start, stop) for start, stop in pairwise([*edges, rows.stop])]

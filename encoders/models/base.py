@@ -20,9 +20,6 @@ from encoders.networks.base import Context, Encoder
 from encoders.networks.custom import CustomModules
 from encoders.spec import ModelSpec
 
-# No pooling that is wider than this is taken unless it is asked for.
-MAX_DEFAULT_FEATURES = 2048
-
 
 class Model(nn.Module):
     """This is an encoder under a context network, with the preprocessing that they were trained with.
@@ -45,6 +42,8 @@ class Model(nn.Module):
     """The Hub id or folder of a pretrained model from elsewhere. Our own have None."""
     symbols = 0
     """Above 0, each frame is one of so many tokens, and a copy of the right one counts as a hit."""
+    max_default_features = 2048
+    """No pooling that is wider than this is taken unless it is asked for."""
     origin: Path | None = None
     """The folder that it was loaded from or trained in, which tells what it was pretrained on."""
 
@@ -169,4 +168,4 @@ class Model(nn.Module):
         else:
             self.context = adapted = adapt(self.custom.context, encoder.dim)
             self.spec = replace(self.spec, network=replace(network, context_dim=adapted.dim))
-        self.context_dim = network.directions * self.spec.network.context_dim
+        self.context_dim = network.directions * self.spec.network.context_dim + self.context.passed_on

@@ -13,7 +13,7 @@ from torch import Tensor
 from encoders.errors import InputError
 from encoders.io.image import centre_square, fit_short_side, image_from_array, read_image
 from encoders.kinds import AUDIO_SUFFIXES, Layer
-from encoders.models.base import MAX_DEFAULT_FEATURES, Model
+from encoders.models.base import Model
 from encoders.models.output import Output
 from encoders.models.pooling import pool_grid
 from encoders.networks.custom import CustomGridContext, CustomModules, custom_patch_encoder
@@ -117,7 +117,7 @@ class ImageModel(Model):
         return "context" if self.spec.network.is_masked else "latent"
 
     def default_pool(self, layer: Layer) -> str:
-        return "2x2" if 4 * self.width(layer) <= MAX_DEFAULT_FEATURES else "mean"
+        return "2x2" if 4 * self.width(layer) <= self.max_default_features else "mean"
 
     def latent_shape(self, samples: int) -> tuple[int, ...]:
         return self.side, self.side

@@ -27,6 +27,7 @@ class SequenceModel(Model):
     """Inside, every input is (batch, time, channels). A token is a sample, and comes once a second."""
 
     pools = ("none", *POOLS_OVER_TIME)
+    max_default_features = 4096  # Three statistics of a map that keeps its bands apart.
 
     def __init__(self, spec: ModelSpec, custom: CustomModules, sample_rate: float, channels: int) -> None:
         super().__init__(spec, custom)

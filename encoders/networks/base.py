@@ -38,6 +38,8 @@ class Context(nn.Module):
 
     field: int | None = None
     """How many latents, or rows of them, a context depends on. None means all."""
+    passed_on = 0
+    """How many numbers of its latent each context holds as they are, after its own."""
 
     def portable(self, latent: Tensor, frames: Tensor) -> Tensor:
         """Compute a sequence's contexts in operations that ONNX has, with no loop or branch on a length."""

@@ -30,7 +30,9 @@ class Network(NamedTuple):
     looks_both_ways: bool = False
     """It is the context of the masked objective."""
     half_precision_on: str = ""
-    """The devices on which half precision was measured to gain. A context's CUDA follows its encoder's."""
+    """The devices on which half precision gains. A context's CUDA follows its encoder's."""
+    decides_precision: bool = False
+    """This context does so much of the work that its own gain counts, with any built-in encoder."""
 
     def load(self) -> Any:
         """Import its class."""
@@ -41,6 +43,13 @@ _PERCEPTRON = "latent_dim encoder_norm encoder_width encoder_layers"
 _RESNETS = ("resnet14", "resnet34", "resnet50", "resnet101", "resnet161")
 ENCODERS = (
     Network("mel", "audio", "mel:MelEncoder", f"{_PERCEPTRON} mel_stack mel_stride", half_precision_on="cpu"),
+    Network(
+        "conv",
+        "audio",
+        "spectrogram:SpectrogramEncoder",
+        f"{_PERCEPTRON} mel_stack mel_stride conv_channels conv_depth band_stride band_pool",
+        half_precision_on="cpu cuda",
+    ),
     Network(
         "waveform", "audio", "waveform:WaveformEncoder", "latent_dim encoder_norm", half_precision_on="cuda"
     ),
@@ -59,11 +68,13 @@ _STACK = "context_dim context_layers"
 _ATTENTION = f"{_STACK} attention_heads"
 _WINDOWED = f"{_ATTENTION} attention_window"
 _TRANSFORMER: dict[str, Any] = {"depth": 2, "half_precision_on": "cpu"}
+_DEEP: dict[str, Any] = {"half_precision_on": "cpu cuda", "decides_precision": True}
 _BOTH_WAYS: dict[str, Any] = _TRANSFORMER | {"looks_both_ways": True}
 CONTEXTS = (
     # torch has no fused GRU for CPUs, and in half precision that loses what the encoder wins.
     Network("gru", SEQUENCES, "recurrent:RecurrentContext", _STACK),
     Network("lstm", SEQUENCES, "recurrent:RecurrentContext", _STACK, half_precision_on="cpu"),
+    Network("conv", SEQUENCES, "dilated:DilatedContext", f"{_STACK} max_dilation context_skip", 6, **_DEEP),
     Network("pixelcnn", "image", "grid_context:PixelCNNContext", f"{_STACK} pixelcnn_width", 5, False, "cpu"),
     Network("transformer", SEQUENCES, "causal_transformer:TransformerContext", _WINDOWED, **_TRANSFORMER),
     Network("transformer", "image", "grid_context:RowCausalContext", _ATTENTION, **_TRANSFORMER),
@@ -103,21 +114,35 @@ class NetworkSpec:
     encoder_norm: Literal["layer", "none"] = "layer"
     """Normalisation inside the encoder. It sees one frame or patch at a time."""
     encoder_width: int = 256
-    """Hidden width of the mel, frames, sentence and vit encoders, or filters of the small one."""
+    """Hidden width of the mel, conv, frames, sentence and vit encoders, or filters of the small one."""
     encoder_layers: int = 2
-    """Layers with a ReLU in the mel, frames and small encoders, or blocks of the vit."""
+    """Layers with a ReLU in a perceptron, or blocks of the vit. With 0, conv's last map is the latent."""
+    conv_channels: tuple[int, ...] = (32,)
+    """Filters in each stage of the conv encoder. Every stage after the first halves time and frequency."""
+    conv_depth: int = 1
+    """Convolutions in each of those later stages."""
+    band_stride: int = 1
+    """Log-mel bands between the outputs of the conv encoder's first convolution."""
+    band_pool: int = 1
+    """Neighbouring outputs of that convolution, along frequency, of which only the maximum is kept."""
     mel_stack: int = 1
-    """Log-mel frames that one latent sees."""
+    """Log-mel frames that one latent sees, or one output of the conv encoder's first stage."""
     mel_stride: int = 1
-    """Log-mel frames between latents."""
+    """Log-mel frames between two of those."""
     objective: str = "causal"
-    """causal predicts later latents. masked predicts hidden ones from both sides, with a transformer."""
+    """causal predicts later latents. multiscale also predicts another window of the same recording. masked
+    predicts hidden latents from both sides, with a transformer."""
     context: Annotated[str, _choices(CONTEXTS)] = "gru"
     """The network that summarises the latents. Images take pixelcnn or transformer."""
     context_dim: int = 256
     """Width of the context c, in each direction."""
     context_layers: int | None = None
-    """Layers of the context network. None is 1 for a GRU or LSTM, 2 for the transformer, 5 for PixelCNN."""
+    """Layers of the context network. None is 1 for a GRU or LSTM, 2 for the transformer, 5 for PixelCNN,
+    and for conv follows the training window."""
+    max_dilation: int | None = None
+    """The most frames that a layer of the conv context looks back. None is a third of a training window."""
+    context_skip: bool = False
+    """The conv context ends with the latent itself, so that one layer holds both kinds of feature."""
     context_delay: int = 0
     """Report each frame's context this many frames later, once it has heard how the sound goes on."""
     attention_heads: int = 4
@@ -133,8 +158,12 @@ class NetworkSpec:
         require_choices(self)
         require_range(self, "latent_dim encoder_width context_dim pixelcnn_width", 1, 16_384)
         require_range(self, "directions", 1, 4)
-        require_range(self, "encoder_layers context_layers mel_stack mel_stride attention_heads", 1, 128)
-        require_range(self, "attention_window", 1, 4096)
+        require_range(self, "context_layers mel_stack mel_stride attention_heads", 1, 128)
+        require_range(self, "encoder_layers", int(self.encoder in ("small", "vit")), 128)
+        require_range(self, "conv_depth band_stride band_pool", 1, 16)
+        require_range(self, "attention_window max_dilation", 1, 4096)
+        if not 1 <= len(self.conv_channels) <= 8 or not all(1 <= n <= 4096 for n in self.conv_channels):
+            raise InputError("--conv-channels takes 1 to 8 numbers, each from 1 to 4,096.")
         require_range(self, "context_delay", 0, 128)
         if self.is_masked and (self.context != "transformer" or self.context_delay or self.directions > 1):
             raise InputError(

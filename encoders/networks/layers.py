@@ -21,7 +21,7 @@ def perceptron(inputs: int, width: int, layers: int, dim: int, norm: bool) -> nn
     network = nn.Sequential()
     for index in range(layers):
         network.extend([nn.Linear(width if index else inputs, width), optional_norm(width, norm), ReLU()])
-    return network.extend([nn.Linear(width, dim), optional_norm(dim, norm)])
+    return network.extend([nn.Linear(width if layers else inputs, dim), optional_norm(dim, norm)])
 
 
 def sliding_windows(x: Tensor, geometry: Geometry, axis: int = 1) -> Tensor:

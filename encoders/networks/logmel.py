@@ -30,7 +30,7 @@ class LogMel(nn.Module):
     def __init__(self, audio: AudioSpec) -> None:
         super().__init__()
         rate = audio.sample_rate
-        assert rate is not None
+        assert rate and audio.frame_ms and audio.hop_ms
         length, hop = round(audio.frame_ms * rate / 1000), round(audio.hop_ms * rate / 1000)
         if length < 4 or hop < 1:
             raise InputError(
@@ -110,29 +110,34 @@ class SpectralEncoder(Encoder):
         super().__init__()
         self.front_end = front_end
 
-    def from_frames(self, frames: Tensor) -> Tensor:
-        """Map standardised log-mel frames (batch, frames, front_end.dim) to latents."""
+    def from_frames(self, frames: Tensor, counts: Tensor | None) -> Tensor:
+        """Map standardised log-mel frames (batch, frames, front_end.dim) to latents.
+
+        `counts` are the valid frames of each item. None means that nothing is padded.
+        """
         raise NotImplementedError
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Encode a waveform, or the mel power (batch, frames, channels, bands) that training augmented."""
         power = x if x.ndim == 4 else self.front_end.power(zero_padding(x, lengths))
-        return self.from_frames(self.front_end.compress(power))
+        counts = None if lengths is None else self.front_end.geometry.frames(lengths)
+        return self.from_frames(self.front_end.compress(power), counts)
 
     def portable(self, x: Tensor, lengths: Tensor) -> Tensor:
-        return self.from_frames(self.front_end.portable(zero_padding(x, lengths)))
+        frames = self.front_end.portable(zero_padding(x, lengths))
+        return self.from_frames(frames, self.front_end.geometry.frames(lengths))
 
 
 def _mel_filters(audio: AudioSpec, rate: int, length: int) -> tuple[int, Tensor]:
     """The smallest FFT size that leaves no band empty, and its (bins, bands) filters."""
     smallest = 1 << (length - 1).bit_length()
-    top = rate / 2 if audio.max_hz is None else audio.max_hz
+    bottom, top = audio.min_hz or 0.0, rate / 2 if audio.max_hz is None else audio.max_hz
     for size in (smallest << doublings for doublings in range(5)):
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            filters = melscale_fbanks(size // 2 + 1, audio.min_hz, top, audio.mel_bands, rate)
+            filters = melscale_fbanks(size // 2 + 1, bottom, top, audio.mel_bands, rate)
         if filters.sum(0).min() > 0:
             return size, filters
     raise InputError(
         f"--frame-ms {audio.frame_ms:g} is too short to resolve {audio.mel_bands} bands between "
-        f"{audio.min_hz:g} and {top:g} Hz. Raise it, lower --mel-bands or widen the range."
+        f"{bottom:g} and {top:g} Hz. Raise it, lower --mel-bands or widen the range."
     )

@@ -33,7 +33,7 @@ class MelEncoder(SpectralEncoder):
             LogMel(spec.audio), own.latent_dim, own.encoder_width, own.encoder_layers, stacking, own.has_norm
         )
 
-    def from_frames(self, frames: Tensor) -> Tensor:
+    def from_frames(self, frames: Tensor, counts: Tensor | None) -> Tensor:
         stacks = frames.unfold(1, self.stacking.receptive_field, self.stacking.hop)
         return self.layers(stacks.transpose(2, 3).flatten(2))
 

@@ -65,7 +65,9 @@ def test_every_kind_fine_tunes_its_last_block_and_nothing_else(run, data, loss, 
     facts = cpc.adapt(run, data=data, out=tmp_path, fine_tune="last", loss=loss, **QUICKLY)
     before, after = (encoders.load(each).state_dict() for each in (run, tmp_path / "model"))
     changed = {name.rpartition(".")[0] for name in before if not torch.equal(before[name], after[name])}
-    assert changed == ({"encoder.net.4", "encoder.net.5"} if facts["layer"] == "latent" else {"context.rnn"})
+    dilated = {"context.norm", *(f"context.blocks.3.{part}" for part in ("norm", "convolution", "mix"))}
+    last_context = dilated if "context.norm.bias" in before else {"context.rnn"}
+    assert changed == ({"encoder.net.4", "encoder.net.5"} if facts["layer"] == "latent" else last_context)
     assert facts["expected"]["accuracy"] > 0.7 and set(cpc.predict(tmp_path, data=data).prediction) == set(
         facts["classes"]
     )

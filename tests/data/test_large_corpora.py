@@ -4,11 +4,11 @@ from collections import namedtuple
 import numpy as np
 import pytest
 import soundfile
-from helpers import TINY_FLAGS, tone, write_audio
+from helpers import TINY_FLAGS, tone, without_speeds, write_audio
 
 from cpc.data.config import DataConfig
 from cpc.data.items import Item
-from cpc.data.windows import WindowSampler
+from cpc.data.windows import Weights, WindowSampler
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.probe import run_probe
 from cpc.modalities.audio.cache import AudioCache
@@ -123,7 +123,7 @@ def test_windows_follow_energy_within_their_groups(tmp_path, power):
     energies = block_energies(corpus, 1600, None)
     np.testing.assert_allclose(energies, [0, 0, 0, 0.08, 0, 0, 0.02, 0.02, 0, 0], atol=1e-5)
     np.testing.assert_array_equal(block_energies(corpus, 1600, None), energies)
-    batch = WindowSampler(corpus, 1600, 160, energies**power).draw(
+    batch = WindowSampler(corpus, 1600, 160, Weights(energies**power, 1600)).draw(
         np.random.default_rng(0), 8000, per_group=2
     )
     loud = 4**power / (4**power + 1.5)
@@ -143,7 +143,8 @@ def test_the_frame_probe_from_disk_and_with_a_cap_agrees_with_the_one_in_memory(
         run_probe(tiny_run, ProbeConfig(**options, **extra))
         for extra in ({}, {"solver": "sgd"}, {"max_frames": 600}, {"max_frames": 600})
     )
-    assert disk["accuracy"] == pytest.approx(exact["accuracy"], abs=0.06) and capped == again
+    assert disk["accuracy"] == pytest.approx(exact["accuracy"], abs=0.06)
+    assert without_speeds(capped) == without_speeds(again)
     assert capped["protocol"]["rows"] == {
         split: min(600, rows) for split, rows in exact["protocol"]["rows"].items()
     }

@@ -67,7 +67,7 @@ def test_every_audio_network_passes(encoder, context):
     result = cpc.audit(small_model(encoder, context))
     assert result.passed, str(result)
     shift = result.checks["shift"].value
-    assert shift < 1e-4 if context == "transformer" else 1 < shift < 100
+    assert shift < 1e-4 if context in ("transformer", "conv") else 1 < shift < 100
 
 
 def test_the_row_transformer_passes_but_has_no_shift_error():

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import NETWORKS, small_model
+from helpers import NETWORKS, small_model, tone
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_reference import plain_waveform_latents
@@ -18,7 +18,7 @@ every_network = pytest.mark.parametrize(("encoder", "context"), NETWORKS)
 
 @every_network
 def test_nothing_past_the_look_ahead_reaches_a_frame_in_train_mode(encoder, context):
-    model, x, frame = small_model(encoder, context).double().train(), torch.randn(2, 9000, 1).double(), 11
+    model, x, frame = small_model(encoder, context).double().train(), torch.randn(2, 12_000, 1).double(), 11
     horizon = int(model.frame_times(frame + 1)[frame] * model.sample_rate + model.geometry.look_ahead + 0.25)
     later, earlier = x.clone(), x.clone()
     later[:, horizon:] += 5
@@ -136,7 +136,7 @@ def test_the_paper_preset_has_the_papers_shape():
     assert (out.latent.shape, out.context.shape) == ((1, 128, 512), (1, 128, 256))
 
 
-@pytest.mark.parametrize("preset", ["speech-small", "speech-paper", "speech-modified"])
+@pytest.mark.parametrize("preset", ["speech-small", "speech-conv", "speech-base", "speech-paper"])
 def test_speech_presets_look_at_most_50_ms_ahead(preset):
     model = build_model(cpc.make_config(preset).model)
     assert model.geometry.look_ahead / model.sample_rate <= 0.05
@@ -149,6 +149,38 @@ def test_transformer_sees_a_bounded_window_and_only_relative_positions():
     whole, shifted = context(latent)[0], context(latent[:, 13:])[0]
     torch.testing.assert_close(whole[:, 13 + reach :], shifted[:, reach:])
     assert not torch.allclose(whole[:, 12 + reach], shifted[:, reach - 1], atol=1e-9, rtol=0)
+
+
+def test_the_dilated_context_equals_torchs_convolutions_and_has_its_stated_field():
+    context = small_model(
+        context="conv", context_layers=5, max_dilation=4, context_skip=False
+    ).context.double()
+    latent = torch.randn(2, 40, 16, dtype=torch.float64, requires_grad=True)
+    x = context.project(latent)
+    for block, dilation in zip(context.blocks, [1, 2, 4, 1, 2], strict=True):
+        padded = torch.nn.functional.pad(block.norm(x).mT, (dilation, 0))
+        filters = torch.stack(block.convolution.weight.chunk(2, 1), 2)
+        joined = torch.nn.functional.conv1d(padded, filters, block.convolution.bias, dilation=dilation)
+        x = x + block.mix(joined.mT.relu())
+    torch.testing.assert_close(found := context(latent)[0], context.norm(x))
+    seen = torch.autograd.grad(found[0, -1, 0], latent)[0][0].any(1)
+    assert seen.sum() == context.field == 11 and seen[-11:].all()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"mel_bands": 2}, {"mel_bands": 37, "band_stride": 2, "channels": 2}, {"mel_stack": 1, "mel_stride": 3}],
+)
+def test_the_conv_encoder_gives_its_stated_shape_from_the_shortest_input_on(settings):
+    encoder = small_model("conv", **settings).encoder
+    for samples in range(encoder.geometry.min_samples, 4000, 171):
+        latent = encoder(torch.randn(2, samples, settings.get("channels", 1)))
+        assert latent.shape == (2, encoder.geometry.frames(samples), encoder.dim)
+
+
+def test_the_conv_encoder_hears_no_edge_in_a_steady_sound():
+    latent = small_model("conv").encoder(torch.from_numpy(tone(1000))[None, :, None])[0]
+    torch.testing.assert_close(latent, latent[5].expand_as(latent), atol=0.05, rtol=0)
 
 
 layers = st.builds(lambda hop, more, pad: Geometry(hop, hop + 2 * pad + more, pad), *[st.integers(1, 4)] * 3)

@@ -32,7 +32,7 @@ def streamed(stream, chunks):
 @settings(max_examples=12)
 @given(
     cuts=st.lists(st.integers(0, len(SIGNAL)), max_size=25),
-    length=st.integers(2000, len(SIGNAL)),
+    length=st.integers(2200, len(SIGNAL)),
     delay=st.sampled_from([0, 2]),
     layer=st.sampled_from(["latent", "context"]),
 )
@@ -69,7 +69,9 @@ def test_frames_further_apart_than_their_field():
     torch.testing.assert_close(frames, whole(model, SIGNAL, "context"), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("encoder", "context"), [("waveform", "transformer"), ("mel", "lstm")])
+@pytest.mark.parametrize(
+    ("encoder", "context"), [("waveform", "transformer"), ("mel", "lstm"), ("conv", "conv")]
+)
 def test_memory_stays_constant(encoder, context):
     def size(value):
         if isinstance(value, list | tuple):

@@ -12,6 +12,14 @@ pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="need
 
 # Device operations and gigabytes: about a twentieth above the counts.
 BUDGETS = {
+    "audio-conv": (510, 0.66),
+    "audio-medium": (510, 0.94),
+    "audio-base": (605, 7.7),
+    "speech-conv": (420, 0.5),
+    "speech-base": (715, 14),
+    "series-conv": (685, 0.36),
+    "series-medium": (685, 0.58),
+    "series-base": (945, 5.5),
     "audio-small": (260, 0.27),
     "speech-small": (275, 0.27),
     "speech-medium": (325, 0.45),
@@ -28,13 +36,22 @@ BUDGETS = {
     "tokens-lexinvariant": (215, 0.12),
     "tokens-sentences": (137, 0.17),
 }
+# Muon takes three more operations for each further shape of weight.
+MANY_SHAPES = (
+    "image-vit",
+    "audio-conv",
+    "audio-medium",
+    "audio-base",
+    "series-conv",
+    "series-medium",
+)
 
 
 def exceeded(preset, plant=None):
     count, (operations, gigabytes) = count_update(PRESETS[preset], plant=plant), BUDGETS[preset]
     excesses = {
         "operations": count.operations.total() - operations,
-        "optimiser": count.of_optimiser - (95 if preset == "image-vit" else 80),
+        "optimiser": count.of_optimiser - (95 if preset in MANY_SHAPES else 80),
         "bytes": count.bytes - 1e9 * gigabytes,
         "host reads": count.host_reads,
         "graph breaks": len(graph_breaks(PRESETS[preset], plant)),

@@ -182,6 +182,7 @@ def test_a_network_reads_exactly_the_settings_that_its_row_names(row):
     role, preset = "encoder" if row in ENCODERS else "context", f"{row.kinds.split()[0]}-small"
     chosen = from_data(preset) | {role: row.name} | ({"objective": "masked"} if row.looks_both_ways else {})
     spec = override(cpc.make_config(preset, **chosen).model, {"context_dim": 16, "encoder_width": 16})
+    spec, others = override(spec, {"conv_channels": (4, 4)}), {"encoder_norm": "none", "context_skip": True}
 
     def built(**change):
         changed = override(spec, change)
@@ -196,7 +197,7 @@ def test_a_network_reads_exactly_the_settings_that_its_row_names(row):
         )
 
     owned = {name for each in (*ENCODERS, *CONTEXTS) for name in each.settings.split()}
-    read = {name for name in owned if built(**{name: "none" if name == "encoder_norm" else 8}) != built()}
+    read = {name for name in owned if built(**{name: others.get(name, 8)}) != built()}
     assert read == set(row.settings.split())
 
 

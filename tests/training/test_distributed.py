@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 from helpers import (
     ALL_IMAGE_EFFECTS,
+    EXACT,
     FULL_AUGMENTATION,
     ROOT,
     TINY,
@@ -46,7 +47,16 @@ def test_two_processes_give_one_processs_loss_gradient_and_bank(tones, pictures,
     """The clips differ in length, and 5 windows do not divide evenly."""
     audio = TINY | FULL_AUGMENTATION | {"data": tones, "window_seconds": 0.8, "batch_size": 5}
     image = TINY_IMAGES | ALL_IMAGE_EFFECTS | {"data": pictures, "batch_size": 5, "directions": 3}
+    pairs = {
+        "preset": "audio-conv",
+        "data": tones,
+        "conv_channels": (4, 8),
+        "context_dim": 8,
+        "muon_rate": None,
+    } | EXACT
     cases = {
+        "pairs": pairs | {"batch_size": 7, "shared_view": False},
+        "a split pair": pairs | {"batch_size": 3},
         "batch": audio | {"negatives": "batch"},
         "sampled": audio
         | {"negatives": "batch", "num_negatives": 9, "encoder": "waveform", "similarity": "dot"},

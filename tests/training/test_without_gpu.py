@@ -45,7 +45,7 @@ def filled_in(preset, **settings):
     config = cpc.make_config(preset)
     if config.model.kind == "audio":
         return cpc.make_config(
-            preset, **{"sample_rate": 16_000, "batch_size": 2, "window_seconds": 0.4} | settings
+            preset, **from_data(preset) | {"batch_size": 2, "window_seconds": 0.4} | settings
         )
     if config.model.kind != "image":
         return cpc.make_config(preset, **from_data(preset) | {"batch_size": 2} | settings)
@@ -66,7 +66,8 @@ def test_every_preset_runs_under_bf16(preset):
         "horizon": 1,
         "batch_size": 1,
     }
-    smaller = {"image": tiny, "audio": {"window_seconds": 0.3, "batch_size": 1}}
+    seconds = 0.3 if PRESETS[preset].schedule.window_seconds else 0.9
+    smaller = {"image": tiny, "audio": {"window_seconds": seconds, "batch_size": 1}}
     config = filled_in(preset, precision="bf16", **smaller.get(PRESETS[preset].model.kind, {}))
     learner, kinds = Learner(build_model(config.model), config, CPU), set()
     watched = nn.Linear | nn.Conv2d | nn.LayerNorm | WaveformEncoder
@@ -272,4 +273,4 @@ def test_a_plain_encoder_of_images_or_series_is_replayed(preset):
 def test_running_out_of_memory_gives_advice(cli, tones, tmp_path, monkeypatch):
     monkeypatch.setattr(Learner, "learn", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
     status, _, err = cli("train", "--data", tones, "--out", tmp_path, "--device", "cpu")
-    assert status == 2 and all(flag in err for flag in ("--recompute 4", "--accumulate 2", "--batch-size"))
+    assert status == 2 and all(flag in err for flag in ("--recompute 16", "--accumulate 2", "--batch-size"))

@@ -20,6 +20,9 @@ GRAIN_FRAMES = 4
 
 def augment_mel(power: Tensor, frames: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
     """Make one view of mel power (batch, frames, channels, bands) that has `frames` valid frames."""
+    if "background" in draws:
+        level = _mel_level(power, frames) * draws["mix_share"]
+        power = torch.addcmul(power, draws["background"], level[..., None, None])
     if "source_bands" in draws:
         bands = torch.arange(power.shape[3], device=power.device)
         mixing = (1 - (draws["source_bands"][:, None] - bands[:, None]).abs()).clamp_min(0)
@@ -30,8 +33,7 @@ def augment_mel(power: Tensor, frames: Tensor, draws: Mapping[str, Tensor]) -> T
         # Fast convolution algorithms can round a true zero to below it.
         power = power + F.conv2d(earlier[None], kernels, groups=len(power))[0].clamp_min(0).view_as(power)
     if "noise" in draws:
-        level = zero_padding(power.mean((2, 3))[..., None], frames).sum(1) / frames[:, None]
-        spectrum = (level * draws["noise_share"])[:, None, None]
+        spectrum = (_mel_level(power, frames) * draws["noise_share"])[:, None, None]
         power = torch.addcmul(power, shifted(draws, "noise").view_as(power), spectrum)
     if "response" in draws:
         power = power * draws["response"][:, None, None]
@@ -42,18 +44,27 @@ def augment_mel(power: Tensor, frames: Tensor, draws: Mapping[str, Tensor]) -> T
 
 def augment_waveform(x: Tensor, lengths: Tensor, hop: int, draws: Mapping[str, Tensor]) -> Tensor:
     """Make one view of x (batch, time, channels), for an encoder with this hop. Padding stays zero."""
+    if "background" in draws:
+        level = _level(x, lengths) * draws["mix_share"]
+        x = torch.addcmul(x, draws["background"], level.sqrt()[..., None])
     if "speed" in draws:
         x = _shift_pitch(x, draws["speed"], GRAIN_FRAMES * hop)
     if "noise" in draws:
-        level = x.square().mean(2).sum(1, keepdim=True) / lengths[:, None]
-        x = torch.addcmul(
-            x, shifted(draws, "noise").view_as(x), (level * draws["noise_share"]).sqrt()[..., None]
-        )
+        level = _level(x, lengths) * draws["noise_share"]
+        x = torch.addcmul(x, shifted(draws, "noise").view_as(x), level.sqrt()[..., None])
     if "echo" in draws or "response" in draws:
         x = _filter(zero_padding(x, lengths), draws, hop)
     if "kept" in draws:
         x = x * draws["kept"].repeat_interleave(hop, dim=1)[:, : x.shape[1], None]
     return zero_padding(x, lengths)
+
+
+def _mel_level(power: Tensor, frames: Tensor) -> Tensor:
+    return zero_padding(power.mean((2, 3))[..., None], frames).sum(1) / frames[:, None]
+
+
+def _level(x: Tensor, lengths: Tensor) -> Tensor:
+    return x.square().mean(2).sum(1, keepdim=True) / lengths[:, None]
 
 
 def _shift_pitch(x: Tensor, ratio: Tensor, grain: int) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from cpc.data.batch import SHARED_DRAWS, Batch
 from cpc.data.sampler import HostBatch
 from cpc.modalities.audio.augment import augment_mel, augment_waveform
-from cpc.modalities.audio.draws import draw_for_mel, draw_for_waveform
+from cpc.modalities.audio.draws import draw_backgrounds, draw_for_mel, draw_for_waveform
 from cpc.modalities.augmenter import Augmenter, Draws
 from cpc.runtime.randomness import Purpose, generator
 from encoders.networks.logmel import SpectralEncoder
@@ -38,6 +38,14 @@ class AudioAugmenter(Augmenter):
             for first in (2 * within * size, (2 * within + 1) * size)
         )
         target.pop("kept", None)  # A silenced target would leave nothing to predict.
+        augment, encoder = self.config.augment, self.model.encoder
+        if augment.mix and drawn.backgrounds is not None:
+            rng = generator(self.config.model.seed, Purpose.BACKGROUNDS, step)
+            is_spectral = isinstance(encoder, SpectralEncoder)
+            length = encoder.front_end.geometry.frames(shape[0]) if is_spectral else shape[0]
+            for view in [context] if augment.shared_view else [context, target]:
+                view |= draw_backgrounds(augment.mix, drawn.backgrounds, rng, size, length)
+        target = {} if augment.shared_view else target
         return batch._replace(lengths=drawn.lengths, context_draws=context, target_draws=target)
 
     def views(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
@@ -52,7 +60,8 @@ class AudioAugmenter(Augmenter):
                 return augment_mel(x, encoder.front_end.geometry.frames(lengths), draws)
             return augment_waveform(x, lengths, encoder.geometry.hop, draws)
 
-        return view(batch.context_draws), view(batch.target_draws)
+        first = view(batch.context_draws)
+        return first, first if self.config.augment.shared_view else view(batch.target_draws)
 
     def _draw(self, rng: np.random.Generator, batch: int, length: int, channels: int) -> Draws:
         encoder, augment = self.model.encoder, self.config.augment

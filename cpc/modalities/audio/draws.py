@@ -9,7 +9,7 @@ from cpc.modalities.audio.settings import AudioAugmentConfig
 from cpc.modalities.augmenter import Draws
 from cpc.modalities.noise import draw_noise
 
-SNR_RANGE_DB = 25.0
+SNR_RANGE_DB, MIX_RANGE_DB = 25.0, 30.0
 COLOUR_RIPPLES, WAVEFORM_COLOUR_POINTS = 4, 64
 # Durations are in frames, so that they shrink with the hop for fast sounds such as bat calls.
 DROP_FRAMES = 5
@@ -62,6 +62,16 @@ def draw_for_waveform(
     if config.drop_time:
         draws["kept"] = dice.kept(length // hop + 1)
     return draws
+
+
+def draw_backgrounds(
+    most: float, stock: np.ndarray, rng: np.random.Generator, batch: int, length: int
+) -> Draws:
+    """Draw for each window the first `length` frames or samples of another, and its share of the power."""
+    return {
+        "background": stock[rng.integers(len(stock), size=batch), :length],
+        "mix_share": most * 10 ** (rng.uniform(-MIX_RANGE_DB, 0, (batch, 1)) / 10),
+    }
 
 
 @cache

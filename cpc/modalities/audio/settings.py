@@ -3,9 +3,10 @@
 docs/audio.md says what each preset is for, and where it leaves its source.
 """
 
+import math
 from dataclasses import asdict, dataclass
 
-from cpc.modalities.settings import PAPER_TRAINING, KindSettings, Settings, names_of
+from cpc.modalities.settings import PAPER_TRAINING, KindSettings, Settings, Size, names_of
 from encoders.errors import require_range
 from encoders.spec import AudioSpec
 
@@ -26,19 +27,25 @@ class AudioAugmentConfig:
     """Probability of added noise."""
     noise_snr_db: float = 10.0
     """Lowest signal-to-noise ratio; the highest is 25 dB above it."""
+    mix: float = 0.0
+    """Largest power of another recording that is mixed in, as a share of the window's own."""
     drop_time: float = 0.0
     """Share of the context's input that is silenced, in short spans."""
+    shared_view: bool = False
+    """The targets get the context's augmentation, so each window is encoded once instead of twice."""
 
     def __post_init__(self) -> None:
         require_range(self, "gain_db colour_db", 0, 60)
         require_range(self, "warp drop_time", 0, 0.9)
-        require_range(self, "reverb noise", 0, 1)
+        require_range(self, "reverb noise mix", 0, 1)
         require_range(self, "noise_snr_db", -30, 100)
 
     @property
     def enabled(self) -> bool:
         """This is true if any effect is on."""
-        return any((self.gain_db, self.colour_db, self.warp, self.reverb, self.noise, self.drop_time))
+        return any(
+            (self.gain_db, self.colour_db, self.warp, self.reverb, self.noise, self.mix, self.drop_time)
+        )
 
 
 _SPEECH_SMALL: Settings = {
@@ -78,6 +85,75 @@ _SPEAKER_SMALL = (
     | {"context": "gru", "first_step": 8, "negatives": "batch", "num_negatives": 128}
 )
 
+_SPEECH_CONV: Settings = _SPEECH_MEDIUM | {
+    "encoder": "conv",
+    "band_pool": 3,
+    "encoder_layers": 1,
+    "temperature": 0.08,
+    "steps": 4000,
+}
+
+_SPEECH_BASE: Settings = _SPEECH_CONV | {
+    "conv_channels": (64,),
+    "encoder_width": 512,
+    "encoder_layers": 2,
+    "context": "conv",
+    "context_dim": 1024,
+    "context_layers": 8,
+    "max_dilation": 8,
+    "window_seconds": 2.56,
+    "batch_size": 64,
+    "steps": 40_000,
+    "validate_every": 2000,
+    "checkpoint_every": 4000,
+}
+
+_AUDIO_CONV: Settings = {
+    **dict.fromkeys(("frame_ms", "hop_ms", "min_hz", "window_seconds")),
+    "mel_bands": 64,
+    "encoder": "conv",
+    "conv_channels": (16, 48, 128),
+    "band_stride": 2,
+    "mel_stack": 4,
+    "mel_stride": 2,
+    "encoder_layers": 0,
+    "context": "conv",
+    "context_dim": 128,
+    "context_layers": 2,
+    "context_skip": True,
+    "objective": "multiscale",
+    "slow_share": 0.8,
+    "first_step": 2,
+    "horizon": 3,
+    "similarity": "cosine",
+    "temperature": 0.15,
+    "target_dim": 64,
+    "energy_power": 0.5,
+    "batch_size": 64,
+    "steps": 3000,
+    "muon_rate": 0.02,
+    "weight_decay": 0.05,
+    "gain_db": 10,
+    "colour_db": 6,
+    "warp": 0.25,
+    "mix": 0.5,
+    "shared_view": True,
+}
+
+_AUDIO_MEDIUM: Settings = _AUDIO_CONV | {"conv_channels": (48, 128, 128), "context_dim": 256, "steps": 8000}
+
+_AUDIO_BASE: Settings = _AUDIO_CONV | {
+    "conv_channels": (64, 192, 192),
+    "conv_depth": 2,
+    "first_step": 3,
+    "context_dim": 512,
+    "context_layers": 4,
+    "batch_size": 256,
+    "steps": 40_000,
+    "validate_every": 2000,
+    "checkpoint_every": 4000,
+}
+
 _SPEECH_PAPER: Settings = PAPER_TRAINING | {
     "sample_rate": 16_000,
     "encoder": "waveform",
@@ -116,9 +192,25 @@ _OWN_FLAGS = (
     "mel_stride",
     "context_delay",
     "attention_window",
+    "conv_channels",
+    "conv_depth",
+    "band_stride",
+    "band_pool",
+    "max_dilation",
+    "context_skip",
+    "slow_share",
+)
+_SMALL_FLAGS = (
+    "encoder objective latent_dim encoder_width encoder_layers encoder_norm mel_stack mel_stride frame_ms "
+    "hop_ms window_seconds first_step horizon context_delay"
 )
 AUDIO = KindSettings(
     presets={
+        "audio-conv": _AUDIO_CONV,
+        "audio-medium": _AUDIO_MEDIUM,
+        "audio-base": _AUDIO_BASE,
+        "speech-conv": _SPEECH_CONV,
+        "speech-base": _SPEECH_BASE,
         "audio-small": _SPEECH_SMALL | {"sample_rate": None, "warp": 0, "negatives": "mixed"},
         "speech-small": _SPEECH_SMALL,
         "speech-medium": _SPEECH_MEDIUM,
@@ -132,4 +224,8 @@ AUDIO = KindSettings(
     item="recording",
     frame="frame",
     advice=_advice,
+    sizes=(Size("audio-conv"), Size("audio-medium", 16, 0.5), Size("audio-base", math.inf, 2)),
+    small_flags=tuple(_SMALL_FLAGS.split()),
+    for_a_gpu=dict.fromkeys(("audio-small", "audio-conv", "audio-medium", "speaker-small"), "audio-base")
+    | dict.fromkeys(("speech-small", "speech-medium", "speech-conv"), "speech-base"),
 )

@@ -2,15 +2,18 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from cpc.data.cache_files import require_mostly_good, spread
 from encoders.errors import InputError
 from encoders.io.audio import open_audio, stated_seconds
 
-SURVEYED_FILES = 500
+SURVEYED_FILES, HEARD_FILES = 500, 128
 DIGEST_BLOCKS, DIGEST_BLOCK_BYTES = 64, 1 << 14
 
 
@@ -27,6 +30,13 @@ def native_rate(paths: Sequence[Path]) -> int:
     if not rates:
         require_mostly_good(problems, len(surveyed))
     return sorted(rates.elements(), reverse=True)[(rates.total() - 1) // 10]
+
+
+def excerpts(paths: Sequence[Path]) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the rate and the first samples of a spread of files. Damage is left for decoding to report."""
+    for path in spread(paths, HEARD_FILES):
+        with suppress(InputError), open_audio(path) as (rate, blocks):
+            yield from ((rate, block) for block in islice(blocks, 1))
 
 
 def decoded_samples(paths: Sequence[Path], rate: int) -> tuple[float, float]:

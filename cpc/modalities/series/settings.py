@@ -1,8 +1,9 @@
-"""The flags and the preset of series. docs/series.md explains them."""
+"""The flags and the presets of series. docs/series.md explains them."""
 
+import math
 from dataclasses import dataclass
 
-from cpc.modalities.settings import TABLE_FLAGS, KindSettings, Settings, names_of
+from cpc.modalities.settings import TABLE_FLAGS, KindSettings, Settings, Size, names_of
 from encoders.errors import require_range
 from encoders.spec import SeriesSpec
 
@@ -47,9 +48,41 @@ _SERIES_SMALL: Settings = {
     "turn": 30,
 }
 
+_SERIES_CONV: Settings = _SERIES_SMALL | {
+    "context": "conv",
+    "objective": "multiscale",
+    "slow_share": 0.1,
+    "horizon": 8,
+    "window_frames": 96,
+    "negatives": "auto",
+    "num_negatives": None,
+    "learning_rate": 3e-3,
+    "weight_decay": 0.05,
+    "time_warp": 0,
+}
+
+_SERIES_MEDIUM: Settings = _SERIES_CONV | {"context_dim": 256, "steps": 6000}
+
+_SERIES_BASE: Settings = _SERIES_CONV | {
+    "encoder_width": 256,
+    "context_dim": 512,
+    "context_layers": 12,
+    "window_frames": 128,
+    "batch_size": 128,
+    "steps": 40_000,
+    "validate_every": 2000,
+    "checkpoint_every": 4000,
+}
+
+_SMALL_FLAGS = "encoder objective frame_samples hop_samples window_frames first_step horizon context_delay"
 _ADVICE = "Augment away only what the labels ignore (--turn, --scale), and try another --frame-samples."
 SERIES = KindSettings(
-    presets={"series-small": _SERIES_SMALL},
+    presets={
+        "series-conv": _SERIES_CONV,
+        "series-medium": _SERIES_MEDIUM,
+        "series-base": _SERIES_BASE,
+        "series-small": _SERIES_SMALL,
+    },
     masked={},
     flags=(
         *names_of(SeriesSpec, SeriesAugmentConfig),
@@ -57,9 +90,15 @@ SERIES = KindSettings(
         "context_delay",
         "window_frames",
         "attention_window",
+        "max_dilation",
+        "context_skip",
+        "slow_share",
     ),
     size_flag="--window-frames",
     item="recording",
     frame="frame",
     advice=lambda *_: _ADVICE,
+    sizes=(Size("series-conv"), Size("series-medium", 16, 0.5), Size("series-base", math.inf, 2)),
+    small_flags=tuple(_SMALL_FLAGS.split()),
+    for_a_gpu=dict.fromkeys(("series-small", "series-conv", "series-medium"), "series-base"),
 )

@@ -2,29 +2,41 @@
 
 import logging
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from cpc.config.training import TrainConfig
+from cpc.data.cache_files import spread
 from cpc.data.corpus import SURVEYED_ITEMS, Corpus
 from cpc.data.dataset import ItemSampler
 from cpc.data.windows import WindowSampler
-from cpc.modalities.sequence_setup import prepared, split, surveying, window_of_frames
+from cpc.modalities.sequence_setup import (
+    fit_to_window,
+    prepared,
+    split,
+    surveying,
+    typical_length,
+    window_of_frames,
+)
 from cpc.modalities.series.augment import find_axes
 from cpc.modalities.series.corpus import read_series
+from cpc.modalities.series.framing import USUAL_FRAME_SAMPLES, frame_samples, oscillation_frame
 from cpc.modalities.setup import Setup, Throughput
+from cpc.objective.table import takes_pairs
 from cpc.runtime.randomness import Purpose, generator
 from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.messages import some
 from encoders.models.build import build_model
+from encoders.models.sequence import SequenceModel
 from encoders.models.series import SeriesModel
 from encoders.networks.custom import CustomModules
 
 log = logging.getLogger(__name__)
 
-USUAL_FRAME_SAMPLES, HOPS_PER_FRAME, FRAMES_PER_RECORDING = 16, 2, 6
+HOPS_PER_FRAME = 2
+SPECTRUM_STRETCHES, SPECTRUM_STRETCH_SAMPLES = 128, 1024
 CALIBRATION_NUMBERS, CALIBRATION_STRETCHES = 1 << 21, 2048
 
 
@@ -35,23 +47,31 @@ def set_up_series(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
 
 def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: bool) -> Setup:
     corpus, signals, step = read_series(config.source, config.model, dataset, surveyed)
-    lengths = np.sort([recording.length for recording in corpus.recordings])
-    typical = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
-    frame = config.model.series.frame_samples or max(
-        1, min(USUAL_FRAME_SAMPLES, typical // FRAMES_PER_RECORDING)
+    typical, is_paired = typical_length(corpus), takes_pairs(config.model)
+    # The frames of the other objectives are part of their presets.
+    frame = config.model.series.frame_samples or frame_samples(
+        typical, _oscillation_frame(corpus) if is_paired else USUAL_FRAME_SAMPLES
     )
     hop = config.model.series.hop_samples or max(1, frame // HOPS_PER_FRAME)
     settings = {"signals": signals, "time_step": step, "frame_samples": frame, "hop_samples": hop}
     config = override(
         config, settings | {"read_with": config.model.read_with | config.source.reading.lasting()}
     )
-    model = build_model(config.model, *custom)
-    assert isinstance(model, SeriesModel)
+    model = cast(SequenceModel, build_model(config.model, *custom))
     config = override(
         config, {"first_step": config.objective.first_step or model.encoder.geometry.first_disjoint_step}
     )
     window = window_of_frames(config, model)
+    if is_paired:  # The longer side of a cut is at most two thirds of a short recording.
+        least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
+        window = min(window, max(least, 2 * typical // 3))
+    config, model = fit_to_window(config, model, window)
+    assert isinstance(model, SeriesModel)
     log.info("Signals: %s. Time step: %s.", some(signals, 12), "one row" if step is None else f"{step:g} s")
+    log.info(
+        "A latent sees %s and comes every %s. Windows last %s.",
+        *map(model.duration, (model.encoder.geometry.receptive_field, model.geometry.hop, window)),
+    )
     train, val = split(corpus, config, model, True, model.duration)
 
     scaler = model.encoder.scaler
@@ -67,6 +87,16 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
         groups = (" ".join(axes[first : first + 3]) for first in range(0, len(axes), 3))
         log.info("Turned as 3-axis groups (--axes, or --axes none): %s.", some(groups, separator="; "))
     return prepared(override(config, {"axes": axes}), model, train, val, window, Throughput("samples"))
+
+
+def _oscillation_frame(corpus: Corpus) -> int:
+    recordings = [each for each in corpus.recordings if each.split not in ("val", "test")]
+    total = sum(each.length for each in recordings)
+    heard, stretches = spread(recordings, SPECTRUM_STRETCHES), []
+    for each in heard:
+        starts = spread(range(0, each.length, SPECTRUM_STRETCH_SAMPLES), SPECTRUM_STRETCHES // len(heard))
+        stretches += [corpus.read(each, start, SPECTRUM_STRETCH_SAMPLES) for start in starts]
+    return oscillation_frame(stretches, total)
 
 
 def _calibration_stretches(train: Corpus, rng: np.random.Generator) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from cpc.config.training import TrainConfig
-from cpc.modalities.sequence_setup import prepared, split, window_of_frames
+from cpc.modalities.sequence_setup import fit_to_window, prepared, split, window_of_frames
 from cpc.modalities.setup import Setup, Throughput
 from cpc.modalities.tokens.corpus import (
     contents_of,
@@ -49,6 +49,7 @@ def set_up_tokens(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
     # The splits depend on lengths alone, so a model with no vocabulary yet can draw them.
     model, text = build(), config.model.text
     window, corpus = window_of_frames(config, model), token_corpus(documents, model, config.source)
+    config, model = fit_to_window(config, model, window)
     train, val = split(corpus, config, model, True, model.duration)
     throughput = Throughput("sentences" if model.by_sentence else "tokens")
     if text.lexinvariant:
