@@ -60,7 +60,8 @@ def preset_with(preset: str | None, settings: dict[str, Any], later: Settings | 
     if preset is None:
         source = override(DataConfig(), {k: v for k, v in settings.items() if k in flatten(DataConfig())})
         hinted = "series" if settings.get("signals") else "tokens" if settings.get("tokens") else None
-        preset = default_preset(kind or hinted or _detected(source), settings | (later or {}))
+        preset = default_preset(kind or hinted or _detected(source), given := settings | (later or {}))
+        settings = settings | {"given": tuple(given)}
     if not isinstance(preset, str) or preset not in PRESETS:
         raise InputError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}.")
     if kind not in (None, own := PRESETS[preset].model.kind):
@@ -69,6 +70,16 @@ def preset_with(preset: str | None, settings: dict[str, Any], later: Settings | 
     if settings.get("objective", "multiscale") != "multiscale":  # The preset's share would be refused.
         masked = masked | {"slow_share": TrainConfig().objective.slow_share}
     return override(PRESETS[preset], masked | settings | {"kind": own})
+
+
+def for_own_parts(config: TrainConfig) -> TrainConfig:
+    """Move a configuration that named no preset to KIND-small, whose widths a user's modules may expect."""
+    given, preset, small = config.run.given, config.run.preset, f"{config.model.kind}-small"
+    if given is None or preset not in [size.preset for size in KINDS[config.model.kind].sizes]:
+        return config
+    usual = flatten(PRESETS[preset])
+    own = {name: value for name, value in flatten(config).items() if name in given or value != usual[name]}
+    return override(PRESETS[small], own)
 
 
 def _detected(source: DataConfig) -> str:

@@ -62,6 +62,7 @@ class Setup:
         flat = flatten(self.config) | {"data_count": len(self.seen), "data_digest": self._data_digest}
         flat |= {"data_surveyed": True} if isinstance(self.train, ItemSampler) else {}
         del flat["vocabulary"]  # It is long, and follows from the data.
+        del flat["given"]
         # Absolute paths let a report find the data from any folder.
         return json.loads(json.dumps(flat, default=lambda path: str(path.expanduser().absolute())))
 

@@ -57,12 +57,11 @@ def steps_within(
         return max(1, int(left / (update + upkeep)))
 
     with closing(learner), closing(supply(setup, learner, range(sys.maxsize))) as updates:
-        seconds_per_update(
-            min(0.5, budget / 50)
-        )  # The first updates also allocate memory and choose kernels.
+        # The first updates also allocate memory and choose kernels.
+        seconds_per_update(max(min(0.5, budget / 50), min(5.0, budget / 200)))
         if device.type == "cuda":
             seconds_per_update(0)  # Only now is the graph captured.
-        update = seconds_per_update(min(5.0, budget / 25))
+        update = seconds_per_update(max(min(5.0, budget / 25), min(20.0, budget / 60)))
         steps = world.on_main_rank(fitting_steps)
     log.info(
         "An update takes %.0f ms, so --minutes %g, less this trial and validation, is --steps %d.",

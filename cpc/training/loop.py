@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from cpc.config.defaults import announce
+from cpc.config.presets import for_own_parts
 from cpc.config.training import TrainConfig
 from cpc.data.seen import pretrained_on
 from cpc.evaluation.audit.structure import require_no_leaks
@@ -67,6 +68,8 @@ def train(
         callbacks: Each is called as `callback(row, model)` with every row of metrics, which it may add
             to. If one returns True, the run is saved and ends there.
     """
+    if any(part is not None for part in (encoder, context, extra_loss)):
+        config = for_own_parts(config)
     folder, device = RunFolder(config.run), choose_device(config.run.device)
     with (
         joined(device) as world,

@@ -117,3 +117,13 @@ def test_a_run_resumes_with_its_own_preset_whatever_is_the_default_now(is_record
         (tmp_path / "config.json").write_text(json.dumps(config))
     assert cpc.train(cpc.make_config(**settings)).spec.network.context == "lstm"
     assert read_metrics(tmp_path)[-1]["step"] == 6
+
+
+def test_a_users_context_meets_the_small_presets_latents_unless_a_preset_is_named(tones, tmp_path):
+    settings = EXACT | {"data": tones, "out": tmp_path, "steps": 1, "batch_size": 64, "overwrite": True}
+    for preset, width in ((None, 32), ("audio-conv", 1024)):
+        model = cpc.train(
+            cpc.make_config(preset, **settings), context=torch.nn.RNN(width, 4, batch_first=True)
+        )
+        assert model.latent_dim == width
+        assert json.loads((tmp_path / "config.json").read_text())["training"]["batch_size"] == 64

@@ -176,6 +176,12 @@ _SPEECH_MODIFIED = _SPEECH_PAPER | {
 
 
 def _advice(run: Settings, protocol: Settings) -> str | None:
+    if run.get("objective") == "multiscale":
+        return (
+            "For labels that change within a second, try --preset speech-conv."
+            if protocol["segments"]
+            else None
+        )
     if protocol["segments"] and run.get("negatives") not in ("recording", "group"):
         return "These labels change in time. Use --negatives recording, as --preset speech-small does."
     if not protocol["segments"] and run.get("negatives") != "batch":

@@ -80,7 +80,7 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
 
     front_ends = [module for module in model.modules() if isinstance(module, LogMel)]
     corpus()
-    _describe(config, model, bool(front_ends))
+    _describe(config, model, bool(front_ends), bool(config.schedule.energy_power) and not surveyed)
     if not front_ends and asked.min_hz is not None and asked != AudioSpec(asked.sample_rate, channels):
         log.warning("This encoder reads the waveform; the log-mel flags affect only the probe's input.")
     train, val = split(corpus(), config, model, False, lambda samples: f"{samples / rate / 60:,.1f} min")
@@ -115,7 +115,7 @@ def _usual_window(config: TrainConfig, model: SequenceModel) -> float:
     return max(usual, geometry.samples(config.objective.steps.stop + 1)) / model.sample_rate
 
 
-def _describe(config: TrainConfig, model: SequenceModel, has_bands: bool) -> None:
+def _describe(config: TrainConfig, model: SequenceModel, has_bands: bool, skips_silence: bool) -> None:
     audio, rate = config.model.audio, model.sample_rate
     log.info("The model hears %s Hz.", f"{rate:,}")
     if has_bands:
@@ -127,7 +127,7 @@ def _describe(config: TrainConfig, model: SequenceModel, has_bands: bool) -> Non
     log.info(
         "A latent comes every %s. Windows last %.3g s, and are drawn %s.",
         *(model.duration(model.geometry.hop), config.schedule.window_seconds),
-        "where there is sound" if config.schedule.energy_power else "evenly",
+        "where there is sound" if skips_silence else "evenly",
     )
 
 
