@@ -60,7 +60,7 @@ def carbon_dioxide(table: Path) -> None:
         )
         rows[: (edge := int(FITTED_SHARE * len(rows)))].to_csv(first, index=False)
         rows[edge:].to_csv(later, index=False)
-        cpc.train(cpc.make_config(data=first, label_columns="CO2", out=run, steps=500))
+        cpc.train(cpc.make_config("series-small", data=first, label_columns="CO2", out=run, steps=500))
         print(describe_predictor(cpc.adapt(run, data=first, label="CO2", task="regression", out=out)))
         found = cpc.predict(out, data=later)
     times = (pd.to_datetime(rows.date) - pd.Timestamp(0)).dt.total_seconds()

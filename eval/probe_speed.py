@@ -28,11 +28,14 @@ def probe_seconds(run: Path, cache: Path, *flags: str, checkout: Path = benchmar
     return time.perf_counter() - start
 
 
-def second_run(data: Path, group: str | None = None, checkout: Path | None = None) -> None:
+def second_run(
+    data: Path, preset: str | None = None, group: str | None = None, checkout: Path | None = None
+) -> None:
     """Probe three briefly trained runs in turn: a first, one with other settings, and one with another seed.
 
     Args:
         data: Labelled data of any kind.
+        preset: The preset of the runs. The other checkout must know its networks.
         group: The column of the groups.
         checkout: Another checkout, whose probe of the second run is timed too.
     """
@@ -45,7 +48,9 @@ def second_run(data: Path, group: str | None = None, checkout: Path | None = Non
     with tempfile.TemporaryDirectory() as name:
         folder, cache = Path(name), Path(name) / "cache"
         for run, settings in runs.items():
-            cpc.train(cpc.make_config(data=data, group=group, out=folder / run, cache_dir=cache, **settings))
+            cpc.train(
+                cpc.make_config(preset, data=data, group=group, out=folder / run, cache_dir=cache, **settings)
+            )
             print(f"{run}: {probe_seconds(folder / run, cache, *flags):.0f} s", flush=True)
         if checkout:
             seconds = probe_seconds(folder / "second", cache, *flags, checkout=checkout)
@@ -70,7 +75,9 @@ def many_classes(rows: int = 8000, classes: tuple[int, ...] = (10, 1000)) -> Non
                 np.save(folder / path, window)
             table.to_csv(data := folder / "manifest.csv", index=False)
             cache = folder / "cache"
-            cpc.train(cpc.make_config(data=data, out=folder / "run", cache_dir=cache, steps=20))
+            cpc.train(
+                cpc.make_config("series-small", data=data, out=folder / "run", cache_dir=cache, steps=20)
+            )
             print(f"{count:,} classes: {probe_seconds(folder / 'run', cache):.0f} s", flush=True)
 
 

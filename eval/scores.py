@@ -71,7 +71,7 @@ def score(
         **{images: {"layer": "latent", "pool": "2x2"} for images in ("cifar10-mini", "imagenet-mini")},
     }
     listed = DataConfig((data / source,), settings.get("group"))
-    asked = {"layer": "context", "pool": "mean-std"} if name == "har" else tasks.get(source, {})
+    asked = {"layer": "context", "pool": "mean-std"} if source == "har" else tasks.get(source, {})
     asked = asked | (PRETRAINED.get(name, {}) if pretrained else {})
     result = run_probe(run, ProbeConfig(listed, device=device, **asked))
     (run / "probe.json").write_text(json.dumps(result, indent=2))
