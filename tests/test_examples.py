@@ -26,7 +26,7 @@ def test_the_demo_beats_its_untrained_twin_and_says_that_it_is_synthetic(tmp_pat
     assert gain["above"] and gain["difference"] > 0.05
     out, page = capsys.readouterr().out, tmp_path / "demo" / "report.html"
     assert "synthetic" in out and out.rstrip().endswith(str(page))
-    assert "<h2>Pretraining helped." in page.read_text()
+    assert "<h2>Use this run." in page.read_text()
 
 
 def test_the_demo_takes_own_audio_with_or_without_labels(tones, tmp_path, capsys):

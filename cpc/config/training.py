@@ -148,7 +148,7 @@ class RunConfig:
     """The run folder."""
     preset: Annotated[str | None, tyro.conf.Suppress] = None
     """The preset that the settings started from. A run that named none resumes with the one that it got."""
-    given: Annotated[tuple[str, ...] | None, tyro.conf.Suppress] = None
+    given: Annotated[tuple[str, ...] | None, tyro.conf.Suppress] = field(default=None, compare=False)
     """Where no preset was named, the settings that were."""
     resume: bool = False
     """Continue from the newest checkpoint in --out, or start afresh if it has none."""

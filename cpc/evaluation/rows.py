@@ -3,6 +3,8 @@
 import copy
 import hashlib
 import logging
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -148,11 +150,17 @@ class ProbeRows:
     def _by_fold(self, labelled: list[Labelled]) -> dict[str, list[Labelled]]:
         folds = defaultdict(list)
         for each in labelled:
-            folds[each.recording.item.columns.get(self._folds or "", "")].append(each)
+            name = unicodedata.normalize("NFKC", each.recording.item.columns.get(self._folds or "", ""))
+            folds[re.sub(r"(?<=\d)\.0+$", "", name)].append(each)  # As a spreadsheet may have saved it.
         if without := folds.pop("", None):
             names = some(each.recording.item.name for each in without)
             raise InputError(
                 f"--folds {self._folds} is empty for {names}. Give every labelled item one fold."
+            )
+        words = [name for name in folds if not re.search(r"\d", name) or " " in name]
+        if words and sum(name.isdigit() for name in folds) >= max(2, len(folds) - len(words)):
+            raise InputError(
+                f"--folds {self._folds} holds numbers, but also {some(words)}. Give those a numbered fold."
             )
         if not 2 <= len(folds) <= MOST_FOLDS:
             raise InputError(

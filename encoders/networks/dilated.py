@@ -29,6 +29,7 @@ class DilatedContext(Context):
         self.norm = LayerNorm(dim)
 
     def extra_repr(self) -> str:
+        """Show what the blocks' own lines do not."""
         return f"field={self.field}, passed_on={self.passed_on}"
 
     @classmethod

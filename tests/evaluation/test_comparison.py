@@ -180,3 +180,17 @@ def test_many_classes_get_discriminant_analysis(series_run, tmp_path):
     np.savez(tmp_path / "data.npz", x=x.astype(np.float32), y=labels)
     result = cpc.probe(series_run, data=tmp_path / "data.npz")
     assert result["protocol"]["solver"] == "lda" and result["controls"]["input"] > 0.95
+
+
+def test_a_respelled_fold_is_the_same_fold_and_a_stray_word_is_refused(tiny_run, tones, tmp_path):
+    files = sorted(tones.glob("*/*.wav"))
+
+    def folds_with(first):
+        folds = [first, *(str(number % 3) for number in range(1, len(files)))]
+        table = pd.DataFrame({"path": files, "label": [path.parent.name for path in files], "k": folds})
+        table.to_csv(tmp_path / "m.csv", index=False)
+        return cpc.probe(tiny_run, data=tmp_path / "m.csv", folds="k", layer="latent", pool="mean")["folds"]
+
+    assert folds_with("0.0") == folds_with("\N{FULLWIDTH DIGIT ZERO}") == folds_with("0")
+    with pytest.raises(encoders.InputError, match="numbers, but also n/a"):
+        folds_with("n/a")

@@ -154,6 +154,7 @@ def test_help_shows_twenty_flags_and_help_all_the_rest(cli):
         "--vocabulary",
         "--alphabet",
         "--read-with",
+        "--given",
     }
 
 
