@@ -12,7 +12,7 @@ from encoders.models.description import read_config
 
 log = logging.getLogger(__name__)
 
-# The small networks gain little from more cores than this.
+# Speed does not grow in step with the cores, so further ones do not count towards a larger network.
 MOST_USEFUL_CORES = 8
 
 
@@ -21,9 +21,9 @@ def default_preset(kind: str, settings: Settings) -> str:
     row, small = KINDS[kind], f"{kind}-small"
     if not row.sizes:
         return small
-    for run in (settings.get("resume") and settings.get("out"), settings.get("init")):
+    for run in filter(None, (settings.get("resume") and settings.get("out"), settings.get("init"))):
         with suppress(InputError, TypeError):  # Training reports what is wrong with the folder.
-            recorded = read_config(Path(run).expanduser()).get("training", {}).get("preset")  # type: ignore[arg-type]
+            recorded = read_config(Path(run).expanduser()).get("training", {}).get("preset")
             return str(recorded) if recorded in row.presets else small
     if named := [flag(name) for name in row.small_flags if name in settings]:
         log.info(

@@ -66,10 +66,10 @@ def preset_with(preset: str | None, settings: dict[str, Any], later: Settings | 
         raise InputError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}.")
     if kind not in (None, own := PRESETS[preset].model.kind):
         raise InputError(f"--preset {preset} is for {own} input, not {kind}. Try --preset {kind}-small.")
-    masked = _MASKED | KINDS[own].masked if settings.get("objective") == "masked" else {}
+    implied = _MASKED | KINDS[own].masked if settings.get("objective") == "masked" else {}
     if settings.get("objective", "multiscale") != "multiscale":  # The preset's share would be refused.
-        masked = masked | {"slow_share": TrainConfig().objective.slow_share}
-    return override(PRESETS[preset], masked | settings | {"kind": own})
+        implied = implied | {"slow_share": TrainConfig().objective.slow_share}
+    return override(PRESETS[preset], implied | settings | {"kind": own})
 
 
 def for_own_parts(config: TrainConfig) -> TrainConfig:

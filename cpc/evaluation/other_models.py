@@ -1,9 +1,9 @@
 """The models of --against."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from cpc.evaluation.wording import NAME_WITH_CHOICES
 from encoders.errors import InputError
 from encoders.kinds import Layer
 from encoders.models.base import Model
@@ -43,9 +43,7 @@ def open_models(
     model, others = sized(run), dict[str, OtherModel]()
     for given in against:
         name, layer, pool = run_name(given), None, None
-        if isinstance(given, str) and (
-            found := re.fullmatch(r"(.+?):(\d+|context|latent)(?::([\w-]+))?", given)
-        ):
+        if isinstance(given, str) and (found := NAME_WITH_CHOICES.fullmatch(given)):
             given, layer, pool = found.groups()
         other = sized(given)
         if other.spec.kind != model.spec.kind:

@@ -12,6 +12,8 @@ from encoders.messages import counted, some
 
 # With "model+" before it, a model's name is that of its row joined with ours.
 JOINED = "model+"
+# NAME:LAYER or NAME:LAYER:POOL, as --against and --features take it.
+NAME_WITH_CHOICES = re.compile(r"(.+?):(\d+|context|latent)(?::([\w-]+))?")
 
 
 def task_of(protocol: Mapping[str, Any]) -> str:
@@ -104,6 +106,6 @@ def adapt_flags(name: str, rows: Mapping[str, Mapping[str, Any]]) -> str:
     flags = f"--layer {own['layer']}" + f" --pool {own['pool']}" * (own["pool"] != "none")
     if name in ("model", "untrained"):
         return flags + " --features untrained" * (name == "untrained")
-    if not re.search(r":(\d+|context|latent)(:[\w-]+)?$", other):
+    if not NAME_WITH_CHOICES.fullmatch(other):
         name += f":{rows[other]['layer']}" + f":{rows[other]['pool']}" * (rows[other]["pool"] != "none")
     return f"{flags} " * name.startswith(JOINED) + f"--features {shlex.quote(name)}"

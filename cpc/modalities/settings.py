@@ -21,6 +21,7 @@ PAPER_TRAINING: Settings = {
     "validate_every": 2000,
     "checkpoint_every": 2000,
 }
+BASE_TRAINING: Settings = {"steps": 40_000, "validate_every": 2000, "checkpoint_every": 4000}
 
 
 class Size(NamedTuple):

@@ -57,7 +57,7 @@ class _Block(nn.Module):
     def __init__(self, dim: int, dilation: int) -> None:
         super().__init__()
         self.dilation, self.norm = dilation, LayerNorm(dim)
-        # As one product over both frames, which is quicker than torch's convolution on a CPU.
+        # With two taps, the convolution is one product over both frames.
         self.convolution, self.mix = nn.Linear(2 * dim, dim), nn.Linear(dim, dim)
 
     def forward(self, x: Tensor, recent: Tensor | None) -> tuple[Tensor, Tensor]:

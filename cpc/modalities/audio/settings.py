@@ -6,7 +6,7 @@ docs/audio.md says what each preset is for, and where it leaves its source.
 import math
 from dataclasses import asdict, dataclass
 
-from cpc.modalities.settings import PAPER_TRAINING, KindSettings, Settings, Size, names_of
+from cpc.modalities.settings import BASE_TRAINING, PAPER_TRAINING, KindSettings, Settings, Size, names_of
 from encoders.errors import require_range
 from encoders.spec import AudioSpec
 
@@ -103,9 +103,7 @@ _SPEECH_BASE: Settings = _SPEECH_CONV | {
     "max_dilation": 8,
     "window_seconds": 2.56,
     "batch_size": 64,
-    "steps": 40_000,
-    "validate_every": 2000,
-    "checkpoint_every": 4000,
+    **BASE_TRAINING,
 }
 
 _AUDIO_CONV: Settings = {
@@ -149,9 +147,7 @@ _AUDIO_BASE: Settings = _AUDIO_CONV | {
     "context_dim": 512,
     "context_layers": 4,
     "batch_size": 256,
-    "steps": 40_000,
-    "validate_every": 2000,
-    "checkpoint_every": 4000,
+    **BASE_TRAINING,
 }
 
 _SPEECH_PAPER: Settings = PAPER_TRAINING | {

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from cpc.modalities.settings import TABLE_FLAGS, KindSettings, Settings, Size, names_of
+from cpc.modalities.settings import BASE_TRAINING, TABLE_FLAGS, KindSettings, Settings, Size, names_of
 from encoders.errors import require_range
 from encoders.spec import SeriesSpec
 
@@ -69,9 +69,7 @@ _SERIES_BASE: Settings = _SERIES_CONV | {
     "context_layers": 12,
     "window_frames": 128,
     "batch_size": 128,
-    "steps": 40_000,
-    "validate_every": 2000,
-    "checkpoint_every": 4000,
+    **BASE_TRAINING,
 }
 
 _SMALL_FLAGS = "encoder objective frame_samples hop_samples window_frames first_step horizon context_delay"

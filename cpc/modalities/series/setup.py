@@ -2,7 +2,7 @@
 
 import logging
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,6 @@ from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.messages import some
 from encoders.models.build import build_model
-from encoders.models.sequence import SequenceModel
 from encoders.models.series import SeriesModel
 from encoders.networks.custom import CustomModules
 
@@ -57,7 +56,8 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
     config = override(
         config, settings | {"read_with": config.model.read_with | config.source.reading.lasting()}
     )
-    model = cast(SequenceModel, build_model(config.model, *custom))
+    model = build_model(config.model, *custom)
+    assert isinstance(model, SeriesModel)
     config = override(
         config, {"first_step": config.objective.first_step or model.encoder.geometry.first_disjoint_step}
     )
@@ -66,7 +66,6 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
         least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
         window = min(window, max(least, 2 * typical // 3))
     config, model = fit_to_window(config, model, window)
-    assert isinstance(model, SeriesModel)
     log.info("Signals: %s. Time step: %s.", some(signals, 12), "one row" if step is None else f"{step:g} s")
     log.info(
         "A latent sees %s and comes every %s. Windows last %s.",
