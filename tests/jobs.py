@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 
+import pytest
 from helpers import ROOT
 
 
@@ -40,5 +41,6 @@ def finish(*jobs):
     finally:
         for job in jobs:
             job.terminate()
-    assert not any(job.returncode for job in jobs), [err for _, err in printed]
+    if any(job.returncode for job in jobs):  # An assertion would abridge the cause.
+        pytest.fail("\n".join(err[-8000:] for _, err in printed), pytrace=False)
     return printed

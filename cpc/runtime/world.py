@@ -1,5 +1,6 @@
 """The processes of a `torchrun` job, or a lone process. Rank 0 is the main rank: only it writes files."""
 
+import importlib
 import logging
 import os
 import socket
@@ -27,7 +28,7 @@ T = TypeVar("T")
 PATIENCE = timedelta(days=14)
 
 
-@dataclass(frozen=True)
+@dataclass
 class World:
     """This is this process's place in its job, and its way to the others."""
 
@@ -142,6 +143,8 @@ def joined(device: torch.device) -> Iterator[World]:
     if problem := _unreachable():
         log.warning("%s", problem, extra=FROM_ANY_RANK)
     if starts:
+        # torch imports this later anyway, and its default arguments would then keep the group alive for good.
+        importlib.import_module("torch.distributed.nn")
         store, rank, size = next(dist.rendezvous("env://"))
         store = dist.PrefixStore(_name_of_attempt(store, rank, size), store)
         dist.init_process_group(
@@ -152,6 +155,8 @@ def joined(device: torch.device) -> Iterator[World]:
     # After a failure this is skipped on purpose: it could wait for ranks that will never come.
     world.highest(0)
     dist.destroy_process_group(None if starts else world.control)
+    # gloo's threads end with the last reference, and one that outlives Python may abort the process.
+    world.control = None
 
 
 def _unreachable() -> str | None:

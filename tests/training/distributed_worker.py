@@ -87,3 +87,5 @@ if __name__ == "__main__":
                     train(case, folder / name.partition("+")[0])
                 except SystemExit as stop:
                     (folder / f"{name}-status-{world.rank}").write_text(str(stop.code))
+    threads = [file.read_text() for file in Path("/proc/self/task").glob("*/comm")]
+    assert not any("gloo" in name for name in threads), f"These may abort the process at its exit: {threads}"
