@@ -16,7 +16,7 @@ from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.probe import run_probe
 
 BY_SPEAKER, BY_UTTERANCE = "librispeech-mini/by-speaker.tsv", "librispeech-mini/by-utterance.tsv"
-ALL_SPEECH = "librispeech/by-speaker.tsv"
+ALL_SPEECH, PHONES = "librispeech/by-speaker.tsv", "librispeech-mini/phones-pocketsphinx.tsv"
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "phones": (BY_SPEAKER, {"preset": "speech-medium"}),
     "phones-small": (BY_SPEAKER, {"preset": "speech-small"}),
@@ -31,6 +31,7 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "har-default": ("har", {"group": "subject"}),
     "esc50-small": ("esc50/fold-5.tsv", {"preset": "audio-small", "group": "source"}),
     "esc50": ("esc50/fold-5.tsv", {"group": "source", "minutes": 15}),
+    **{f"esc50-fold-{n}": (f"esc50/fold-{n}.tsv", {"group": "source", "minutes": 15}) for n in range(1, 5)},
     "esc50-base": ("esc50/fold-5.tsv", {"preset": "audio-base", "group": "source", "minutes": 6}),
     "fsdd": ("fsdd/by-speaker.tsv", {"minutes": 4}),
     "ecg-small": ("ecg/manifest.tsv", {"preset": "series-small"}),
@@ -47,7 +48,7 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 PRETRAINED: dict[str, dict[str, Any]] = {
     "phones-small": {"against": ("openai/whisper-base",)},
-    "esc50-small": {"against": ("openai/whisper-tiny",)},
+    **{name: {"against": ("openai/whisper-tiny",)} for name in ("esc50-small", "esc50")},
     "imagenet": {"against": ("facebook/dinov2-small",), "image_size": 112},
     "solar": {"against": ("timm/resnet18.a1_in1k",), "image_size": 160},
     "trec": {"against": ("sentence-transformers/all-MiniLM-L6-v2",)},
@@ -65,7 +66,7 @@ def score(
     minutes = (time.perf_counter() - start) / 60
     source = BY_SPEAKER if source == ALL_SPEECH else source  # Only the smaller set has phone labels.
     tasks: dict[str, dict[str, Any]] = {
-        BY_SPEAKER: {"segments": data / "librispeech-mini" / "phones-pocketsphinx.tsv", "layer": "context"},
+        BY_SPEAKER: {"segments": data / PHONES, "layer": "context"},
         BY_UTTERANCE: {"label": "speaker", "pool": "none", "layer": "context"},
         "fsdd/by-speaker.tsv": {"label": "digit"},
         **{images: {"layer": "latent", "pool": "2x2"} for images in ("cifar10-mini", "imagenet-mini")},

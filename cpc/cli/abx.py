@@ -48,7 +48,7 @@ def describe(result: dict[str, Any]) -> str:
             f"{mode.title()} speakers, {counted(scores['triples'], 'triple')}:",
             f"  pretrained {scores['error']:6.1%}{interval}",
         ]
-        for name in ("untrained", "input", "chance"):
+        for name in ("untrained", "classic", "input", "chance"):
             gain = scores["gains"][name]
             interval = (
                 " ({:+.1f} to {:+.1f})".format(*(100 * edge for edge in gain["interval"]))

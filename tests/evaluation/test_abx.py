@@ -4,6 +4,7 @@ from collections import defaultdict
 from itertools import product
 from pathlib import Path
 from statistics import mean
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,12 @@ from scipy import stats
 
 import encoders
 from cpc.data.alignments import Alignment
+from cpc.data.config import DataConfig
 from cpc.evaluation.abx import cells, dtw
+from cpc.evaluation.abx.task import abx
 from cpc.evaluation.abx.tokens import Token, read_item_file, triphones
+from cpc.evaluation.config import AbxConfig
+from cpc.modalities.audio.classic import Mfcc
 
 
 def plain_distance(first, second):
@@ -171,6 +176,20 @@ def test_the_command_equals_the_plain_loop_from_either_source(tiny_run, spoken, 
         features = [each[(start <= times) & (times <= end)].double().numpy() for each in frames]
         for mode in ("within", "across"):
             assert 0 < result[mode]["error"] == pytest.approx(plain_abx(spoken, features, mode))
+
+
+def test_the_classic_control_is_standardised_mfccs(tiny_run, spoken, tmp_path):
+    model, data = encoders.load(tiny_run), DataConfig((tmp_path / "data",))
+    result = abx(model, AbxConfig(data, segments=tmp_path / "phones.ctm"))
+    mfcc = Mfcc(SimpleNamespace(model=model), True, model.look_ahead("context"))
+    mfcc.prepare({})
+    frames = torch.stack([mfcc.describe(np.concatenate([*model.read(t.path, None)])) for t in spoken])
+    features = ((frames - frames.mean((0, 1))) / frames.std((0, 1))).double().numpy()
+    for mode in ("within", "across"):
+        scores = result[mode]
+        assert 0 < scores["controls"]["classic"] == pytest.approx(plain_abx(spoken, features, mode))
+        gain = scores["controls"]["classic"] - scores["error"]
+        assert scores["gains"]["classic"]["difference"] == pytest.approx(gain)
 
 
 @pytest.mark.parametrize(

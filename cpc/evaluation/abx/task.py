@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from cpc.evaluation.abx.tokens import Token, read_item_file, triphones
 from cpc.evaluation.config import AbxConfig
 from cpc.features.extraction import extract
 from cpc.features.finite import require_finite
+from cpc.modalities.audio.classic import Mfcc
 from cpc.modalities.audio.source import AudioSource
 from cpc.modalities.source import open_source
 from cpc.runtime.device import choose_device
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 # Warping costs the square of an item's length, and a triphone is a few dozen frames.
 LONGEST_TOKEN_FRAMES = 500
+CONTROLS = ("input", "classic", "untrained")
 
 
 def abx(run: ModelOrRun, config: AbxConfig) -> dict[str, Any]:
@@ -42,10 +44,7 @@ def abx(run: ModelOrRun, config: AbxConfig) -> dict[str, Any]:
     tokens = _tokens(source, config)
     recordings = [r for r in source.recordings if config.split in (None, r.split)]
     tokens, recordings, spans = _locate(source, recordings, tokens)
-    features = {
-        name: _unit_frames(source, recordings, name, config, device)
-        for name in ("model", "untrained", "input")
-    }
+    features = {name: _unit_frames(source, recordings, name, config, device) for name in ("model", *CONTROLS)}
     table = cell_errors(cells(tokens, config.max_items, config.max_speakers), features, spans)
     if table.empty:
         raise InputError(
@@ -72,7 +71,7 @@ def _summary(table: pd.DataFrame) -> dict[str, Any] | None:
         return None
     error, interval = average(table, "model")
     table, controls, gains = table.assign(chance=0.5), {}, {}
-    for name in ("chance", "input", "untrained"):
+    for name in ("chance", *CONTROLS):
         controls[name] = average(table, name)[0]
         difference, bounds = average(table.assign(gain=table[name] - table["model"]), "gain")
         bounds = bounds and np.clip(bounds, -1, 1).tolist()
@@ -145,13 +144,31 @@ def _locate(
 def _unit_frames(
     source: AudioSource, recordings: list[Recording], name: str, config: AbxConfig, device: torch.device
 ) -> Tensor:
-    extractor = source.extractor(name, config.layer, "none", device)
+    dim, each = (
+        _mfccs(source, recordings, config)
+        if name == "classic"
+        else _extracted(source, recordings, name, config, device)
+    )
     edges = np.cumsum([0, *map(source.frames, recordings)])
-    frames = torch.empty(edges[-1], extractor.dim)
-    for index, own in extract(
-        source, recordings, {name: extractor}, lambda _, __, x: require_finite(x), device
-    ):
-        frames[edges[index] : edges[index + 1]] = own[name]
-    if name == "input":  # Log-mel frames share a large offset, which would make every angle tiny.
+    frames = torch.empty(edges[-1], dim)
+    for index, own in each:
+        frames[edges[index] : edges[index + 1]] = own
+    if name in ("input", "classic"):  # Their frames share a large offset, which would make every angle tiny.
         frames.sub_(frames.mean(0)).div_(frames.std(0).clamp_min(1e-6))
     return F.normalize(frames, dim=1, out=frames)
+
+
+def _extracted(
+    source: AudioSource, recordings: list[Recording], name: str, config: AbxConfig, device: torch.device
+) -> tuple[int, Iterator[tuple[int, Tensor]]]:
+    extractor = source.extractor(name, config.layer, "none", device)
+    found = extract(source, recordings, {name: extractor}, lambda _, __, x: require_finite(x), device)
+    return extractor.dim, ((index, own[name]) for index, own in found)
+
+
+def _mfccs(
+    source: AudioSource, recordings: list[Recording], config: AbxConfig
+) -> tuple[int, Iterator[tuple[int, Tensor]]]:
+    mfcc = Mfcc(source, True, source.model.look_ahead(source.model.choose_layer(config.layer)))
+    mfcc.prepare({})
+    return mfcc.dim, enumerate(mfcc.describe(mfcc.read([each])[0]) for each in recordings)

@@ -63,6 +63,8 @@ _SERIES_CONV: Settings = _SERIES_SMALL | {
 
 _SERIES_MEDIUM: Settings = _SERIES_CONV | {"context_dim": 256, "steps": 6000}
 
+_SERIES_LARGE: Settings = _SERIES_CONV | {"context_dim": 512, "steps": 8000}
+
 _SERIES_BASE: Settings = _SERIES_CONV | {
     "encoder_width": 256,
     "context_dim": 512,
@@ -78,6 +80,7 @@ SERIES = KindSettings(
     presets={
         "series-conv": _SERIES_CONV,
         "series-medium": _SERIES_MEDIUM,
+        "series-large": _SERIES_LARGE,
         "series-base": _SERIES_BASE,
         "series-small": _SERIES_SMALL,
     },
@@ -96,7 +99,12 @@ SERIES = KindSettings(
     item="recording",
     frame="frame",
     advice=lambda *_: _ADVICE,
-    sizes=(Size("series-conv"), Size("series-medium", 16, 0.5), Size("series-base", math.inf, 2)),
+    sizes=(
+        Size("series-conv"),
+        Size("series-medium", 4, 0.25),
+        Size("series-large", 48, 0.5),
+        Size("series-base", math.inf, 2),
+    ),
     small_flags=tuple(_SMALL_FLAGS.split()),
-    for_a_gpu=dict.fromkeys(("series-small", "series-conv", "series-medium"), "series-base"),
+    for_a_gpu=dict.fromkeys(("series-small", "series-conv", "series-medium", "series-large"), "series-base"),
 )

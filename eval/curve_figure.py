@@ -1,0 +1,50 @@
+"""The figure of score against compute, from the points that curves.py measures."""
+
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+
+TITLES = {
+    "esc50": "ESC-50 sounds: accuracy",
+    "phones-conv": "Phones: accuracy",
+    "abx": "ABX across speakers: error",
+    "ecg": "Heart rhythms: accuracy",
+}
+OURS, PRETRAINED = "#0b62a4", "#8a4fa8"
+COLOURS = {"untrained": "#767676", "classic": "#c25e00"}
+
+
+def draw(curves: dict[str, list[dict[str, Any]]], path: Path) -> None:
+    """Draw a panel for each task that has points."""
+    tasks = [task for task in TITLES if task in curves]
+    figure = Figure((3.1 * len(tasks), 3.1), layout="constrained")
+    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
+        _panel(axes, curves[task])
+        axes.set_title(TITLES[task], fontsize=11)
+    # With a fixed salt and no date, the same points give the same file.
+    with matplotlib.rc_context({"svg.hashsalt": "curves", "svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None})
+
+
+def _panel(axes: Axes, points: list[dict[str, Any]]) -> None:
+    minutes, ours = ([point[key] for point in points] for key in ("minutes", "score"))
+    low, high = zip(*(point["interval"] for point in points), strict=True)
+    axes.fill_between(minutes, low, high, color=OURS, alpha=0.12, linewidth=0)
+    axes.plot(minutes, ours, "o-", color=OURS, label="CPC")
+    for place in zip(minutes, ours, strict=True):
+        axes.annotate(f"{100 * place[1]:.1f}", place, (0, 6), textcoords="offset points", ha="center", size=9)
+    for name in points[-1]["others"]:
+        theirs = [point["others"][name]["score"] for point in points]
+        axes.plot(minutes, theirs, "--", color=COLOURS.get(name, PRETRAINED), label=name.rpartition("/")[2])
+    axes.set(xscale="log", xlabel="Minutes of pretraining")
+    axes.set_xticks([point["budget"] for point in points], [f"{point['budget']:g}" for point in points])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.margins(0.1)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, fontsize=8)
