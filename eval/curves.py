@@ -77,7 +77,7 @@ def main(
             for task, point in measure(recipe, budget, data, out / f"{recipe}-{budget:g}").items():
                 curves[task] = sorted([*curves.get(task, []), point], key=lambda each: each["budget"])
                 print(f"{task}, {point['minutes']:.1f} minutes: {point['score']:.1%}", flush=True)
-            rounded = json.loads(json.dumps(curves), parse_float=lambda number: round(float(number), 4))
+            rounded = json.loads(json.dumps(curves), parse_float=lambda number: round(float(number), 6))
             write_atomically(results, (json.dumps(rounded, indent=1) + "\n").encode())
     draw(curves, results.with_suffix(".svg"))
 
