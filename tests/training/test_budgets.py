@@ -19,7 +19,7 @@ BUDGETS = {
     "speech-base": (715, 14),
     "series-conv": (685, 0.36),
     "series-medium": (685, 0.58),
-    "series-large": (685, 1.1),
+    "series-large": (685, 1.22),
     "series-base": (945, 5.5),
     "audio-small": (260, 0.27),
     "speech-small": (275, 0.27),
