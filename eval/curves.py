@@ -1,4 +1,4 @@
-"""Score against compute: pretrain for several budgets, and draw the README's figure.
+"""Score against compute: pretrain for several budgets, and draw the scores beside the baselines.
 
 Each point is saved as soon as it is measured, and a saved point is not measured again.
 """
