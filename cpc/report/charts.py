@@ -59,6 +59,12 @@ LEARNING = (
         {"loss": SOLID, "val_loss": DOTS, "chance_loss": DASHED},
     ),
     Curves(
+        "Loss at the slow time scale",
+        "Picking out another window of the same recording. Line: training. Dashes: guessing.",
+        "nats",
+        {"slow_loss": SOLID, "slow_chance_loss": DASHED},
+    ),
+    Curves(
         "Information bound",
         "At least this much about a target is in its context, on held-out data. Dashes: the most "
         "that can show.",

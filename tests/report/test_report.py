@@ -109,6 +109,12 @@ def test_zero_steps_did_not_help_with_or_without_labels(tones, folder, tmp_path,
     assert "<audio" in page and "<circle" in page and "Log-mel input" in page
 
 
+@pytest.mark.parametrize("objective", ["causal", "multiscale"])
+def test_the_slow_time_scale_is_drawn_where_a_run_has_one(tones, objective, tmp_path, report):
+    cpc.train(cpc.make_config(data=tones / "low", out=tmp_path / "run", objective=objective, **TINY))
+    assert ('alt="Loss at the slow time scale"' in report(tmp_path / "run")) == (objective == "multiscale")
+
+
 def test_a_saved_probe_is_used_until_the_weights_change(synthetic, tmp_path, cli, report):
     run, data = tmp_path / "run", synthetic / "manifest.tsv"
     cpc.train(cpc.make_config(data=data, out=run, **TINY))
