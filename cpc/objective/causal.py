@@ -12,6 +12,7 @@ from cpc.data.sampler import HostBatch
 from cpc.objective.bank import MemoryBank
 from cpc.objective.bound import information_bound
 from cpc.objective.infonce import InfoNCE, Pool, Result, Tally
+from cpc.objective.present import PresentScorer
 from cpc.objective.protocol import HeldOut
 from cpc.runtime.randomness import Purpose, generator
 from encoders.models.base import Model
@@ -23,6 +24,7 @@ class Causal:
     """This is an `Objective`. The others are written as changes to this one."""
 
     slow_head: nn.Module | None = None
+    present_head: nn.Module | None = None
 
     def __init__(self, config: TrainConfig, model: Model) -> None:
         self.config, self.model, own = config, model, config.objective
@@ -40,6 +42,9 @@ class Causal:
                 directions=config.model.network.directions,
                 masked=config.model.network.is_masked,
             )
+            if own.present_weight:
+                delay = config.model.network.context_delay
+                self.present_head = PresentScorer(model.context_dim, model.latent_dim, delay, own.steps)
         self.head.vocabulary_size = model.symbols
 
     def plan(self, batch: Batch[np.ndarray], step: int) -> Batch[np.ndarray]:
@@ -67,7 +72,7 @@ class Causal:
         pool: Pool | None,
     ) -> Result:
         assert batch.negatives is not None
-        return self.head.score(
+        ahead = self.head.score(
             context,
             targets,
             batch.frames,
@@ -78,6 +83,10 @@ class Causal:
             symbols=batch.symbols,
             scored=batch.scored,
         )
+        if self.present_head is None:
+            return ahead
+        present = self.present_head(context, targets, batch.frames)
+        return ahead._replace(loss=ahead.loss + self.config.objective.present_weight * present)
 
     def validate(self, drawn: HostBatch, rng: np.random.Generator, at_once: int) -> HeldOut:
         model, ids = self.model, self.model.placed(torch.from_numpy(plain_batch(drawn, self.model).ids))

@@ -31,6 +31,8 @@ class Objective(Protocol):
     """It holds the scorers, which are trained and saved with the model."""
     slow_head: nn.Module | None
     """The weights of a slow time scale, which only checkpoints keep. Its tally follows those of the steps."""
+    present_head: nn.Module | None
+    """The scorer of the present latent, which only checkpoints keep. It has no tally."""
 
     def plan(self, batch: Batch[np.ndarray], step: int) -> Batch[np.ndarray]:
         """On the host, add the objective's own random choices to the global batch."""

@@ -12,14 +12,14 @@ class ObjectiveRow(NamedTuple):
     path: str
     """Its class in this folder."""
     settings: str = ""
-    """The settings that only it reads. Other objectives refuse them."""
+    """The settings that not every objective reads. The others refuse them."""
     takes_pairs: bool = False
     """Its batches are pairs of windows from one recording, which meet in the loss."""
 
 
 OBJECTIVES = {
-    "causal": ObjectiveRow("causal:Causal"),
-    "multiscale": ObjectiveRow("multiscale:Multiscale", "slow_share", takes_pairs=True),
+    "causal": ObjectiveRow("causal:Causal", "present_weight"),
+    "multiscale": ObjectiveRow("multiscale:Multiscale", "present_weight slow_share", takes_pairs=True),
     "masked": ObjectiveRow("masked:Masked", "mask_share mask_span"),
     "lexinvariant": ObjectiveRow("lexinvariant:Lexinvariant"),
 }

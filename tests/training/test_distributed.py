@@ -57,6 +57,7 @@ def test_two_processes_give_one_processs_loss_gradient_and_bank(tones, pictures,
     cases = {
         "pairs": pairs | {"batch_size": 7, "shared_view": False},
         "a split pair": pairs | {"batch_size": 3},
+        "present": audio | {"present_weight": 0.5},
         "batch": audio | {"negatives": "batch"},
         "sampled": audio
         | {"negatives": "batch", "num_negatives": 9, "encoder": "waveform", "similarity": "dot"},

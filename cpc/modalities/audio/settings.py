@@ -90,6 +90,7 @@ _SPEECH_CONV: Settings = _SPEECH_MEDIUM | {
     "band_pool": 3,
     "encoder_layers": 1,
     "temperature": 0.08,
+    "present_weight": 0.5,
     "steps": 4000,
 }
 
@@ -201,6 +202,7 @@ _OWN_FLAGS = (
     "max_dilation",
     "context_skip",
     "slow_share",
+    "present_weight",
 )
 _SMALL_FLAGS = (
     "encoder objective latent_dim encoder_width encoder_layers encoder_norm mel_stack mel_stride frame_ms "
@@ -220,7 +222,7 @@ AUDIO = KindSettings(
         "speech-paper": _SPEECH_PAPER,
         "speech-modified": _SPEECH_MODIFIED,
     },
-    masked={"mask_share": 0.65},
+    masked={"mask_share": 0.65, "present_weight": 0},
     flags=(*names_of(AudioSpec, AudioAugmentConfig), *_OWN_FLAGS),
     size_flag="--window-seconds",
     item="recording",
