@@ -64,8 +64,8 @@ class AdaptConfig:
     """context, latent, or the number of a pretrained model's block. By default it is the last layer, but
     latent for images with a causal context."""
     pool: VectorPooling | None = None
-    """As in the probe. By default it is mean, but mean-std for series, 2x2 for small models of images, and
-    cls for a pretrained ViT."""
+    """As in the probe. By default it is mean, but mean-max for the audio presets with --context-skip,
+    mean-std for series, 2x2 for small models of images, and cls for a pretrained ViT."""
     against: tuple[str, ...] = ()
     """Other models to score, alone and joined with this one. NAME:LAYER or NAME:LAYER:POOL chooses those."""
     image_size: int | None = None

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from encoders.errors import InputError
 from encoders.io.audio import BLOCK_SAMPLES, MUCH_ENERGY, Converter, as_samples, open_audio
-from encoders.kinds import IMAGE_SUFFIXES, SERIES_SUFFIXES
+from encoders.kinds import IMAGE_SUFFIXES, SERIES_SUFFIXES, Layer
 from encoders.models.sequence import SequenceModel
 from encoders.models.stream import Intake
 from encoders.networks.custom import CustomModules
@@ -29,6 +29,10 @@ class AudioModel(SequenceModel):
         assert spec.audio.sample_rate is not None
         super().__init__(spec, custom, spec.audio.sample_rate, spec.audio.channels)
         self.batch_samples = self.encoder.batch_samples
+
+    def default_pool(self, layer: Layer) -> str:
+        # A short sound is lost in the mean of a convolutional map.
+        return "mean-max" if self.spec.network.context_skip else "mean"
 
     def card(self, quote: Callable[[str], str]) -> dict[str, str]:
         hop, ahead = (
