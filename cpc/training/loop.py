@@ -25,6 +25,7 @@ from cpc.training.checkpoints import Position, checksum, load_checkpoint
 from cpc.training.extra_loss import LossFunction
 from cpc.training.learner import Learner
 from cpc.training.meter import Meter, divergence
+from cpc.training.nuisance import fit_nuisance
 from cpc.training.progress import TrainingProgress
 from cpc.training.recorder import Callback, Recorder
 from cpc.training.resume import as_resumed
@@ -179,6 +180,8 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, 
                 raise divergence(done)
             is_enough = False
             try:
+                if done == last:
+                    fit_nuisance(setup, learner)
                 if logs:
                     row = meter.take_row(done) | {"seconds": time.perf_counter() - started}
                     is_enough = world.on_main_rank(partial(write, row, validates, probes))

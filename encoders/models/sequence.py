@@ -64,7 +64,10 @@ class SequenceModel(Model):
         """
         x, lengths = self._checked_batch(x, lengths)
         out, frames = self.undelayed(x, lengths), self.geometry.frames(lengths)
-        latent, context = self._align(out.latent, "latent"), self._align(out.context, "context")
+        latent, context = (
+            self._align(out.latent, "latent"),
+            self._align(self.reported(out.context), "context"),
+        )
         return Output(zero_padding(latent, frames), zero_padding(context, frames), frames)
 
     def _checked_batch(self, x: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -128,7 +131,7 @@ class SequenceModel(Model):
             held = held if piece is None else torch.cat([held, piece])
             if (ready := len(held) - (0 if piece is None else margin)) > done:
                 with torch.no_grad():
-                    context = self.context(self.placed(held)[None])[0][0, done:ready].cpu()
+                    context = self.reported(self.context(self.placed(held)[None])[0][0, done:ready]).cpu()
                 yield context
                 held, done = held[max(0, ready - margin) :], min(ready, margin)
 
@@ -159,7 +162,7 @@ class SequenceModel(Model):
     def portable(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         x, lengths = inputs
         latent, frames = self.encoder.portable(x, lengths), self.geometry.frames(lengths)
-        context, delay = self.context.portable(latent, frames), self.spec.network.context_delay
+        context, delay = self.reported(self.context.portable(latent, frames)), self.spec.network.context_delay
         kept = torch.arange(latent.shape[1] - delay)
         return zero_padding(latent[:, kept], frames), zero_padding(context[:, kept + delay], frames), frames
 
@@ -207,10 +210,11 @@ class SequenceModel(Model):
             if "latent" in chunks:
                 chunks["latent"].append(latent.cpu())
             if "context" in chunks and self.spec.network.is_masked:
-                chunks["context"].append(self.summarise(latent, self.geometry.frames(lengths)).cpu())
+                context = self.summarise(latent, self.geometry.frames(lengths))
+                chunks["context"].append(self.reported(context).cpu())
             elif "context" in chunks:
                 context, state = self.context(latent, state)
-                chunks["context"].append(context.cpu())
+                chunks["context"].append(self.reported(context).cpu())
         whole = [self._align(torch.cat(own, 1), name) for name, own in chunks.items()]
         return whole[0] if len(whole) == 1 else torch.cat(whole, 2)
 

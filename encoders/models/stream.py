@@ -82,6 +82,7 @@ class Stream:
             piece, self._state = (
                 (latent, None) if self._layer == "latent" else model.context(latent, self._state)
             )
+            piece = model.reported(piece) if self._layer == "context" else piece
             pieces.append((torch.cat([latent, piece], 2) if self._layer == "both" else piece)[0].cpu())
         self._latents_done = max(first, ready)
         needed_from = min(self._latents_done - geometry.edge_frames, total // geometry.hop) * geometry.hop

@@ -91,6 +91,7 @@ _SPEECH_CONV: Settings = _SPEECH_MEDIUM | {
     "encoder_layers": 1,
     "temperature": 0.08,
     "present_weight": 0.5,
+    "nuisance_rank": 32,
     "steps": 4000,
 }
 
@@ -203,6 +204,7 @@ _OWN_FLAGS = (
     "context_skip",
     "slow_share",
     "present_weight",
+    "nuisance_rank",
 )
 _SMALL_FLAGS = (
     "encoder objective latent_dim encoder_width encoder_layers encoder_norm mel_stack mel_stride frame_ms "
