@@ -92,6 +92,9 @@ _SPEECH_CONV: Settings = _SPEECH_MEDIUM | {
     "temperature": 0.08,
     "present_weight": 0.5,
     "nuisance_rank": 32,
+    # For the same work, longer windows give better phones and ABX on whole utterances.
+    "window_seconds": 2.56,
+    "batch_size": 8,
     "steps": 4000,
 }
 
@@ -103,7 +106,6 @@ _SPEECH_BASE: Settings = _SPEECH_CONV | {
     "context_dim": 1024,
     "context_layers": 8,
     "max_dilation": 8,
-    "window_seconds": 2.56,
     "batch_size": 64,
     **BASE_TRAINING,
 }
