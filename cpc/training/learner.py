@@ -84,6 +84,11 @@ class Learner(nn.Module):
         if self.runner is not None and self.runner.replays and is_custom:
             self.runner.give_up_if(why_not_replayable(model, device, self.extra_loss))
 
+    @property
+    def at_once(self) -> int:
+        """This is how many items training encodes together, which are therefore known to fit."""
+        return self.config.run.recompute or len(self.shares[0].own)
+
     def prepare(self, drawn: HostBatch, step: int) -> Staged:
         """Plan an update, and start its copy to the device."""
         return stage_arrays(self.planner.pack(drawn, step), self.device)

@@ -34,11 +34,9 @@ def summarise(tally: Tally) -> dict[str, Any]:
 def validate(learner: Learner, sampler: Sampler) -> dict[str, Any]:
     """Score the same unaugmented windows or images every time, with no bank, so that rows are comparable."""
     rng = generator(learner.config.model.seed, Purpose.VALIDATION)
-    # No more at once than training holds, which is known to fit.
-    at_once = learner.config.run.recompute or len(learner.shares[0].own)
     with evaluating(learner.model):
         out, tally, bound, scored = learner.objective.validate(
-            sampler.spread(rng, VALIDATION_WINDOWS), rng, at_once
+            sampler.spread(rng, VALIDATION_WINDOWS), rng, learner.at_once
         )
     return {f"val_{name}": value for name, value in summarise(tally).items()} | {
         "bound": bound.mean,
