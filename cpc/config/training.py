@@ -39,6 +39,8 @@ class ObjectiveConfig:
     """The nearest step predicted. None is 1, but for images and series the first past the overlap."""
     present_weight: float = 0.0
     """Above 0, a context also picks out its own frame's latent in the targets' view, with this weight."""
+    lasting_weight: float = 0.0
+    """The weight of a slow task: each early context picks out the rest of its window among the batch's."""
     slow_share: float = 0.5
     """With --objective multiscale, the share of the loss that goes to predicting another window."""
     mask_share: float = 0.5
@@ -80,7 +82,7 @@ class ObjectiveConfig:
         require_range(self, "bank_size hard_negatives", 0, 1 << 20)
         require_range(self, "bank_momentum", 0, 1)
         require_range(self, "slow_share", 0, 0.95)
-        require_range(self, "present_weight", 0, 100)
+        require_range(self, "present_weight lasting_weight", 0, 100)
         require_range(self, "temperature bank_weight", 0, above=True)
         if self.bank_momentum and not self.bank_size:
             raise InputError("--bank-momentum fills a memory bank, so it needs --bank-size, such as 4096.")

@@ -12,6 +12,7 @@ from cpc.data.sampler import HostBatch
 from cpc.objective.bank import MemoryBank
 from cpc.objective.bound import information_bound
 from cpc.objective.infonce import InfoNCE, Pool, Result, Tally
+from cpc.objective.lasting import LastingScorer
 from cpc.objective.present import PresentScorer
 from cpc.objective.protocol import HeldOut
 from cpc.runtime.randomness import Purpose, generator
@@ -25,6 +26,7 @@ class Causal:
 
     slow_head: nn.Module | None = None
     present_head: nn.Module | None = None
+    lasting_head: nn.Module | None = None
 
     def __init__(self, config: TrainConfig, model: Model) -> None:
         self.config, self.model, own = config, model, config.objective
@@ -45,6 +47,8 @@ class Causal:
             if own.present_weight:
                 delay = config.model.network.context_delay
                 self.present_head = PresentScorer(model.context_dim, model.latent_dim, delay, own.steps)
+            if own.lasting_weight:
+                self.lasting_head = LastingScorer(model.context_dim, model.latent_dim, own.steps)
         self.head.vocabulary_size = model.symbols
 
     def plan(self, batch: Batch[np.ndarray], step: int) -> Batch[np.ndarray]:
@@ -83,10 +87,12 @@ class Causal:
             symbols=batch.symbols,
             scored=batch.scored,
         )
-        if self.present_head is None:
-            return ahead
-        present = self.present_head(context, targets, batch.frames)
-        return ahead._replace(loss=ahead.loss + self.config.objective.present_weight * present)
+        loss, own = ahead.loss, self.config.objective
+        if self.present_head is not None:
+            loss = loss + own.present_weight * self.present_head(context, targets, batch.frames)
+        if self.lasting_head is not None:
+            loss = loss + own.lasting_weight * self.lasting_head(context, targets, batch.frames, pool)
+        return ahead._replace(loss=loss)
 
     def validate(self, drawn: HostBatch, rng: np.random.Generator, at_once: int) -> HeldOut:
         model, ids = self.model, self.model.placed(torch.from_numpy(plain_batch(drawn, self.model).ids))

@@ -33,6 +33,8 @@ class Objective(Protocol):
     """The weights of a slow time scale, which only checkpoints keep. Its tally follows those of the steps."""
     present_head: nn.Module | None
     """The scorer of the present latent, which only checkpoints keep. It has no tally."""
+    lasting_head: nn.Module | None
+    """The scorer of the rest of a window, which is kept in the same way."""
 
     def plan(self, batch: Batch[np.ndarray], step: int) -> Batch[np.ndarray]:
         """On the host, add the objective's own random choices to the global batch."""

@@ -18,8 +18,10 @@ class ObjectiveRow(NamedTuple):
 
 
 OBJECTIVES = {
-    "causal": ObjectiveRow("causal:Causal", "present_weight"),
-    "multiscale": ObjectiveRow("multiscale:Multiscale", "present_weight slow_share", takes_pairs=True),
+    "causal": ObjectiveRow("causal:Causal", "present_weight lasting_weight"),
+    "multiscale": ObjectiveRow(
+        "multiscale:Multiscale", "present_weight lasting_weight slow_share", takes_pairs=True
+    ),
     "masked": ObjectiveRow("masked:Masked", "mask_share mask_span"),
     "lexinvariant": ObjectiveRow("lexinvariant:Lexinvariant"),
 }

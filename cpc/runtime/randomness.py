@@ -23,7 +23,7 @@ class Purpose(IntEnum):
     MASKS = 8
     DATASET = 9
     BACKGROUNDS = 10
-    NUISANCE = 11
+    DISCRIMINANT = 11
 
 
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:

@@ -52,6 +52,7 @@ class Learner(nn.Module):
         self.objective: Objective = objective_class(config.model)(config, model)
         self.model, self.head = model, self.objective.head
         self.slow_head, self.present_head = self.objective.slow_head, self.objective.present_head
+        self.lasting_head = self.objective.lasting_head
         self.extra_loss = None if extra_loss is None else ExtraLoss(extra_loss)
         self.bank = (
             MemoryBank(own.bank_size, self.head.key_dim, own.bank_weight, own.hard_negatives)

@@ -22,10 +22,10 @@ from cpc.runtime.settings import flatten
 from cpc.runtime.world import World, joined
 from cpc.training.budget import steps_within
 from cpc.training.checkpoints import Position, checksum, load_checkpoint
+from cpc.training.discriminant import fit_discriminant
 from cpc.training.extra_loss import LossFunction
 from cpc.training.learner import Learner
 from cpc.training.meter import Meter, divergence
-from cpc.training.nuisance import fit_nuisance
 from cpc.training.progress import TrainingProgress
 from cpc.training.recorder import Callback, Recorder
 from cpc.training.resume import as_resumed
@@ -181,7 +181,7 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, 
             is_enough = False
             try:
                 if done == last:
-                    fit_nuisance(setup, learner)
+                    fit_discriminant(setup, learner)
                 if logs:
                     row = meter.take_row(done) | {"seconds": time.perf_counter() - started}
                     is_enough = world.on_main_rank(partial(write, row, validates, probes))

@@ -36,8 +36,9 @@ def divide(config: TrainConfig, world: World) -> list[Share]:
             f"--batch-size {batch} is for all processes together, and cannot be divided among {world.size} "
             f"of them with --accumulate {run.accumulate}. Raise it to {run.accumulate * world.size} or more."
         )
-    # The bank's centring needs the whole pool, even where the negatives do not.
-    stays_within_item = objective.negatives in ("recording", "image", "row") and not objective.bank_size
+    # The bank's centring and the slow task need the whole pool, even where the negatives do not.
+    needs_pool = objective.bank_size or objective.lasting_weight
+    stays_within_item = objective.negatives in ("recording", "image", "row") and not needs_pool
     together, parts = 1, []
     if takes_pairs(config.model):
         stays_within_item, together = False, 2 if batch >= 2 * run.accumulate * world.size else 1

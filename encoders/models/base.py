@@ -18,7 +18,7 @@ from encoders.models.pooling import statistics_of
 from encoders.models.storage import WEIGHTS_FILE, write_model
 from encoders.networks.base import Context, Encoder
 from encoders.networks.custom import CustomModules
-from encoders.networks.nuisance import NuisanceProjection
+from encoders.networks.discriminant import DiscriminantProjection
 from encoders.spec import ModelSpec
 
 
@@ -51,7 +51,7 @@ class Model(nn.Module):
     def __init__(self, spec: ModelSpec, custom: CustomModules) -> None:
         super().__init__()
         self.spec, self.custom = spec, custom
-        self.nuisance: NuisanceProjection | None = None
+        self.discriminant: DiscriminantProjection | None = None
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the weights as they are now to a folder that `encoders.load` and every command open.
@@ -104,7 +104,7 @@ class Model(nn.Module):
 
     def reported(self, context: Tensor) -> Tensor:
         """Turn the contexts that the scorers read into those that a user gets."""
-        return context if self.nuisance is None else self.nuisance(context)
+        return context if self.discriminant is None else self.discriminant(context)
 
     def network(self, layer: Layer) -> nn.Module:
         """Give the part of the model that runs to compute this layer."""
@@ -175,5 +175,5 @@ class Model(nn.Module):
             self.context = adapted = adapt(self.custom.context, encoder.dim)
             self.spec = replace(self.spec, network=replace(network, context_dim=adapted.dim))
         self.context_dim = network.directions * self.spec.network.context_dim + self.context.passed_on
-        if network.nuisance_rank:
-            self.nuisance = NuisanceProjection(self.context_dim, network.nuisance_rank)
+        if network.discriminant_rank:
+            self.discriminant = DiscriminantProjection(self.context_dim, network.discriminant_rank)

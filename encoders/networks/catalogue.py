@@ -145,8 +145,8 @@ class NetworkSpec:
     """The conv context ends with the latent itself, so that one layer holds both kinds of feature."""
     context_delay: int = 0
     """Report each frame's context this many frames later, once it has heard how the sound goes on."""
-    nuisance_rank: int = 0
-    """When training ends, shrink so many directions of the context: those in which windows differ most."""
+    discriminant_rank: int = 0
+    """When training ends, stretch so many directions of the context: those that best tell sounds apart."""
     attention_heads: int = 4
     """Heads of each transformer layer."""
     attention_window: int = 32
@@ -167,7 +167,7 @@ class NetworkSpec:
         if not 1 <= len(self.conv_channels) <= 8 or not all(1 <= n <= 4096 for n in self.conv_channels):
             raise InputError("--conv-channels takes 1 to 8 numbers, each from 1 to 4,096.")
         require_range(self, "context_delay", 0, 128)
-        require_range(self, "nuisance_rank", 0, 16_384)
+        require_range(self, "discriminant_rank", 0, 16_384)
         if self.is_masked and (self.context != "transformer" or self.context_delay or self.directions > 1):
             raise InputError(
                 "--objective masked looks both ways with a transformer, so it takes no other --context, "

@@ -48,7 +48,8 @@ def test_it_trains_the_context_and_resumes_exactly(tmp_path):
 
 
 def test_a_batch_in_parts_gives_the_same_gradient(tmp_path):
-    whole, parts = (train(tmp_path / str(n), steps=1, accumulate=n, muon_rate=None) for n in (1, 4))
+    alone = {"muon_rate": None, "lasting_weight": 0}  # The slow task takes its negatives from the own part.
+    whole, parts = (train(tmp_path / str(n), steps=1, accumulate=n, **alone) for n in (1, 4))
     moments = [name for name in whole if name.endswith("exp_avg")]
     assert any("present_head" in name for name in moments)
     for name in moments:

@@ -58,6 +58,7 @@ def test_two_processes_give_one_processs_loss_gradient_and_bank(tones, pictures,
         "pairs": pairs | {"batch_size": 7, "shared_view": False},
         "a split pair": pairs | {"batch_size": 3},
         "present": audio | {"present_weight": 0.5},
+        "lasting": audio | {"lasting_weight": 0.5, "negatives": "recording"},
         "batch": audio | {"negatives": "batch"},
         "sampled": audio
         | {"negatives": "batch", "num_negatives": 9, "encoder": "waveform", "similarity": "dot"},
@@ -81,7 +82,9 @@ def test_two_processes_give_one_processs_loss_gradient_and_bank(tones, pictures,
 
 @pytest.mark.slow
 def test_ranks_stop_together_and_resume_exactly_or_on_another_number(tones, tmp_path):
-    settings = TINY | BANK | {"data": tones, "steps": 9, "log_every": 2, "resume": True, "nuisance_rank": 2}
+    settings = (
+        TINY | BANK | {"data": tones, "steps": 9, "log_every": 2, "resume": True, "discriminant_rank": 2}
+    )
     cut = settings | {"interrupt": signal.SIGTERM}
     timed = {name: value for name, value in settings.items() if name != "steps"} | {"minutes": 0.01}
     cases = {"whole": settings, "cut": cut, "cut+resumed": settings, "moved": cut, "timed": timed}

@@ -90,12 +90,17 @@ _SPEECH_CONV: Settings = _SPEECH_MEDIUM | {
     "band_pool": 3,
     "encoder_layers": 1,
     "temperature": 0.08,
+    "latent_dim": 64,
     "present_weight": 0.5,
-    "nuisance_rank": 32,
+    "lasting_weight": 0.15,
+    "discriminant_rank": 40,
     # For the same work, longer windows give better phones and ABX on whole utterances.
     "window_seconds": 2.56,
     "batch_size": 8,
     "steps": 4000,
+    # For --context transformer, which learns phones faster with more heads over a shorter past.
+    "attention_heads": 8,
+    "attention_window": 16,
 }
 
 _SPEECH_BASE: Settings = _SPEECH_CONV | {
@@ -206,7 +211,8 @@ _OWN_FLAGS = (
     "context_skip",
     "slow_share",
     "present_weight",
-    "nuisance_rank",
+    "lasting_weight",
+    "discriminant_rank",
 )
 _SMALL_FLAGS = (
     "encoder objective latent_dim encoder_width encoder_layers encoder_norm mel_stack mel_stride frame_ms "
@@ -226,7 +232,7 @@ AUDIO = KindSettings(
         "speech-paper": _SPEECH_PAPER,
         "speech-modified": _SPEECH_MODIFIED,
     },
-    masked={"mask_share": 0.65, "present_weight": 0},
+    masked={"mask_share": 0.65, "present_weight": 0, "lasting_weight": 0},
     flags=(*names_of(AudioSpec, AudioAugmentConfig), *_OWN_FLAGS),
     size_flag="--window-seconds",
     item="recording",
