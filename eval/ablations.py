@@ -1,25 +1,30 @@
-"""The CPC paper's two ablations, with the bank and the context network added, on librispeech-mini."""
+"""Change one thing in a speech preset, and score it without the test split.
+
+For speech-small, these are the CPC paper's two ablations, with the bank and the context network added.
+"""
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import benchmarking  # noqa: F401
 import torch
 import tyro
+from scores import ALL_SPEECH, BY_SPEAKER, BY_UTTERANCE, PHONES
 
 import cpc
 from cpc.cli.process import set_up_process
 from cpc.data.config import DataConfig
-from cpc.evaluation.config import ProbeConfig
+from cpc.evaluation.abx.task import abx
+from cpc.evaluation.config import AbxConfig, ProbeConfig
 from cpc.evaluation.monitor import ValidationProbe
 from cpc.evaluation.sampling import Budget
 
+Variants = dict[str, dict[str, Any]]
+
 # speech-small's frames are 20 ms apart, so these horizons reach as far as the paper's 2, 4, 8, 12 and 16.
-BASE = {"first_step": 1, "horizon": 6, "num_negatives": 64, "group": "speaker"}
-VARIANTS: dict[str, dict[str, Any]] = {
-    "base": {},
-    "untrained": {"steps": 0},
+SMALL = {"first_step": 1, "horizon": 6, "num_negatives": 64, "steps": 1000}
+SMALL_VARIANTS: Variants = {
     **{f"horizon-{horizon}": {"horizon": horizon} for horizon in (1, 2, 4, 8)},
     **{policy: {"negatives": policy} for policy in ("group", "group-others", "batch", "others")},
     "bank": {"bank_size": 1024},
@@ -28,44 +33,58 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "gru": {"context": "gru"},
     "transformer": {"context": "transformer"},
 }
+CONV = {"context_dim": 256, "steps": 2000}
+CONV_VARIANTS: Variants = {
+    "no-present": {"present_weight": 0},
+    "no-lasting": {"lasting_weight": 0},
+    "no-projection": {"discriminant_rank": 0},
+    "transformer": {"context": "transformer"},
+    "dilated": {"context": "conv", "context_layers": 6, "max_dilation": 4},
+}
+STUDIES: dict[str, tuple[str, dict[str, Any], Variants]] = {
+    "speech-small": (BY_SPEAKER, SMALL, SMALL_VARIANTS),
+    "speech-conv": (ALL_SPEECH, CONV, CONV_VARIANTS),
+}
 BUDGET = Budget(items=10_000, frames=1_000_000, rows=40_000)
 
 
 def main(
     data: Path,
+    preset: Literal["speech-small", "speech-conv"] = "speech-conv",
+    variants: tuple[str, ...] = (),
     out: Path = Path("runs/ablations"),
-    variants: tuple[str, ...] = tuple(VARIANTS),
-    steps: int = 1000,
     seed: int = 0,
     device: str = "cpu",
 ) -> None:
-    """Each variant changes one thing. Scores are on validation splits, because settings are chosen by them.
+    """Prints the accuracies on validation splits, and the ABX error across the training speakers.
 
     Args:
-        data: The folder librispeech-mini.
+        data: The folder that holds the data sets.
+        preset: The preset to change.
+        variants: The variants to run. Without any, all are run.
         out: Where the runs go.
-        variants: The variants to run.
-        steps: Updates for each.
         seed: The seed of every run.
         device: Where to compute.
     """
-    by_speaker = data / "by-speaker.tsv"
+    source, common, changes = STUDIES[preset]
+    changes = {"base": {}, "untrained": {"steps": 0}, **changes}
+    by_speaker = DataConfig((data / BY_SPEAKER,), "speaker")
     probes = (
-        ProbeConfig(DataConfig((by_speaker,), "speaker"), segments=data / "phones-pocketsphinx.tsv"),
-        ProbeConfig(DataConfig((data / "by-utterance.tsv",)), "speaker", pool="none"),
+        ProbeConfig(by_speaker, segments=data / PHONES),
+        ProbeConfig(DataConfig((data / BY_UTTERANCE,)), "speaker", pool="none"),
     )
-    print(f"{'variant':18}minutes  phones  speakers")
-    for name in variants:
-        settings, start = BASE | {"steps": steps, "seed": seed} | VARIANTS[name], time.perf_counter()
-        run = out / f"{name}-{seed}"
-        model = cpc.train(
-            cpc.make_config("speech-small", data=by_speaker, out=run, device=device, **settings)
-        )
+    triphones = AbxConfig(by_speaker, segments=data / PHONES, split="train", max_speakers=3, device=device)
+    print(f"{'variant':18}minutes  phones  speakers    ABX")
+    for name in variants or changes:
+        settings, start = common | changes[name] | {"group": "speaker", "seed": seed}, time.perf_counter()
+        run = out / f"{preset}-{name}-{seed}"
+        model = cpc.train(cpc.make_config(preset, data=data / source, out=run, device=device, **settings))
         minutes = (time.perf_counter() - start) / 60
         phones, speakers = (
             ValidationProbe(model, each, BUDGET).accuracy(torch.device(device)) for each in probes
         )
-        print(f"{name:18}{minutes:7.1f}{phones:8.1%}{speakers:10.1%}", flush=True)
+        error = abx(model, triphones)["across"]["error"]
+        print(f"{name:18}{minutes:7.1f}{phones:8.1%}{speakers:10.1%}{error:7.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "esc50": ("esc50/fold-5.tsv", {"group": "source", "minutes": 15}),
     **{f"esc50-fold-{n}": (f"esc50/fold-{n}.tsv", {"group": "source", "minutes": 15}) for n in range(1, 5)},
     "esc50-base": ("esc50/fold-5.tsv", {"preset": "audio-base", "group": "source", "minutes": 6}),
-    "fsdd": ("fsdd/by-speaker.tsv", {"minutes": 4}),
+    "fsdd": ("fsdd/by-speaker.tsv", {"minutes": 15}),
     "ecg-small": ("ecg/manifest.tsv", {"preset": "series-small"}),
     "ecg": ("ecg/manifest.tsv", {"minutes": 4}),
     "ecg-base": ("ecg/manifest.tsv", {"preset": "series-base", "minutes": 6}),
@@ -45,6 +45,16 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "short-convolution": ("imagenet-mini", {"preset": "image-small", "minutes": 2.5}),
     "short-vit": ("imagenet-mini", {"preset": "image-vit", "minutes": 2.5}),
     "short-masked-vit": ("imagenet-mini", {"preset": "image-small", "minutes": 2.5, "objective": "masked"}),
+}
+# The base presets at their full depth, but narrow enough for a CPU.
+NARROW: dict[str, dict[str, Any]] = {
+    "esc50-base": {"conv_channels": (16, 48, 48), "context_dim": 128, "batch_size": 32},
+    "phones-base": {"conv_channels": (16,), "encoder_width": 128, "context_dim": 256, "batch_size": 8},
+    "ecg-base": {"encoder_width": 64, "context_dim": 128, "batch_size": 16},
+}
+RECIPES |= {
+    f"{name}-narrow": (RECIPES[name][0], RECIPES[name][1] | sizes | {"minutes": 3})
+    for name, sizes in NARROW.items()
 }
 PRETRAINED: dict[str, dict[str, Any]] = {
     "phones-small": {"against": ("openai/whisper-base",)},
@@ -108,6 +118,8 @@ def main(
                 f"{f'{name}-{seed}':22}{minutes:8.1f}{accuracies[-1]:10.1%}{low:9.1%} -{high:5.1%}"
                 f"{controls['untrained']:11.1%}{controls['input']:7.1%}{controls['chance']:8.1%}",
                 *(f" {row} {each:.1%}" for row, each in result["baselines"].items()),
+                " above:",
+                *(row for row in ("untrained", *result["baselines"]) if result["rows"][row]["gain"]["above"]),
                 flush=True,
             )
         mean = statistics.mean(accuracies)
