@@ -33,7 +33,7 @@ SMALL_VARIANTS: Variants = {
     "gru": {"context": "gru"},
     "transformer": {"context": "transformer"},
 }
-CONV = {"context_dim": 256, "steps": 2000}
+CONV = {"context_dim": 256, "steps": 1500}
 CONV_VARIANTS: Variants = {
     "no-present": {"present_weight": 0},
     "no-lasting": {"lasting_weight": 0},

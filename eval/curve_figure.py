@@ -21,10 +21,12 @@ COLOURS = {"untrained": "#767676", "classic": "#c25e00"}
 def draw(curves: dict[str, list[dict[str, Any]]], path: Path) -> None:
     """Draw a panel for each task that has points."""
     tasks = [task for task in TITLES if task in curves]
-    figure = Figure((3.1 * len(tasks), 3.1), layout="constrained")
+    figure = Figure((3.1 * len(tasks), 3.3), layout="constrained")
     for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
         _panel(axes, curves[task])
         axes.set_title(TITLES[task], fontsize=11)
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=len(lines), frameon=False)
     # With a fixed salt and no date, the same points give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "curves", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
@@ -36,7 +38,8 @@ def _panel(axes: Axes, points: list[dict[str, Any]]) -> None:
     axes.fill_between(minutes, low, high, color=OURS, alpha=0.12, linewidth=0)
     axes.plot(minutes, ours, "o-", color=OURS, label="CPC")
     for place in zip(minutes, ours, strict=True):
-        axes.annotate(f"{100 * place[1]:.1f}", place, (0, 6), textcoords="offset points", ha="center", size=9)
+        text = f"{100 * place[1]:.1f}"
+        axes.annotate(text, place, (0, -14), textcoords="offset points", ha="center", size=9)
     for name in points[-1]["others"]:
         theirs = [point["others"][name]["score"] for point in points]
         axes.plot(minutes, theirs, "--", color=COLOURS.get(name, PRETRAINED), label=name.rpartition("/")[2])
@@ -47,4 +50,3 @@ def _panel(axes: Axes, points: list[dict[str, Any]]) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.margins(0.1)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, fontsize=8)
