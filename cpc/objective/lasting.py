@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cpc.objective.infonce import Pool
+from cpc.objective.present import steps_predicted
 from encoders.networks.layers import zero_padding
 
 HIDDEN_DIM, KEY_DIM, TEMPERATURE = 128, 32, 0.1
@@ -26,10 +27,7 @@ class LastingScorer(nn.Module):
         )
 
     def forward(self, context: Tensor, targets: Tensor, frames: Tensor, pool: Pool | None) -> Tensor:
-        """Give the InfoNCE loss, with the other windows of the batch or the `pool` as negatives.
-
-        A context counts once for each of the `steps` ahead that it predicts, as in `PresentScorer`.
-        """
+        """Give the InfoNCE loss, with the other windows of the batch or the `pool` as negatives."""
         places, half = torch.arange(targets.shape[1], device=targets.device), frames // 2
         is_late = ((places >= half[:, None]) & (places < frames[:, None]))[..., None]
         late_frames = (frames - half).clamp_min(1)[:, None]
@@ -41,7 +39,7 @@ class LastingScorer(nn.Module):
         early = zero_padding(context[:, : targets.shape[1] // 2], half)
         scores = (F.normalize(self.query(early), dim=2) @ keys.T).to(keys.dtype) / TEMPERATURE
         losses = -scores.log_softmax(2).diagonal(first, 0, 2).T
-        counts = (frames[:, None] - places - self.steps[0]).clamp(0, len(self.steps))
+        counts = steps_predicted(places, frames, self.steps)
         weights = counts.where(places < half[:, None], 0)[:, : early.shape[1]]
         # Only half of the contexts take part.
         return 2 * (weights * losses).sum() / counts.sum().clamp_min(1)

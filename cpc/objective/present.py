@@ -9,6 +9,15 @@ from encoders.networks.layers import zero_padding
 TEMPERATURE = 0.15
 
 
+def steps_predicted(places: Tensor, frames: Tensor, steps: range) -> Tensor:
+    """Count the `steps` ahead that the context at each place has a target for, as (windows, places).
+
+    With these weights, the parts of a batch weigh the same in a further task as in the steps ahead, however
+    the batch is divided.
+    """
+    return (frames[:, None] - places - steps[0]).clamp(0, len(steps))
+
+
 class PresentScorer(nn.Module):
     """Scores a context against the latent of the frame that it is reported for, `delay` frames back.
 
@@ -22,13 +31,9 @@ class PresentScorer(nn.Module):
         self.scorer = nn.Linear(context_dim, latent_dim, bias=False)
 
     def forward(self, context: Tensor, targets: Tensor, frames: Tensor) -> Tensor:
-        """Give the InfoNCE loss, with the own window's other latents as negatives.
-
-        A context counts once for each of the `steps` ahead that it predicts. The parts of a batch then weigh
-        the same in both tasks, however it is divided.
-        """
+        """Give the InfoNCE loss, with the own window's other latents as negatives."""
         places = torch.arange(context.shape[1], device=context.device)
-        counts = (frames[:, None] - places - self.steps[0]).clamp(0, len(self.steps))
+        counts = steps_predicted(places, frames, self.steps)
         queries = F.normalize(self.scorer(zero_padding(context, frames)[:, self.delay :]), dim=2)
         # The context has seen this frame, so the encoder could make the task easy by keeping its noise.
         keys = F.normalize(zero_padding(targets.detach(), frames), dim=2)
