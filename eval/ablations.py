@@ -10,7 +10,6 @@ from typing import Any, Literal
 import benchmarking  # noqa: F401
 import torch
 import tyro
-from scores import ALL_SPEECH, BY_SPEAKER, BY_UTTERANCE, PHONES
 
 import cpc
 from cpc.cli.process import set_up_process
@@ -23,7 +22,7 @@ from cpc.evaluation.sampling import Budget
 Variants = dict[str, dict[str, Any]]
 
 # speech-small's frames are 20 ms apart, so these horizons reach as far as the paper's 2, 4, 8, 12 and 16.
-SMALL = {"first_step": 1, "horizon": 6, "num_negatives": 64, "steps": 1000}
+SMALL = {"first_step": 1, "horizon": 6, "num_negatives": 64}
 SMALL_VARIANTS: Variants = {
     **{f"horizon-{horizon}": {"horizon": horizon} for horizon in (1, 2, 4, 8)},
     **{policy: {"negatives": policy} for policy in ("group", "group-others", "batch", "others")},
@@ -33,7 +32,7 @@ SMALL_VARIANTS: Variants = {
     "gru": {"context": "gru"},
     "transformer": {"context": "transformer"},
 }
-CONV = {"context_dim": 256, "steps": 1500}
+CONV = {"context_dim": 256}
 CONV_VARIANTS: Variants = {
     "no-present": {"present_weight": 0},
     "no-lasting": {"lasting_weight": 0},
@@ -42,41 +41,44 @@ CONV_VARIANTS: Variants = {
     "dilated": {"context": "conv", "context_layers": 6, "max_dilation": 4},
 }
 STUDIES: dict[str, tuple[str, dict[str, Any], Variants]] = {
-    "speech-small": (BY_SPEAKER, SMALL, SMALL_VARIANTS),
-    "speech-conv": (ALL_SPEECH, CONV, CONV_VARIANTS),
+    "speech-small": ("by-speaker.tsv", SMALL, SMALL_VARIANTS),
+    "speech-conv": ("../librispeech/by-speaker.tsv", CONV, CONV_VARIANTS),
 }
 BUDGET = Budget(items=10_000, frames=1_000_000, rows=40_000)
 
 
 def main(
     data: Path,
-    preset: Literal["speech-small", "speech-conv"] = "speech-conv",
-    variants: tuple[str, ...] = (),
     out: Path = Path("runs/ablations"),
+    variants: tuple[str, ...] = (),
+    steps: int = 1000,
     seed: int = 0,
     device: str = "cpu",
+    preset: Literal["speech-small", "speech-conv"] = "speech-small",
 ) -> None:
     """Prints the accuracies on validation splits, and the ABX error across the training speakers.
 
     Args:
-        data: The folder that holds the data sets.
-        preset: The preset to change.
-        variants: The variants to run. Without any, all are run.
+        data: The folder librispeech-mini. For speech-conv, the folder librispeech must lie beside it.
         out: Where the runs go.
+        variants: The variants to run. Without any, all are run.
+        steps: Updates for each.
         seed: The seed of every run.
         device: Where to compute.
+        preset: The preset to change.
     """
     source, common, changes = STUDIES[preset]
     changes = {"base": {}, "untrained": {"steps": 0}, **changes}
-    by_speaker = DataConfig((data / BY_SPEAKER,), "speaker")
+    common = common | {"steps": steps, "group": "speaker", "seed": seed}
+    by_speaker, labels = DataConfig((data / "by-speaker.tsv",), "speaker"), data / "phones-pocketsphinx.tsv"
     probes = (
-        ProbeConfig(by_speaker, segments=data / PHONES),
-        ProbeConfig(DataConfig((data / BY_UTTERANCE,)), "speaker", pool="none"),
+        ProbeConfig(by_speaker, segments=labels),
+        ProbeConfig(DataConfig((data / "by-utterance.tsv",)), "speaker", pool="none"),
     )
-    triphones = AbxConfig(by_speaker, segments=data / PHONES, split="train", max_speakers=3, device=device)
+    triphones = AbxConfig(by_speaker, segments=labels, split="train", max_speakers=3, device=device)
     print(f"{'variant':18}minutes  phones  speakers    ABX")
     for name in variants or changes:
-        settings, start = common | changes[name] | {"group": "speaker", "seed": seed}, time.perf_counter()
+        settings, start = common | changes[name], time.perf_counter()
         run = out / f"{preset}-{name}-{seed}"
         model = cpc.train(cpc.make_config(preset, data=data / source, out=run, device=device, **settings))
         minutes = (time.perf_counter() - start) / 60
