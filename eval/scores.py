@@ -33,7 +33,7 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "esc50": ("esc50/fold-5.tsv", {"group": "source", "minutes": 15}),
     **{f"esc50-fold-{n}": (f"esc50/fold-{n}.tsv", {"group": "source", "minutes": 15}) for n in range(1, 5)},
     "esc50-base": ("esc50/fold-5.tsv", {"preset": "audio-base", "group": "source", "minutes": 6}),
-    "fsdd": ("fsdd/by-speaker.tsv", {"minutes": 4}),
+    "fsdd": ("fsdd/by-speaker.tsv", {"minutes": 15}),
     "ecg-small": ("ecg/manifest.tsv", {"preset": "series-small"}),
     "ecg": ("ecg/manifest.tsv", {"minutes": 4}),
     "ecg-base": ("ecg/manifest.tsv", {"preset": "series-base", "minutes": 6}),
