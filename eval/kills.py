@@ -42,7 +42,7 @@ def kill(job: subprocess.Popen[bytes], folder: Path, moment: str, dice: random.R
         )
 
     def is_decoding() -> bool:
-        return any(cache.glob("*.int16")) and not any(cache.glob("*.json"))
+        return any(map(modified, cache.glob("audio-*/content-*.bin"))) and not modified(run / "config.json")
 
     def modified(path: Path) -> bool:
         try:

@@ -41,10 +41,9 @@ class Predictions(NamedTuple):
 
     def table(self) -> pd.DataFrame:
         """Make the table that `cpc predict` writes."""
-        classes, columns = (
-            self.predictor.classes,
-            dict[str, Any](path=[part.item.name for part in self.parts]),
-        )
+        # As objects, because pandas' own text cannot hold a name that is not UTF-8.
+        names = pd.Series([part.item.name for part in self.parts], dtype=object)
+        classes, columns = self.predictor.classes, dict[str, Any](path=names)
         is_cut = self.window or any(
             part.item.start is not None or part.item.end is not None for part in self.parts
         )

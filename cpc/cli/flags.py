@@ -4,11 +4,12 @@ import io
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
+from pathlib import Path
 from typing import Annotated, TypeVar
 
 import tyro
 
-from encoders.errors import InputError
+from encoders.errors import InputError, flag
 
 T = TypeVar("T")
 
@@ -31,14 +32,14 @@ def parse_flags(
 
     Nested settings become flat flags. A flag that does not parse exits with status 2.
     """
-    if sum(flag.partition("=")[0] == "--data" for flag in flags) > 1:
+    if sum(each.partition("=")[0] == "--data" for each in flags) > 1:
         raise InputError("Give --data once, followed by all the paths: --data first second.")
     complaint = io.StringIO()
     try:
         with redirect_stderr(complaint):
-            return tyro.cli(
+            chosen = tyro.cli(
                 kind,
-                args=["--help" if flag == "--help-all" else flag for flag in flags],
+                args=["--help" if each == "--help-all" else each for each in flags],
                 prog=f"cpc {command}",
                 description=about,
                 default=tyro.MISSING_NONPROP if default is None else default,
@@ -52,3 +53,9 @@ def parse_flags(
                 raise cause from None
         sys.stderr.write(complaint.getvalue())
         raise
+    for name in ("out", "json"):
+        if isinstance(place := getattr(chosen, name, None), Path):
+            from cpc.runtime.outputs import require_writable  # After --help, because it imports torch.
+
+            require_writable(place.expanduser(), flag(name))
+    return chosen

@@ -26,6 +26,7 @@ COMMANDS = {
     "abx": "Measure how well features tell phones apart.",
     "export": "Write a small model folder to share, or an ONNX file.",
     "import": "Convert a checkpoint of CPC_audio.",
+    "cache": "List the caches of decoded data, or prune them.",
 }
 HOW_TO_CONTINUE = {
     "train": " The same command with --resume continues from the last checkpoint.",

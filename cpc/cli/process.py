@@ -3,8 +3,10 @@
 import atexit
 import ctypes
 import gc
+import io
 import os
 import platform
+import sys
 import warnings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -16,6 +18,8 @@ def set_up_process() -> None:
     """Make the process fast, and its libraries quiet."""
     keep_freed_memory()
     skip_full_collections()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be text in any encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.filterwarnings("ignore", module="PIL")  # We name each image that cannot be used ourselves.
     # transformers would list a backbone's head for its own task, which is not used.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")

@@ -1,4 +1,4 @@
-"""What the caches share: their place, their names, their writing, and how much bad data they accept."""
+"""What the caches share: their place, their names, and how much bad data they accept."""
 
 import hashlib
 import json
@@ -6,17 +6,15 @@ import math
 import multiprocessing
 import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import TypeVar
 
 import joblib
 import platformdirs
-from filelock import FileLock
 
 from encoders.errors import InputError
-from encoders.io.files import write_json
+from encoders.io.files import File, storage_of
 from encoders.messages import counted, some
 
 T = TypeVar("T")
@@ -54,48 +52,35 @@ def cache_folder(chosen: Path | None) -> Path:
     return folder
 
 
-def cache_name(settings: list[object], paths: Iterable[Path]) -> str:
-    """Name a cache. Any change to a file, or to the settings, gives another name."""
+def cache_name(settings: list[object], files: Iterable[File]) -> str:
+    """Name a result. Any change to a file, or to the settings, gives another name."""
     digest = hashlib.sha256(json.dumps(settings).encode())
-    for path in paths:
-        digest.update(json.dumps(_signature(path)).encode())
+    for file in files:
+        digest.update(json.dumps(_signature(file)).encode())
     return digest.hexdigest()[:24]
 
 
-def built_once(content: Path, build: Callable[[IO[bytes]], Any], size: Callable[[Any], int]) -> Any:
-    """Fill `content` with `build` unless that is done, and give its index. `size` counts an index's bytes.
-
-    The index is written last, so a build that was cut short is never mistaken for a cache.
-    """
-    index_file = content.with_suffix(".json")
-    with FileLock(content.with_suffix(".lock")):
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            if size(index := json.loads(index_file.read_bytes())) == content.stat().st_size:
-                return index
-        index_file.unlink(missing_ok=True)
-        content.unlink(missing_ok=True)  # Another run may still have the old file mapped.
-        try:
-            with content.open("wb") as output:
-                index = build(output)
-                output.flush()
-                os.fsync(output.fileno())
-        except BaseException:
-            content.unlink(missing_ok=True)
-            raise
-        write_json(index_file, index)
-        return index
-
-
-def _signature(path: Path) -> list[object]:
+def file_stamp(path: str) -> int:
+    """Give a number that changes with a file's size or time, or -1 if it is missing."""
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116 (for a million files, making each a Path takes seconds)
+    except (OSError, ValueError):
+        return -1
+    return (status.st_mtime_ns + 1_000_003 * status.st_size) % (1 << 63)
+
+
+def _signature(file: File) -> list[object]:
+    try:
+        status = Path(stored := storage_of(file)[0]).stat()
     except OSError:
-        return [str(path)]
-    return [str(path), status.st_size, status.st_mtime_ns, os.access(path, os.R_OK)]
+        return [os.fspath(file)]
+    return [os.fspath(file), status.st_size, status.st_mtime_ns, os.access(stored, os.R_OK)]
 
 
 def require_mostly_good(problems: list[str], total: int, noun: str = "file") -> None:
     """Refuse data of which more than a tenth cannot be used, and list some of the problems."""
+    if problems and total == 1:
+        raise InputError(problems[0].removesuffix(".") + ".")
     if len(problems) > MAX_BAD_SHARE * total:
         listed = some(dict.fromkeys(problems), separator="\n  ")
         raise InputError(

@@ -92,8 +92,9 @@ class DatasetSamples(Samples):
         self.lengths = [len(self.item(index)) for index in dataset_indices(dataset, surveyed)]
         if surveyed:
             self.lengths = [round(statistics.mean(self.lengths))] * len(dataset)
-        # Not the content, which a Dataset may draw at random.
-        self.digests = [f"item-{index}" for index in range(len(dataset))]
+
+    def digest(self, source: int) -> str:
+        return f"item-{source}"  # Not the content, which a Dataset may draw at random.
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
         return self.item(source)[start : start + count]
@@ -132,7 +133,7 @@ class Corpus:
     def span(self, recording: Recording) -> Span:
         """Give the sign by which a recording is recognised under any name."""
         return Span(
-            self.samples.digests[recording.source], recording.start, recording.start + recording.length
+            self.samples.digest(recording.source), recording.start, recording.start + recording.length
         )
 
     def at_least(self, model: SequenceModel, samples: int, purpose: str) -> "Corpus":

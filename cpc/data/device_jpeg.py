@@ -1,8 +1,8 @@
 """JPEG files, decoded by a CUDA device. The host only reads their bytes and headers."""
 
+import io
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from PIL import ExifTags, Image
 from torch import Tensor
 
+from encoders.io.files import File, open_binary
 from encoders.io.image import short_side_box
 
 # A batch is on the device at its full size for a moment, and Pillow can skip most of a larger file.
@@ -28,17 +29,18 @@ class Jpeg(NamedTuple):
     """Of the square that is wanted, in the file's own pixels."""
 
 
-def read_jpeg(path: Path, side: int, place: float) -> Jpeg | None:
+def read_jpeg(file: File, side: int, place: float) -> Jpeg | None:
     """Choose the square at `place` along the image.
 
     None leaves the file to Pillow, which also names any fault.
     """
     try:
-        with Image.open(path, formats=["JPEG"]) as image:
+        with open_binary(file) as (stream, _):
+            content = stream.read()
+        with Image.open(io.BytesIO(content), formats=["JPEG"]) as image:
             is_plain = image.mode == "RGB" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
             if not is_plain or "progressive" in image.info or image.width * image.height > MOST_PIXELS:
                 return None
-        content = path.read_bytes()
     except Exception:  # Pillow's readers raise many types on damaged files.
         return None
     if not content.endswith(END_OF_IMAGE):  # The device would fill in what is cut off.

@@ -47,9 +47,12 @@ class HeldSamples(Samples):
         self.names = names
         """Of tokens, the one that each number stands for."""
         self.lengths = [len(each.values) for each in held]
-        self.digests = [
-            each.digest or hashlib.sha256(each.values.tobytes()).hexdigest()[:16] for each in held
-        ]
+        self._digests = [each.digest or "" for each in held]
+
+    def digest(self, source: int) -> str:
+        if not self._digests[source]:
+            self._digests[source] = hashlib.sha256(self.held[source].values.tobytes()).hexdigest()[:16]
+        return self._digests[source]
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
         return self.held[source].values[start : start + count].copy()  # A mapped file is read-only.
@@ -91,8 +94,6 @@ def read_each(files: Sequence[File], read: Callable[[File], Iterable[T]]) -> tup
         try:
             found += list(read(file))
         except InputError as error:
-            if len(files) == 1:
-                raise
             problems.append(error.with_flags)
             require_mostly_good(problems, len(files))
     return found, problems

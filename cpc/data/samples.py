@@ -13,8 +13,6 @@ class Samples:
 
     channels: int
     lengths: list[int]
-    digests: list[str]
-    """Each stands for a source's content, under any name or place."""
     dtype: np.dtype = np.dtype(np.float32)
     decodes = False
     """Whether each read decodes part of a file, which threads can do side by side."""
@@ -24,6 +22,14 @@ class Samples:
     def read(self, source: int, start: int, count: int) -> np.ndarray:
         """Give (count, channels) samples."""
         raise NotImplementedError
+
+    def digest(self, source: int) -> str:
+        """Give a sign of a source's content, under any name or place."""
+        raise NotImplementedError
+
+    def neighbourhood(self, source: int, start: int, count: int) -> tuple[int, int]:
+        """Give a key for a stretch. Reading is quickest in the order of the keys."""
+        return 0, 0
 
     def blocks(self, source: int, start: int, count: int) -> Iterator[np.ndarray]:
         """Give a long stretch in pieces of bounded size."""

@@ -1,5 +1,6 @@
 """Write each item's features as a .npy file, with an index."""
 
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -15,11 +16,12 @@ from cpc.data.cache_files import cache_name, require_mostly_good
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
 from cpc.features.extraction import frames_of
-from cpc.features.naming import distinct_names
+from cpc.features.ledger import LEDGER_FILE, Ledger, keys_of, lines_for, read_ledger, write_ledger
 from cpc.features.surprise import measure_of
 from cpc.modalities.sequence_source import SequenceSource, along_time
 from cpc.modalities.source import Source, Unreadable, open_source
 from cpc.modalities.surprise import Start
+from cpc.modalities.table import KINDS
 from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.outputs import claim, read_stamp, stamp, write_csv
 from cpc.runtime.world import joined
@@ -41,7 +43,7 @@ class Outcome(NamedTuple):
 
     written: int
     kept: int
-    """From an earlier, interrupted call."""
+    """From an earlier call."""
 
 
 def embed_all(
@@ -62,9 +64,8 @@ def embed_all(
     layer = model.choose_layer(layer)
     measure = None if start is None else measure_of(model, start)
     # Each file is read once, so a cache would only cost room, and round the samples.
-    source = open_source(
-        model, replace(data, cache="on" if data.cache == "on" else "off"), completes_splits=False
-    )
+    skips_cache = data.cache == "auto" and KINDS[model.spec.kind].reads_in_place
+    source = open_source(model, replace(data, cache="off") if skips_cache else data, completes_splits=False)
     extractor = source.extractor("model", layer, pool, device)
     dim = extractor.dim * len(statistics_of(pool))
     with joined(device) as world, memory_advice("Give --device cpu."), ExitStack() as held:
@@ -75,11 +76,12 @@ def embed_all(
             pool=pool,
             dim=dim,
             surprise=start,
+            reading=data.reading.given(),
             **_timing(source),
         )
         recordings = source.recordings
-        world.on_main_rank(lambda: _begin(out, facts | {"data": _digest(source)}, overwrite, held))
-        files = [Path(FEATURES, f"{name}.npy") for name in distinct_names([r.item for r in recordings])]
+        names = world.on_main_rank(lambda: _begin(out, source, facts, overwrite, held))
+        files = [Path(FEATURES, f"{name}.npy") for name in names]
         shapes = [(*source.shape(each), dim) if pool == "none" else (dim,) for each in recordings]
         counts = [(source.frames(recording),) for recording in recordings]
 
@@ -133,46 +135,68 @@ def _timing(source: Source) -> dict[str, float]:
     }
 
 
-def _digest(source: Source) -> str:
-    spans = [(item.start, item.end, item.array, item.row) for item in source.items]
-    return cache_name(
-        [spans, source.config.reading.given()], dict.fromkeys(item.path for item in source.items)
-    )
-
-
-def _begin(out: Path, facts: dict[str, Any], overwrite: bool, held: ExitStack) -> None:
-    is_ours = (out / DESCRIPTION_FILE).exists()
-    if not is_ours and (
-        present := [name for name in (FEATURES, SURPRISE, INDEX_FILE) if (out / name).exists()]
-    ):
-        raise InputError(
-            f"{out} has {' and '.join(present)}, which cpc embed did not write. Choose another --out."
-        )
+def _begin(out: Path, source: Source, facts: dict[str, Any], overwrite: bool, held: ExitStack) -> list[str]:
+    """Delete the features that no longer hold, and give each recording's name."""
+    _require_ours(out)
     claim(out, (), overwrite)
     try:
         held.enter_context(FileLock(out / ".embed.lock", timeout=0))
     except Timeout:
         raise InputError(f"Another job is writing {out}. Stop it, or choose another --out.") from None
-    if is_ours:
-        saved = read_stamp(out / DESCRIPTION_FILE, "features")
-        changed = [
-            name for name in ("model", "layer", "pool", "data", "surprise") if saved.get(name) != facts[name]
-        ]
-        if changed and not overwrite:
-            raise InputError(
-                f"{out} holds features of another {' and '.join(changed)}. Choose another --out, or "
-                "give --overwrite."
-            )
+    before = {} if overwrite or not (out / DESCRIPTION_FILE).exists() else _embedded(out, source, facts)
+    now = lines_for([recording.item for recording in source.recordings], before)
     patterns = (".*.partial", "*.npy") if overwrite else (".*.partial",)
-    stale = [
-        file
-        for folder in (FEATURES, SURPRISE)
-        for pattern in patterns
-        for file in (out / folder).rglob(pattern)
-    ]
-    for file in (out / INDEX_FILE, *(each for each in stale if each.is_file())):
-        file.unlink(missing_ok=True)
-    write_json(out / DESCRIPTION_FILE, facts)
+    outdated = [f"{line.name}.npy" for key, line in now.items() if before.get(key, line) != line]
+    for folder in (out / FEATURES, out / SURPRISE):
+        found = (file for pattern in patterns for file in folder.rglob(pattern))
+        for file in [*found, *(folder / name for name in outdated)]:
+            if file.is_file():
+                file.unlink()
+    (out / INDEX_FILE).unlink(missing_ok=True)
+    write_json(out / DESCRIPTION_FILE, facts | {"data": _digest(source)})
+    write_ledger(out, before | now)
+    return [line.name for line in now.values()]
+
+
+def _require_ours(out: Path) -> None:
+    present = [name for name in (FEATURES, SURPRISE, INDEX_FILE, LEDGER_FILE) if (out / name).exists()]
+    if (out / DESCRIPTION_FILE).exists():
+        present = []
+        with suppress(ValueError, TypeError):  # One that is damaged may well be ours.
+            described = json.loads((out / DESCRIPTION_FILE).read_bytes())
+            if described and "format_version" not in described and not (out / LEDGER_FILE).exists():
+                present = [DESCRIPTION_FILE]
+    if present:
+        raise InputError(
+            f"{out} has {' and '.join(present)}, which cpc embed did not write. Choose another --out."
+        )
+
+
+def _embedded(out: Path, source: Source, facts: dict[str, Any]) -> Ledger:
+    """What an earlier call has begun in this folder. One with other settings or other data is refused."""
+    try:
+        saved = read_stamp(out / DESCRIPTION_FILE, "features")
+    except InputError as error:
+        raise InputError(f"{error.with_flags} To start again, give --overwrite.") from None
+    changed = [name for name in ("model", "layer", "pool", "surprise") if saved.get(name) != facts[name]]
+    items = [recording.item for recording in source.recordings]
+    if (ledger := read_ledger(out)) is None:  # The first release kept one digest of all the data.
+        ledger = lines_for(items, {}) if saved.get("data") == _digest(source) else {}
+    if ledger.keys().isdisjoint(keys_of(items)) or saved.get("reading", facts["reading"]) != facts["reading"]:
+        changed.append("data")
+    if changed:
+        raise InputError(
+            f"{out} holds features of another {' and '.join(changed)}. Choose another --out, or "
+            "give --overwrite."
+        )
+    return ledger
+
+
+def _digest(source: Source) -> str:
+    spans = [(item.start, item.end, item.array, item.row) for item in source.items]
+    return cache_name(
+        [spans, source.config.reading.given()], dict.fromkeys(item.file for item in source.items)
+    )
 
 
 def _is_whole(path: Path, shape: tuple[int, ...]) -> bool:

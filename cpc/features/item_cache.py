@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cpc.data.cache_files import cache_folder, cache_name
+from encoders.io.files import naming_failures
 
 # Without --cache on, a set whose features are larger than this is not cached.
 MAX_AUTO_CACHE_BYTES = 4 << 30
@@ -32,7 +33,8 @@ class ItemCache:
     def write(self, key: str, rows: np.ndarray) -> None:
         """Keep an item's rows. Another job may be writing the same ones."""
         (path := self._file(key)).parent.mkdir(parents=True, exist_ok=True)
-        np.save(partial := path.with_name(f".{uuid.uuid4().hex}.npy"), rows)
+        with naming_failures(path):
+            np.save(partial := path.with_name(f".{uuid.uuid4().hex}.npy"), rows)
         partial.replace(path)
 
     def speed(self, measured: float | None) -> float | None:

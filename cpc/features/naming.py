@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from cpc.data.items import Item
@@ -36,6 +36,15 @@ def distinct_names(items: Sequence[Item]) -> list[str]:
             repeats[identity := (item.name, item.start, item.end)] += 1
             names[index] += f"-{_digest(ascii((identity, repeats[identity])))}"
     return names
+
+
+def names_beside(names: Mapping[str, str], others: Iterable[str]) -> dict[str, str]:
+    """Add a digest of its key to each of the names that would meet one of the others."""
+    taken = set(map(_as_on_disk, others))
+    return {
+        key: f"{name}-{_digest(ascii(key))}" if _as_on_disk(name) in taken else name
+        for key, name in names.items()
+    }
 
 
 def utterance_ids(items: Sequence[Item]) -> list[str]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cpc.data.cache_files import require_space
 from cpc.features.finite import require_finite
+from encoders.io.files import naming_failures
 
 CHUNK_NUMBERS = 1 << 22
 
@@ -22,7 +23,7 @@ class FeatureStore:
     """
 
     def __init__(self, rows: int, dim: int, folder: Path | None = None) -> None:
-        self.dim, self._file = dim, None
+        self.dim, self._file, self._folder = dim, None, folder or Path()
         self.own_unit = torch.ones(dim, dtype=torch.bool)
         """A classifier scales each of these features alone. The others share one scale."""
         self._memory = torch.empty(0 if folder else rows, dim)
@@ -38,7 +39,9 @@ class FeatureStore:
             self._memory[start : start + len(features)] = features
         else:
             self._file.seek(4 * self.dim * start)
-            self._file.write(features.float().contiguous().numpy().data)
+            with naming_failures(self._folder):
+                self._file.write(features.float().contiguous().numpy().data)
+                self._file.flush()
 
     def read(self, rows: range, out: Tensor | None = None) -> Tensor:
         """Read these rows as (rows, dim), into `out` if it is given."""

@@ -124,12 +124,18 @@ class SequenceSource(Source):
         return replace(recording, start=recording.start + offset, length=length)
 
     def batches(self, recordings: Sequence[Recording], device: torch.device) -> Iterator[list[int]]:
-        """Put recordings of like length together, so that little is padding."""
-        order, first = sorted(range(len(recordings)), key=lambda index: -recordings[index].length), 0
-        while first < len(order):
-            size = max(1, self.batch_samples // recordings[order[first]].length)
-            yield order[first : first + size]
-            first += size
+        """Put neighbours of like length together, so that little is padding and no file is decoded twice."""
+        samples = self._everything.samples
+        places = [samples.neighbourhood(each.source, each.start, each.length) for each in recordings]
+        batch, longest = list[int](), 0
+        for index in sorted(range(len(recordings)), key=lambda i: (places[i], -recordings[i].length)):
+            length = recordings[index].length
+            if batch and (length > longest or (len(batch) + 1) * longest > self.batch_samples):
+                yield batch
+                batch = []
+            longest = longest if batch else length
+            batch.append(index)
+        yield from [batch] if batch else []
 
     def read(self, recordings: Sequence[Recording], may_stream: bool = False) -> list[np.ndarray | None]:
         def if_short_and_sound(recording: Recording) -> np.ndarray | None:

@@ -54,6 +54,8 @@ class KindSettings(NamedTuple):
     """With no preset named, any of these settings keeps KIND-small, whose network they were written for."""
     for_a_gpu: Mapping[str, str] = {}
     """For a small preset, the one that makes better use of a GPU."""
+    reads_in_place: bool = False
+    """Whether --cache off reads from the files themselves. Otherwise it makes a temporary cache."""
 
 
 def names_of(*sections: type) -> tuple[str, ...]:

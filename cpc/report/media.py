@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.cluster.hierarchy import leaves_list, linkage
 
 from cpc.modalities.exhibits import SHORTEST_CLIP_SECONDS, playback_rate
-from encoders.io.audio import Converter
+from encoders.io.audio import Converter, Sound
 
 MP3_RATE = 32_000
 LONGEST_CLIP_SECONDS, FADE_SECONDS = 4.0, 0.005
@@ -36,7 +36,8 @@ def clip(samples: np.ndarray, rate: int) -> Clip:
     """Encode (time, channels) as a short MP3, in mono and at full level."""
     heard = playback_rate(rate)
     samples = samples[: round(LONGEST_CLIP_SECONDS * heard)]
-    sound = np.concatenate(list(Converter(heard, MP3_RATE, 1).convert([samples - samples.mean(0)])))[:, 0]
+    converted = Converter(MP3_RATE, 1).convert([Sound(heard, samples - samples.mean(0))])
+    sound = np.concatenate(list(converted))[:, 0]
     from_edge = np.minimum(np.arange(len(sound)), np.arange(len(sound))[::-1])
     sound = (
         sound

@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from encoders.errors import InputError
@@ -14,12 +16,25 @@ from encoders.messages import some
 from encoders.models.description import FORMAT_VERSION
 
 
+def require_writable(path: Path, flag: str) -> None:
+    """Refuse a place where nothing can be written, before any work is done for it."""
+    nearest = next(each for each in (path, *path.absolute().parents) if os.path.exists(each))  # noqa: PTH110
+    if nearest.is_dir():
+        try:
+            TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise InputError(
+                f"{flag} {path}: cannot write in {nearest} ({error.strerror}). Choose another {flag}."
+            ) from None
+
+
 def claim(folder: Path, names: Sequence[str], overwrite: bool, flag: str = "--out") -> None:
     """Make the folder, unless it has files of these names that are not to be replaced."""
     if any(each.exists() and not each.is_dir() for each in (folder, *folder.parents)):
         raise InputError(f"{flag} {folder} must be a folder, but a file is in its way.")
     if not overwrite and (present := [name for name in names if (folder / name).exists()]):
         raise InputError(f"{folder} already has {some(present)}. Choose another {flag}, or give --overwrite.")
+    require_writable(folder, flag)
     folder.mkdir(parents=True, exist_ok=True)
 
 
@@ -66,7 +81,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     """Write a table to a CSV file, atomically."""
     text = as_csv(header, rows)
     # Without the mark, Excel reads UTF-8 as the system's code page.
-    write_atomically(path, text.encode("utf-8" if text.isascii() else "utf-8-sig", "replace"))
+    write_atomically(path, text.encode("utf-8" if text.isascii() else "utf-8-sig", "backslashreplace"))
 
 
 def as_cell(cell: object) -> object:

@@ -53,8 +53,8 @@ def train(
 
         model = cpc.train(cpc.make_config("speech-small", data="recordings", out="runs/speech"))
 
-    Your own modules are trained in place. Ctrl-C and SIGTERM save a checkpoint, and then raise
-    KeyboardInterrupt and SystemExit.
+    Your own modules are trained in place. Ctrl-C saves a checkpoint and then raises KeyboardInterrupt, and
+    SIGTERM and SIGHUP do the same with SystemExit.
 
     Args:
         config: The settings, from `cpc.make_config`.
@@ -185,8 +185,8 @@ def _run(setup: Setup, learner: Learner, folder: RunFolder, recorder: Recorder, 
                 if logs:
                     row = meter.take_row(done) | {"seconds": time.perf_counter() - started}
                     is_enough = world.on_main_rank(partial(write, row, validates, probes))
-            finally:  # A validation that fails must not cost the checkpoint.
-                if saves or is_enough:
+            finally:  # Neither a validation that fails nor a terminal that hangs up may cost the checkpoint.
+                if saves or is_enough or (stop.signal and world.size == 1):
                     position = Position(done, time.perf_counter() - started)
                     world.on_main_rank(partial(folder.save, learner, position, setup.settings()))
                     saved_at, last_saved = time.monotonic(), done

@@ -38,6 +38,7 @@ class Recorder:
         self._setup, self._folder, self._device, self._warned = setup, folder, device, set[str]()
         self._probe: ValidationProbe | None = None
         self._board: Board | None = None
+        self._unshown: list[dict[str, Any]] = []
 
     def prepare(self) -> None:
         """Refuse now what would otherwise fail in the middle of the run."""
@@ -57,14 +58,20 @@ class Recorder:
     @contextmanager
     def recording(self, learner: Learner, first_step: int) -> Iterator[None]:
         """Record this learner from `first_step` on, and close TensorBoard's file afterwards."""
-        self._learner = learner
-        if self._setup.config.run.tensorboard and learner.world.is_main:
-            self._board = Board(self._folder.path, first_step)
+        self._learner, self._first_step = learner, first_step
         try:
             yield
         finally:
+            self._show_on_board()
             if self._board is not None:
                 self._board.close()
+
+    def _show_on_board(self) -> None:
+        """Events would mix with those of a run that is still to be overwritten, so they wait."""
+        if self._unshown and not self._folder.holds_old_run:
+            self._board = self._board or Board(self._folder.path, self._first_step)
+            while self._unshown:
+                self._board.log(self._unshown.pop(0))
 
     def record(self, row: dict[str, Any], validates: bool, probes: bool) -> bool:
         """Write a row, and give whether a callback asks to stop."""
@@ -80,8 +87,9 @@ class Recorder:
                 answers = [callback(row, self._setup.model) for callback in self._callbacks]
         finally:
             self._folder.log(row)
-        if self._board is not None:
-            self._board.log(row)
+        if self._setup.config.run.tensorboard:
+            self._unshown.append(row)
+            self._show_on_board()
         problem = diagnose(row, self._setup.model.latent_dim) if validates else None
         if problem and problem not in self._warned:
             self._warned.add(problem)

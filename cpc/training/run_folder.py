@@ -4,8 +4,9 @@ import json
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from cpc.config.training import RunConfig
 from cpc.data.corpus import Span
 from cpc.data.seen import SEEN_FILE
 from cpc.objective.scorers import SCORERS_FILE, save_scorers
+from cpc.runtime.outputs import require_writable
 from cpc.training import tensorboard
 from cpc.training.checkpoints import DamagedCheckpoint, Position, read_tensors, save_checkpoint
 from cpc.training.learner import Learner
 from encoders.errors import InputError
-from encoders.io.files import write_atomically
+from encoders.io.files import naming_failures, replacing, write_atomically
 from encoders.messages import some
 from encoders.models.description import CONFIG_FILE, NewerFormat, read_spec
 from encoders.models.storage import WEIGHTS_FILE, write_config, write_tensors
@@ -35,13 +37,16 @@ RESTART_COUNTS = ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT")
 class RunFolder:
     """Writes a run's files.
 
-    Only the main rank calls its methods. Nothing that a run holds is changed before `begin`.
+    Only the main rank calls its methods. Nothing that a run holds is changed before `begin`, and a run that
+    is overwritten stays until the new one has written a checkpoint.
     """
 
     def __init__(self, config: RunConfig) -> None:
         if config.out is None:
             raise InputError("Give --out: the folder for this run, such as runs/first.")
         self.path, self._config, self._damaged = config.out.expanduser(), config, list[Path]()
+        self._waiting_start: Callable[[], None] | None = None
+        self._waiting_rows: list[dict[str, Any]] = []
         if config.init is not None and config.init.expanduser().resolve() == self.path.resolve():
             raise InputError(
                 "--init starts a new run, so it needs another --out. To go on in place: --resume."
@@ -52,6 +57,7 @@ class RunFolder:
         nearest = next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
         if not nearest.is_dir():
             raise InputError(f"--out {self.path} cannot be a folder, because {nearest} is a file.")
+        require_writable(self.path, "--out")
         with self._locked() if (self.path / LOCK_FILE).exists() else nullcontext():
             self._require_nothing_lost()
 
@@ -67,16 +73,31 @@ class RunFolder:
         self, spec: ModelSpec, settings: dict[str, Any], seen: Iterable[Span], resumes_at: int | None
     ) -> None:
         """Make the folder say that the run stands at that update, or at its start."""
-        stale = [*self.path.glob(".*.partial"), *self.path.glob("checkpoints/.*.partial")]
-        for file in stale + (self._files() if resumes_at is None else []):
+        for file in (*self.path.glob(".*.partial"), *self.path.glob("checkpoints/.*.partial")):
             file.unlink(missing_ok=True)
         for file in self._damaged:
             file.replace(file.with_suffix(".damaged"))
         (self.path / "checkpoints").mkdir(exist_ok=True)
+        self._waiting_start = partial(self._start, spec, settings, seen, resumes_at)
+        if resumes_at is not None or not ((self.path / WEIGHTS_FILE).exists() or checkpoints_in(self.path)):
+            self._waiting_start()
+
+    @property
+    def holds_old_run(self) -> bool:
+        """Whether the run that is to be overwritten is still there. The new one's metrics then wait."""
+        return self._waiting_start is not None
+
+    def _start(
+        self, spec: ModelSpec, settings: dict[str, Any], seen: Iterable[Span], resumes_at: int | None
+    ) -> None:
+        self._waiting_start = None
+        for old in self._files() if resumes_at is None else []:
+            old.unlink(missing_ok=True)
         write_config(self.path, spec, training=settings)
         # On resuming, it may also list what the run of --init saw.
         if not (self.path / SEEN_FILE).exists():
-            write_atomically(self.path / SEEN_FILE, "".join(f"{d} {a} {b}\n" for d, a, b in seen).encode())
+            with replacing(self.path / SEEN_FILE) as file:
+                file.writelines(f"{digest} {start} {end}\n".encode() for digest, start, end in seen)
         # Rows after the checkpoint are about to be written again, and the last may be cut off.
         metrics, kept = self.path / METRICS_FILE, []
         for line in metrics.read_bytes().splitlines() if metrics.exists() else []:
@@ -84,20 +105,29 @@ class RunFolder:
                 if json.loads(line)["step"] <= resumes_at:
                     kept.append(line + b"\n")
         write_atomically(metrics, b"".join(kept))
+        for row in self._waiting_rows:
+            self.log(row)
 
     def log(self, row: dict[str, Any]) -> None:
         """Append a row to the metrics."""
-        with (self.path / METRICS_FILE).open("a") as file:
+        if self.holds_old_run:
+            self._waiting_rows.append(row)
+            return
+        with naming_failures(path := self.path / METRICS_FILE), path.open("a") as file:
             file.write(json.dumps({name: _finite(value) for name, value in row.items()}) + "\n")
 
     def save(self, learner: Learner, position: Position, settings: dict[str, Any]) -> None:
         """Write a checkpoint, the model and its scorers, and delete the oldest checkpoints."""
-        # First the metrics, so that after a power cut no checkpoint is ahead of them.
-        with (self.path / METRICS_FILE).open("a") as metrics:
-            os.fsync(metrics.fileno())
-        save_checkpoint(
-            self.path / "checkpoints" / f"step-{position.step:09}.safetensors", learner, position, settings
-        )
+        checkpoint = self.path / "checkpoints" / f"step-{position.step:09}.safetensors"
+        if self._waiting_start is not None:
+            save_checkpoint(first := checkpoint.with_name(".first.partial"), learner, position, settings)
+            self._waiting_start()
+            first.replace(checkpoint)
+        else:
+            # First the metrics, so that after a power cut no checkpoint is ahead of them.
+            with naming_failures(path := self.path / METRICS_FILE), path.open("a") as metrics:
+                os.fsync(metrics.fileno())
+            save_checkpoint(checkpoint, learner, position, settings)
         write_tensors(self.path / WEIGHTS_FILE, learner.model.state_dict())
         save_scorers(self.path, learner.head, learner.model)
         for old in checkpoints_in(self.path)[: -self._config.keep_checkpoints]:

@@ -1,12 +1,15 @@
-"""Turn SIGTERM and Ctrl-C into a request to stop after the current update."""
+"""Turn SIGTERM, SIGHUP and Ctrl-C into a request to stop after the current update."""
 
 import signal
 import threading
 from typing import Any, NoReturn, Self
 
+# Windows has no SIGHUP.
+STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 class StopRequest:
-    """Holds back SIGTERM and Ctrl-C while it is entered, and notes that they came."""
+    """Holds back the signals that stop a job while it is entered, and notes that they came."""
 
     def __init__(self) -> None:
         self.signal = 0
@@ -15,7 +18,9 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._before = {each: signal.signal(each, self._note) for each in (signal.SIGINT, signal.SIGTERM)}
+            # Under nohup, a run is meant to outlast its terminal.
+            heard = (s for s in STOPPING if s.name != "SIGHUP" or signal.getsignal(s) != signal.SIG_IGN)
+            self._before = {each: signal.signal(each, self._note) for each in heard}
         return self
 
     def __exit__(self, *_: object) -> None:

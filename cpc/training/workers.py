@@ -23,6 +23,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 import torch
 
+from cpc.training.signals import STOPPING
 from cpc.training.staging import Arrays, Layout, Staged, stage
 from encoders.errors import InputError
 
@@ -117,7 +118,7 @@ def _work(
     """One update waits in `memory` while the next is prepared."""
     gc.freeze()  # Collecting the parent's CUDA tensors would abort.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOPPING:
         signal.signal(number, signal.SIG_IGN)
     # Forks share a file's position, so a Dataset that keeps an archive open would read another's item.
     for descriptor, (mode, position) in files.items():

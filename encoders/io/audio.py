@@ -1,17 +1,13 @@
-"""Decode audio, and bring it to a model's rate and channel count."""
+"""Bring audio to a model's rate and channel count."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import soundfile
 import soxr
 import torch
 
 from encoders.errors import InputError
-from encoders.io.files import require_readable
 from encoders.spec import MAX_SAMPLE_RATE
 
 BLOCK_SAMPLES = 1 << 20
@@ -21,77 +17,17 @@ MAX_AMPLITUDE = 1e10
 USUAL_CHANNELS = 64
 # Speech recorded at 44.1 kHz loses a few per cent at 16 kHz; a bird or a bat loses most of its energy.
 MUCH_ENERGY = 0.2
+# Channels cancel if their sum has less than this share of their energy. Unrelated ones keep all of it.
+CANCELLED = 0.1
+# Every so many samples are enough to tell that.
+POLARITY_STRIDE = 7
 
 
-@contextmanager
-def open_audio(path: Path) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
-    """Give a file's rate and its float32 blocks of shape (time, channels), never all at once."""
-    with open_seekable(path) as file:
-        if file is not None:
-            yield file.samplerate, _libsndfile_blocks(file)
-            return
-    with _open_with_ffmpeg(path) as opened:
-        yield opened
+class Sound(NamedTuple):
+    """This is a block of float32 (time, channels) samples, with their rate."""
 
-
-@contextmanager
-def open_seekable(path: Path) -> Iterator[soundfile.SoundFile | None]:
-    """Open a file with libsndfile, or give None for a format that it does not read."""
-    require_readable(path)
-    with path.open("rb") as stream:
-        try:
-            file = soundfile.SoundFile(stream.fileno(), closefd=False)
-        except soundfile.SoundFileError:
-            file = None
-        with nullcontext() if file is None else file:
-            yield file
-
-
-def states_length(file: soundfile.SoundFile) -> bool:
-    """Say whether a file's length is known. For an unknown one, libsndfile gives the largest integer."""
-    return bool(file.frames < 1 << 48)
-
-
-def stated_seconds(path: Path) -> float:
-    """Read the duration in a file's header, which may be rough, or give 0 if it has none."""
-    with open_seekable(path) as file:
-        if file is not None:
-            return file.frames / file.samplerate if states_length(file) else 0.0
-    with _ffmpeg_container(path) as container:
-        return (container.duration or 0) / 1e6
-
-
-def _libsndfile_blocks(file: soundfile.SoundFile) -> Iterator[np.ndarray]:
-    try:
-        while len(block := file.read(BLOCK_SAMPLES, dtype="float32", always_2d=True)):
-            yield block
-    except soundfile.SoundFileError as error:
-        raise InputError(f"the file is damaged ({error})") from error
-
-
-@contextmanager
-def _ffmpeg_container(path: Path) -> Iterator[Any]:
-    import av  # Slow to import, and most corpora never need it.
-
-    try:
-        # A playlist saved under an audio name must not make FFmpeg open anything else.
-        with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
-            yield container
-    except av.FFmpegError as error:
-        raise InputError(f"not readable as audio ({error.strerror})") from error
-
-
-@contextmanager
-def _open_with_ffmpeg(path: Path) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
-    import av
-
-    with _ffmpeg_container(path) as container:
-        if not container.streams.audio or not container.streams.audio[0].rate:
-            raise InputError("the file holds no audio")
-        stream = container.streams.audio[0]
-        to_float = av.AudioResampler(format="flt", rate=stream.rate)
-        frames = (frame for coded in container.decode(stream) for frame in to_float.resample(coded))
-        yield stream.rate, (frame.to_ndarray().reshape(frame.samples, -1) for frame in frames)
+    rate: float
+    samples: np.ndarray
 
 
 def as_samples(array: Any, may_be_tiny: bool = False) -> np.ndarray:
@@ -122,27 +58,47 @@ def as_samples(array: Any, may_be_tiny: bool = False) -> np.ndarray:
     return samples[:, None] if samples.ndim == 1 else samples
 
 
+def require_rate(rate: object) -> None:
+    """Refuse a sample rate that cannot be resampled."""
+    if not isinstance(rate, int | float | np.number) or not 1 <= rate <= MAX_SAMPLE_RATE:
+        raise InputError(f"its sample rate is {rate!r}, not 1 to {MAX_SAMPLE_RATE:,} Hz")
+
+
 class Converter:
-    """Converts one recording block by block, and measures the energy that resampling removes."""
+    """Converts one recording block by block, and measures what resampling and mixing down remove.
 
-    def __init__(self, source_rate: float, rate: int, channels: int) -> None:
-        if not isinstance(source_rate, int | float | np.number) or not 1 <= source_rate <= MAX_SAMPLE_RATE:
-            raise InputError(f"its sample rate is {source_rate!r}, not 1 to {MAX_SAMPLE_RATE:,} Hz")
-        self._channels = channels
-        self._resampler = None if source_rate == rate else soxr.ResampleStream(source_rate, rate, channels)
-        self._downsampling = rate < source_rate
-        self._before, self._after = np.zeros(3), np.zeros(3)
+    With `mends_polarity`, channels that cancel in the first block that has sound are inverted from there on.
+    """
 
-    def convert(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def __init__(self, rate: int, channels: int, mends_polarity: bool = True) -> None:
+        self._rate, self._channels, self._mends_polarity = rate, channels, mends_polarity
+        self.source_rate, self.is_silent = 0.0, True
+        """The highest rate so far, and whether all samples so far have been equal."""
+        self._current_rate: float = rate
+        self._resampler: soxr.ResampleStream | None = None
+        self._signs: dict[int, np.ndarray] = {}
+        self._before, self._after, self._mixed, self._apart = np.zeros(3), np.zeros(3), 0.0, 0.0
+
+    def convert(self, sounds: Iterable[Sound]) -> Iterator[np.ndarray]:
         """Convert all the blocks of a recording, and then yield what the resampler still holds."""
-        yield from map(self.convert_block, blocks)
+        yield from map(self.convert_block, sounds)
         yield self.finish()
 
-    def convert_block(self, block: np.ndarray) -> np.ndarray:
-        """Convert the next (time, channels) samples."""
+    def convert_block(self, sound: Sound) -> np.ndarray:
+        """Convert the next samples, whose rate and channels may differ from those before."""
+        rate, block = sound
+        require_rate(rate)
         if not np.abs(block).max(initial=0) <= MAX_AMPLITUDE:
             raise InputError("it holds NaN, infinite or absurdly large samples")
-        return self._resample(self._match_channels(block))
+        self.source_rate = max(self.source_rate, rate)
+        self.is_silent = self.is_silent and not (block != block[:1]).any()
+        if rate == self._current_rate:
+            return self._resample(self._match_channels(block))
+        rest, self._current_rate = self.finish(), rate
+        self._resampler = (
+            None if rate == self._rate else soxr.ResampleStream(rate, self._rate, self._channels)
+        )
+        return np.concatenate([rest, self._resample(self._match_channels(block))])
 
     def finish(self) -> np.ndarray:
         """End the recording, and give what the resampler still holds."""
@@ -150,28 +106,51 @@ class Converter:
 
     @property
     def discarded_energy(self) -> float:
-        """This is the share of the variance lost so far.
+        """This is the share of the variance that resampling has removed so far.
 
         A constant offset is no signal, so it does not count.
         """
         before, after = _variance(self._before), _variance(self._after)
         return max(0.0, 1 - after / before) if before > 1e-12 else 0.0
 
+    @property
+    def cancels(self) -> bool:
+        """Whether mixing down has removed nearly all of the sound so far."""
+        return self._mixed < CANCELLED * self._apart
+
+    @property
+    def has_mended(self) -> bool:
+        """Whether it inverts a channel."""
+        return any(signs.min() < 0 for signs in self._signs.values())
+
     def _match_channels(self, block: np.ndarray) -> np.ndarray:
         found = block.shape[1]
         if found == self._channels:
             return np.ascontiguousarray(block)
         if self._channels == 1:
-            return block @ np.full((found, 1), 1 / found, np.float32)
+            return block @ (self._polarity(block) / found).astype(np.float32)[:, None]
         if found == 1:
             return block.repeat(self._channels, axis=1)
         raise InputError(f"it has {found} channels, but the model takes {self._channels} (or mono)")
+
+    def _polarity(self, block: np.ndarray) -> np.ndarray:
+        """1 or -1 for each channel."""
+        some, found = block[::POLARITY_STRIDE].T.astype(np.float64, order="C"), block.shape[1]
+        some -= some.sum(1, keepdims=True) / max(1, some.shape[1])
+        products, signs = some @ some.T, np.ones(found)
+        if (energy := float(products.trace())) > 0:
+            if self._mends_polarity and products.sum() < CANCELLED * energy:
+                signs = np.where(products[products.diagonal().argmax()] < 0, -1.0, 1.0)
+            self._signs.setdefault(found, signs * signs[0])
+        signs = self._signs.get(found, signs)
+        self._mixed, self._apart = self._mixed + float(signs @ products @ signs), self._apart + energy
+        return signs
 
     def _resample(self, block: np.ndarray, last: bool = False) -> np.ndarray:
         if self._resampler is None:
             return block
         resampled: np.ndarray = self._resampler.resample_chunk(block, last=last)
-        if self._downsampling:
+        if self._rate < self._current_rate:
             self._before += _moments(block)
             self._after += _moments(resampled)
         return resampled

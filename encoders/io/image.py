@@ -1,7 +1,7 @@
 """Decode images to upright 8-bit RGB, and bring them to a model's size."""
 
+import io
 import math
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageOps
 
 from encoders.errors import InputError
-from encoders.io.files import require_readable
+from encoders.io.files import File, open_binary
 
 # Just under the size at which Pillow starts to warn.
 MAX_PIXELS = 89_000_000
@@ -21,15 +21,18 @@ MAX_ASPECT = 2
 Pixels = TypeVar("Pixels", np.ndarray, torch.Tensor)
 
 
-def read_image(path: Path, least_side: int | None = None) -> Image.Image:
+def read_image(file: File, least_side: int | None = None) -> Image.Image:
     """Decode a file to upright RGB.
 
     With `least_side`, a JPEG is decoded at the smallest of its built-in scales that keeps that much.
     """
-    require_readable(path)
     try:
         Image.init()
-        with Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
+        formats = [name for name in FORMATS if name in Image.OPEN]
+        with (
+            open_binary(file) as (stream, _),
+            Image.open(io.BufferedReader(stream), formats=formats) as image,
+        ):
             _require_size(*image.size)
             if least_side is not None:
                 image.draft(None, (least_side, least_side))

@@ -1,9 +1,9 @@
 """The audio model that users hold: an encoder, a context network and their preprocessing."""
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,15 @@ import torch
 from torch import Tensor
 
 from encoders.errors import InputError
-from encoders.io.audio import BLOCK_SAMPLES, MUCH_ENERGY, Converter, as_samples, open_audio
+from encoders.io.audio import BLOCK_SAMPLES, MUCH_ENERGY, Converter, Sound, as_samples, require_rate
+from encoders.io.audio_files import decode
 from encoders.kinds import IMAGE_SUFFIXES, SERIES_SUFFIXES, Layer
 from encoders.models.sequence import SequenceModel
 from encoders.models.stream import Intake
 from encoders.networks.custom import CustomModules
 from encoders.spec import ModelSpec
+
+_CANCELS = "The channels of {} cancel when they are mixed down. Pass one of them, or invert one."
 
 
 class AudioModel(SequenceModel):
@@ -70,17 +73,12 @@ class AudioModel(SequenceModel):
             raise TypeError(f"embed() of audio takes no argument {next(iter(reading))!r}")
         is_file = isinstance(source, str | os.PathLike)
         name, count = os.fspath(source) if is_file else "the array", 0
+        converter = Converter(self.sample_rate, self.channels)
         try:
-            with (
-                open_audio(Path(source).expanduser())
-                if is_file
-                else self._in_blocks(source, sample_rate) as opened
-            ):
-                rate, blocks = opened
-                converter = Converter(rate, self.sample_rate, self.channels)
-                for block in converter.convert(blocks):
-                    count += len(block)
-                    yield block
+            sounds = decode(Path(source).expanduser()) if is_file else self._in_blocks(source, sample_rate)
+            for block in converter.convert(sounds):
+                count += len(block)
+                yield block
             if count < self.geometry.min_samples:
                 raise InputError(self.too_short(count))
         except InputError as error:
@@ -90,30 +88,39 @@ class AudioModel(SequenceModel):
             raise InputError(f"Cannot embed {name}: {error.with_flags}.{hint}") from None
         if converter.discarded_energy > MUCH_ENERGY:
             warnings.warn(
-                f"Resampling {name} from {rate} Hz to the model's {self.sample_rate} Hz discards "
-                f"{converter.discarded_energy:.0%} of its energy.",
+                f"Resampling {name} from {converter.source_rate} Hz to the model's {self.sample_rate} Hz "
+                f"discards {converter.discarded_energy:.0%} of its energy.",
                 stacklevel=5,
             )
+        if converter.cancels:
+            warnings.warn(_CANCELS.format(name), stacklevel=5)
 
-    @contextmanager
-    def _in_blocks(self, array: Any, rate: float | None) -> Iterator[tuple[float, Iterator[np.ndarray]]]:
-        samples = as_samples(array)
-        blocks = (samples[start : start + BLOCK_SAMPLES] for start in range(0, len(samples), BLOCK_SAMPLES))
-        yield self.sample_rate if rate is None else rate, blocks
+    def _in_blocks(self, array: Any, rate: float | None) -> Iterator[Sound]:
+        samples, rate = as_samples(array), self.sample_rate if rate is None else rate
+        return (Sound(rate, samples[at : at + BLOCK_SAMPLES]) for at in range(0, len(samples), BLOCK_SAMPLES))
 
 
 class _AudioIntake(Intake):
     def __init__(self, model: AudioModel, rate: float) -> None:
         try:
-            self._converter = Converter(rate, model.sample_rate, model.channels)
+            require_rate(rate)
         except InputError as error:
             raise InputError(f"Cannot stream this audio: {error.with_flags}.") from None
+        # A chunk may be a few samples, which are too few to decide anything by.
+        self._converter = Converter(model.sample_rate, model.channels, mends_polarity=False)
+        self._rate, self._unjudged = rate, rate
 
     def take(self, chunk: Any) -> np.ndarray:
         try:
-            return self._converter.convert_block(as_samples(chunk, may_be_tiny=True))
+            samples = as_samples(chunk, may_be_tiny=True)
+            converted = self._converter.convert_block(Sound(self._rate, samples))
         except InputError as error:
             raise InputError(f"Cannot take this chunk of audio: {error.with_flags}.") from None
+        self._unjudged -= len(samples)
+        if self._unjudged <= 0 and self._converter.cancels:
+            self._unjudged = math.inf
+            warnings.warn(_CANCELS.format("this stream"), stacklevel=3)
+        return converted
 
     def rest(self) -> np.ndarray | None:
         return self._converter.finish()

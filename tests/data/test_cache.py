@@ -1,10 +1,15 @@
+import os
+import signal
 import tracemalloc
+from itertools import count
+from multiprocessing import get_context
 
 import numpy as np
 import pytest
 import soundfile
 from helpers import tone, write_audio
 
+import cpc.data.cache
 import cpc.modalities.audio.cache
 from cpc.data.config import DataConfig
 from cpc.data.items import Item
@@ -15,10 +20,10 @@ from cpc.modalities.audio.survey import native_rate
 from encoders import InputError
 
 
-def clips(folder, count, rate=16_000):
+def clips(folder, number, rate=16_000):
     return [
         write_audio(folder / f"{rate}-{index}.wav", tone(300 + index, 0.1, rate), rate)
-        for index in range(count)
+        for index in range(number)
     ]
 
 
@@ -34,19 +39,91 @@ def test_16_bit_audio_is_exact_and_float_audio_keeps_its_precision(tmp_path):
         )
 
 
-def test_files_are_decoded_once_outside_the_data_until_they_change(tmp_path, monkeypatch):
-    paths, opened, original = clips(tmp_path / "data", 2), [], cpc.modalities.audio.cache.open_audio
-    monkeypatch.setattr(
-        cpc.modalities.audio.cache, "open_audio", lambda path: opened.append(path) or original(path)
-    )
-    for _ in range(2):
-        AudioCache(paths, 16_000, 1, tmp_path / "cache")
-    assert sorted(opened) == paths == sorted((tmp_path / "data").iterdir())
+@pytest.fixture
+def decoded(monkeypatch):
+    """The names of the files that are decoded."""
+    names, decode = [], cpc.modalities.audio.cache.decode
+    monkeypatch.setattr(cpc.modalities.audio.cache, "decode", lambda p: names.append(p.name) or decode(p))
+    return names
 
-    next((tmp_path / "cache").glob("*.int16")).write_bytes(b"cut short")
-    assert AudioCache(paths, 16_000, 1, tmp_path / "cache").lengths == [1600, 1600]
-    write_audio(paths[0], tone(440, 0.2))
-    assert AudioCache(paths, 16_000, 1, tmp_path / "cache").lengths == [3200, 1600]
+
+def assert_holds(cache):
+    flat = cache.flat()
+    on_device = np.concatenate(flat.pieces)
+    assert len(on_device) == sum(cache.lengths)
+    for source, path in enumerate(cache.files):
+        expected = soundfile.read(path, dtype="float32")[0]
+        np.testing.assert_array_equal(cache.read(source, 0, 1 << 20)[:, 0], expected)
+        own = on_device[flat.starts[source] :][: len(expected)]
+        np.testing.assert_array_equal(own * flat.scales[source], expected)
+
+
+def test_only_new_and_changed_files_are_decoded(tmp_path, decoded):
+    paths = clips(tmp_path / "data" / "old", 4)
+    for _ in range(2):
+        assert_holds(AudioCache(paths, 16_000, 1, tmp_path / "cache"))
+    assert len(decoded) == 4 and sorted(paths[0].parent.iterdir()) == paths
+    write_audio(paths[1], tone(440, 0.2))
+    added = write_audio(tmp_path / "data" / "new" / "added.wav", tone(500, 0.3))
+    for chosen in ([added, *paths], paths[2:]):
+        assert_holds(AudioCache(chosen, 16_000, 1, tmp_path / "cache"))
+    assert sorted(decoded[4:]) == [paths[1].name, "added.wav"]
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "decoded_again"),
+    [
+        ("content-*", lambda content: content[:-1], 3),
+        ("content-*", lambda content: content + b"odd", 0),
+        ("journal.jsonl", lambda content: content + b'[["torn', 0),
+        ("journal.jsonl", lambda content: content[5:], 3),
+    ],
+)
+def test_a_damaged_cache_is_mended(tmp_path, decoded, name, damage, decoded_again):
+    paths = clips(tmp_path / "data", 4)
+    AudioCache(paths[:3], 16_000, 1, tmp_path / "cache")
+    [file] = (tmp_path / "cache").glob(f"*/{name}")
+    file.write_bytes(damage(file.read_bytes()))
+    for _ in range(2):
+        assert_holds(AudioCache(paths, 16_000, 1, tmp_path / "cache"))
+    assert len(decoded) == 4 + decoded_again
+
+
+def test_a_killed_build_goes_on_where_it_stopped(tmp_path, decoded, monkeypatch):
+    paths, quantised, calls = clips(tmp_path / "data", 9), cpc.modalities.audio.cache._quantised, count()
+
+    def dying(*arguments):
+        yield from quantised(*arguments)
+        if next(calls) == 5:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr(cpc.data.cache, "SECONDS_A_LINE", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(cpc.modalities.audio.cache, "_quantised", dying)
+        job = get_context("fork").Process(target=AudioCache, args=(paths, 16_000, 1, tmp_path / "cache"))
+        job.start()
+        job.join()
+    assert job.exitcode == -signal.SIGKILL
+    assert_holds(AudioCache(paths, 16_000, 1, tmp_path / "cache"))
+    assert sorted(decoded) == [path.name for path in paths[5:]]
+
+
+def test_cpc_cache_lists_and_prunes_only_its_own(tmp_path, decoded, cli):
+    paths, gone, folder = clips(tmp_path / "data", 3), clips(tmp_path / "gone", 2), tmp_path / "cache"
+    running, _ = (AudioCache(each, 16_000, 1, folder) for each in (paths, gone))
+    (folder / f"{'0' * 24}.int16").write_bytes(bytes(100))
+    (mine := folder / "features" / "mine.npy").parent.mkdir()
+    mine.write_text("mine")
+    for path in (paths[0], *gone):
+        path.unlink()
+    listed = cli("cache", "--cache-dir", folder)[1]
+    assert f"audio at 16,000 Hz: 2 items in {tmp_path / 'data'}" in listed and "would free 10." in listed
+    assert "Freed 10." in cli("cache", "--cache-dir", folder, "--prune", "--older-than", 1)[1]
+    assert [each.stat().st_size for each in folder.glob("*/content-*")] == [2 * 3200]
+    assert_holds(AudioCache(paths[1:], 16_000, 1, folder))
+    assert len(decoded) == 5 and running.read(0, 0, 99).any()
+    assert "holds 0 bytes" in cli("cache", "--cache-dir", folder, "--prune", "--older-than", 0)[1]
+    assert sorted(folder.rglob("*")) == [mine.parent, mine]
 
 
 def test_memory_does_not_grow_with_the_audio(tmp_path):

@@ -22,7 +22,7 @@ NOISE = np.random.default_rng(0).uniform(-0.4, 0.4, (150_001, 2))
 
 def assert_reads_alike(paths, rate, tolerance):
     cached, seeking = (reader(paths, rate, 1) for reader in (AudioCache, SeekingReader))
-    assert (seeking.lengths, seeking.digests) == (cached.lengths, cached.digests)
+    assert seeking.lengths == cached.lengths and (seeking.entries["digest"] == cached.entries["digest"]).all()
     for source, length in enumerate(cached.lengths):
         count = min(length, 3000)
         for start in (0, (length - count) // 3, length - count):
@@ -59,7 +59,9 @@ def test_a_window_is_read_without_the_rest_of_its_file(tmp_path, monkeypatch):
         soundfile.SoundFile, "read", lambda *a, **k: counts.append(len(x := read(*a, **k))) or x
     )
     reader.read(0, 40_000, 1600)
-    assert 4410 <= sum(counts) < 8000 and sum(p.stat().st_size for p in (tmp_path / "cache").iterdir()) < 1000
+    assert (
+        4410 <= sum(counts) < 8000 and sum(p.stat().st_size for p in (tmp_path / "cache").glob("*/*")) < 1000
+    )
 
 
 def test_damage_that_shows_only_when_read_is_named_and_silent(tmp_path, caplog):
@@ -71,7 +73,7 @@ def test_damage_that_shows_only_when_read_is_named_and_silent(tmp_path, caplog):
     cut = write_audio(tmp_path / "cut.flac", NOISE)
     cut.write_bytes(cut.read_bytes()[:200_000])
     reader = SeekingReader([*paths, cut], 16_000, 1)
-    assert reader.entries[-1].problem and reader.read(0, 0, 500).any()
+    assert list(reader.skipped) == [10] and reader.read(0, 0, 500).any()
     assert not reader.read(0, 39_900, 500).any() and not reader.read(0, 39_800, 500).any()
     assert caplog.text.count("0.wav: it holds NaN") == 1
 
@@ -93,7 +95,7 @@ def test_a_cache_that_would_not_fit_is_refused_first_and_off_works(cli, tones, t
     status, _, err = cli(*command)
     assert status == 2 and "--cache off" in err
     assert cli(*command, "--cache", "off", "--energy-power", 0.5)[0] == 0
-    assert not list((tmp_path / "cache").glob("*.int16"))
+    assert not any(path.stat().st_size for path in (tmp_path / "cache").glob("audio-*/content-*"))
 
 
 def test_the_digest_sees_all_of_a_small_file_and_the_size_of_any(tmp_path):

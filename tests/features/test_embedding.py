@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cpc.features.embedding
-import cpc.modalities.audio.source
+import cpc.modalities.audio.seeking
 import encoders
+import encoders.io.audio_files
 from cpc.data.items import Item
 from cpc.features.naming import distinct_names, utterance_ids
 from encoders.networks.logmel import SpectralEncoder
@@ -74,6 +75,52 @@ def test_an_interrupted_job_resumes_and_other_settings_are_refused(tiny_run, ton
     assert_as_embedded(tiny_run, tmp_path, 30)
     assert cli(*command, "--layer", "latent", "--overwrite")[0] == 0
     assert_as_embedded(tiny_run, tmp_path, 30, layer="latent")
+
+
+@pytest.mark.parametrize("is_of_first_release", [False, True])
+def test_only_new_and_changed_items_are_embedded_again(tiny_run, tmp_path, cli, is_of_first_release):
+    paths = [write_audio(tmp_path / "data" / "old" / f"{hz}.wav", tone(hz)) for hz in (300, 500, 700)]
+    command = ("embed", tiny_run, "--out", out := tmp_path / "out", "--data", tmp_path / "data")
+    cli(*command)
+    if is_of_first_release:
+        (out / "sources.json").unlink()
+        assert "0 items, and kept 3" in cli(*command)[1]
+    write_audio(paths[0], tone(900))
+    paths[1].unlink()
+    write_audio(tmp_path / "data" / "500.wav", tone(1100))
+    assert "2 items, and kept 1" in cli(*command)[1]
+    assert_as_embedded(tiny_run, out, 3)
+    assert len(list(out.rglob("*.npy"))) == 4
+    status, _, error = cli(*command[:-1], write_audio(tmp_path / "other" / "300.wav", tone(400)))
+    assert status == 2 and "another data" in error
+
+
+@pytest.mark.parametrize("name", ["features.json", "sources.json"])
+def test_overwrite_replaces_a_damaged_description(tiny_run, tmp_path, cli, name):
+    command = ("embed", tiny_run, "--data", write_audio(tmp_path / "a.wav", tone(440)), "--out", tmp_path)
+    cli(*command)
+    (tmp_path / name).write_text('{"cut')
+    status, _, error = cli(*command)
+    assert status == 2 and f"{name} is damaged" in error and "--overwrite" in error
+    assert cli(*command, "--overwrite")[0] == 0
+    assert_as_embedded(tiny_run, tmp_path, 1)
+
+
+def test_segments_of_a_lossy_file_take_one_pass_over_it(tiny_run, tmp_path, cli, monkeypatch):
+    rng, passes, decode = np.random.default_rng(0), [], cpc.modalities.audio.seeking.decode
+    path = write_audio(tmp_path / "long.mp3", rng.normal(0, 0.1, 20 * 16_000))
+    spans = [(start / 2, start / 2 + rng.integers(3, 20) / 10) for start in rng.permutation(36)]
+    (tmp_path / "spans.csv").write_text("path,start,end\n" + "".join(f"long.mp3,{a},{b}\n" for a, b in spans))
+    monkeypatch.setattr(cpc.modalities.audio.seeking, "decode", lambda p: passes.append(p) or decode(p))
+    monkeypatch.setattr(cpc.modalities.audio.seeking, "STRETCH_SAMPLES", 50_000)
+    monkeypatch.setattr(encoders.io.audio_files, "BLOCK_SAMPLES", 10_000)
+    monkeypatch.setattr(SpectralEncoder, "batch_samples", 70_000)
+    assert cli("embed", tiny_run, "--data", tmp_path / "spans.csv", "--out", tmp_path / "out")[0] == 0
+    assert len(passes) == 2  # The first measures its length.
+    model, whole = encoders.load(tiny_run), np.concatenate([sound.samples for sound in decode(path)])
+    for row, (start, end) in zip(read_index(tmp_path / "out"), spans, strict=True):
+        expected = model.embed(whole[round(16_000 * start) : round(16_000 * end)])
+        np.testing.assert_allclose(np.load(tmp_path / "out" / row["features"]), expected, atol=1e-4)
 
 
 def test_a_users_own_files_are_never_replaced(tiny_run, tones, tmp_path, cli):

@@ -111,7 +111,7 @@ def test_small_sets_are_cached_once_and_large_ones_are_not(pictures, tmp_path, m
     data = shutil.copytree(pictures, tmp_path / "data")
     assert isinstance(corpus_of(data).reader, ImageCache)
     with monkeypatch.context() as patch:
-        patch.setattr(ImageDecoder, "read", None)
+        patch.setattr(ImageDecoder, "decode", None)
         assert len(corpus_of(data).recordings) == 40
     write_image(data / "lying" / "00.png", X[0])
     corpus = corpus_of(data)

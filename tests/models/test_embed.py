@@ -12,7 +12,7 @@ from helpers import small_model, tone, write_audio
 
 import encoders
 from encoders import InputError
-from encoders.io.audio import Converter
+from encoders.io.audio import Converter, Sound
 from encoders.models.pooling import POOLS_OVER_TIME, pool_pieces, pool_segments
 from encoders.networks.logmel import LogMel
 from encoders.spec import AudioSpec
@@ -67,7 +67,10 @@ def test_other_rates_channels_and_integer_types_give_the_same_features(model):
 def test_resampling_in_blocks_equals_resampling_at_once():
     x = np.random.default_rng(0).normal(size=(30_000, 1)).astype(np.float32)
     whole, pieces = (
-        np.concatenate(list(Converter(44_100, 16_000, 1).convert(np.array_split(x, n)))) for n in (1, 7)
+        np.concatenate(
+            list(Converter(16_000, 1).convert(Sound(44_100, each) for each in np.array_split(x, n)))
+        )
+        for n in (1, 7)
     )
     np.testing.assert_allclose(pieces, whole, atol=1e-6)
 

@@ -10,7 +10,17 @@ import time
 
 import pytest
 import torch
-from helpers import ROOT, TINY, TINY_FLAGS, TINY_IMAGES, last_checkpoint, read_metrics, tone, write_audio
+from helpers import (
+    ROOT,
+    TINY,
+    TINY_FLAGS,
+    TINY_IMAGES,
+    crash_in_update,
+    last_checkpoint,
+    read_metrics,
+    tone,
+    write_audio,
+)
 
 import cpc
 import encoders
@@ -18,6 +28,7 @@ from cpc.data.seen import pretrained_on
 from cpc.training.checkpoints import read_tensors
 from cpc.training.learner import Learner
 from cpc.training.run_folder import checkpoints_in
+from cpc.training.signals import STOPPING
 
 SETTINGS = TINY | {"steps": 10, "bank_size": 150, "bank_momentum": 0.9, "log_every": 4, "checkpoint_every": 3}
 
@@ -41,18 +52,57 @@ def before_update(monkeypatch, number, action):
     monkeypatch.setattr(Learner, "learn", lambda *args: (next(calls) == number and action(), learn(*args))[1])
 
 
+@pytest.fixture
+def own_signals():
+    before = {number: signal.getsignal(number) for number in STOPPING}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
 @pytest.mark.parametrize(
-    ("number", "raised"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
+    ("number", "raised"),
+    [(signal.SIGTERM, SystemExit), (signal.SIGHUP, SystemExit), (signal.SIGINT, KeyboardInterrupt)],
 )
-def test_a_signal_finishes_the_update_and_saves_it(tones, whole, tmp_path, monkeypatch, number, raised):
-    handler = signal.getsignal(number)
+def test_a_signal_finishes_the_update_and_saves_it(
+    tones, whole, tmp_path, monkeypatch, number, raised, own_signals
+):
+    signal.signal(number, handler := lambda *_: None)
     before_update(monkeypatch, 7, lambda: signal.raise_signal(number))
     with pytest.raises(raised) as stop:
         train(tones, tmp_path)
-    assert getattr(stop.value, "code", 143) == 143 and signal.getsignal(number) is handler
+    assert getattr(stop.value, "code", 130) == 128 + number and signal.getsignal(number) is handler
     assert checkpoints_in(tmp_path)[-1].stem == "step-000000007"
     train(tones, tmp_path, resume=True)
     torch.testing.assert_close(outcome(tmp_path), outcome(whole), atol=0, rtol=0)
+
+
+def test_a_run_under_nohup_outlasts_its_terminal(tones, tmp_path, monkeypatch, own_signals):
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    before_update(monkeypatch, 7, lambda: signal.raise_signal(signal.SIGHUP))
+    train(tones, tmp_path)
+    assert checkpoints_in(tmp_path)[-1].stem == "step-000000010"
+
+
+def test_overwrite_keeps_the_old_run_until_the_new_one_has_saved(tones, whole, tmp_path):
+    def files():
+        return {path: path.read_bytes() for path in run.rglob("[!.]*") if path.is_file()}
+
+    train(tones, run := tmp_path / "run", seed=1, steps=12)
+    before = files()
+    with crash_in_update(3):
+        train(tones, run, overwrite=True, log_every=1)
+    assert files() == before
+    train(tones, run, overwrite=True)
+    torch.testing.assert_close(outcome(run), outcome(whole), atol=0, rtol=0)
+    assert [path.name for path in checkpoints_in(run)] == [path.name for path in checkpoints_in(whole)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a folder in which not even root can write")
+@pytest.mark.parametrize("command", [["train"], ["embed", "run"], ["adapt", "run"], ["predict", "run"]])
+def test_an_unwritable_out_is_found_before_the_data_is_read(cli, command):
+    status, _, error = cli(*command, "--data", "absent", "--out", "/proc/new/out")
+    assert status == 2 and "--out /proc/new/out: cannot write in /proc" in error
 
 
 def test_a_second_ctrl_c_does_not_wait(tones, tmp_path, monkeypatch):

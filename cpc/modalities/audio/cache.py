@@ -5,116 +5,119 @@ keeps quiet and over-range float files intact, and takes half the space of float
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from cpc.data.cache_files import (
-    built_once,
-    cache_folder,
-    cache_name,
-    require_mostly_good,
-    require_space,
-    worker_count,
-)
+from cpc.data.cache import Cached, Made, Recipe, cached
+from cpc.data.cache_files import cache_folder, require_space
 from cpc.data.resident import Flat
 from cpc.data.samples import Samples
 from cpc.modalities.audio.survey import decoded_samples, file_digest
-from cpc.runtime.console import track
 from encoders.errors import InputError
-from encoders.io.audio import BLOCK_SAMPLES, Converter, open_audio
+from encoders.io.audio import BLOCK_SAMPLES, Converter
+from encoders.io.audio_files import decode
+from encoders.io.files import File, naming_failures
 
-LAYOUT_VERSION = 2
+LAYOUT_VERSION = 3
 SPOOL_BYTES = 1 << 24
 
 
-@dataclass
-class Entry:
+class Entry(NamedTuple):
     """Says what became of one file."""
 
-    offset: int = 0
-    length: int = 0
+    length: int
+    digest: str
+    source_rate: int
+    discarded_energy: float
+    cancels: bool
+    is_silent: bool
     scale: float = 1.0
-    source_rate: int = 0
-    discarded_energy: float = 0.0
-    digest: str = ""
-    problem: str | None = None
+    seeks: bool = False
 
 
-class AudioCache(Samples):
-    """Holds the samples of `paths` at one rate and channel count. A file that changes gets a new cache."""
+_STORED = {int: "i8", float: "f8", bool: "?", str: "S16"}
+ENTRY = np.dtype([(name, _STORED[kind]) for name, kind in Entry.__annotations__.items()])
 
-    def __init__(self, paths: Sequence[Path], rate: int, channels: int, folder: Path | None = None) -> None:
-        self.paths, self.rate, self.channels = list(paths), rate, channels
-        self._folder = cache_folder(folder)
-        samples = self._folder / f"{cache_name([LAYOUT_VERSION, rate, channels], paths)}.int16"
-        index = built_once(samples, self._build, lambda rows: 2 * channels * sum(r["length"] for r in rows))
-        self.entries = [Entry(**row) for row in index]
-        self.lengths = [entry.length for entry in self.entries]
-        self.digests = [entry.digest for entry in self.entries]
-        self._samples = np.asarray(np.memmap(samples, np.int16, "r")).reshape(-1, channels)
+
+class AudioFiles(Samples):
+    """Reads audio files at one rate and channel count. `entries` has the fields of an `Entry` for each."""
+
+    def __init__(self, files: Sequence[File], rate: int, channels: int, folder: Path | None = None) -> None:
+        self.files, self.rate, self.channels, self._folder = files, rate, channels, cache_folder(folder)
+        self._cached: Cached = cached(self._recipe(), files, self._folder)
+        self.entries, self.skipped = self._cached.facts, self._cached.problems
+        self.lengths = self.entries["length"].tolist()
+
+    def digest(self, source: int) -> str:
+        return str(self.entries["digest"][source].decode())
+
+    def _recipe(self) -> Recipe:
+        raise NotImplementedError
+
+    def _by_number(self, make: Callable[[File], Made]) -> Callable[[int], Made]:
+        def naming_the_file(number: int) -> Made:
+            try:
+                return make(self.files[number])
+            except InputError as error:
+                raise InputError(f"{os.fspath(self.files[number])}: {error.with_flags}") from None
+
+        return naming_the_file
+
+
+class AudioCache(AudioFiles):
+    """Holds the files' samples."""
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
         """Read float32 (count, channels)."""
-        entry = self.entries[source]
-        return self._samples[entry.offset + start : entry.offset + start + count] * np.float32(entry.scale)
+        samples = self._cached.bytes_of(source).view(np.int16).reshape(-1, self.channels)
+        return samples[start : start + count] * np.float32(self.entries["scale"][source])
 
     def flat(self) -> Flat:
-        starts = np.array([entry.offset for entry in self.entries]) * self.channels
-        return Flat([self._samples.reshape(-1)], starts, np.array([entry.scale for entry in self.entries]))
+        pieces, starts = self._cached.packed()
+        return Flat([piece.view(np.int16) for piece in pieces], starts // 2, self.entries["scale"].copy())
 
-    def _build(self, output: IO[bytes]) -> list[dict[str, Any]]:
-        total, longest = decoded_samples(self.paths, self.rate)
+    def _recipe(self) -> Recipe:
+        settings: list[object] = [LAYOUT_VERSION, self.rate, self.channels]
+        make = self._by_number(self._decode)
+        return Recipe("audio", f"audio at {self.rate:,} Hz", settings, ENTRY, make, self._require_room)
+
+    def _require_room(self, numbers: list[int], folder: Path) -> None:
+        total, longest = decoded_samples([self.files[number] for number in numbers], self.rate)
         # The longest file also waits in a spool, as float32.
-        require_space(
-            self._folder, (2 * total + 4 * longest) * self.channels, "The cache", ", or give --cache off"
-        )
-        entries, problems = [], []
-        decoded = track(self._decode_all(), "Decoding", len(self.paths))
-        for path, (entry, spool) in zip(self.paths, decoded, strict=True):
-            with spool:
-                if entry.problem is None:
-                    entry.offset = output.tell() // (2 * self.channels)
-                    _quantise(spool, entry.scale, output)
-                else:
-                    problems.append(f"{path}: {entry.problem}")
-            entries.append(asdict(entry))
-            require_mostly_good(problems, len(self.paths))
-        return entries
+        require_space(folder, (2 * total + 4 * longest) * self.channels, "The cache", ", or give --cache off")
 
-    def _decode_all(self) -> Iterator[tuple[Entry, IO[bytes]]]:
-        workers = worker_count()
-        with ThreadPoolExecutor(workers) as pool:
-            # A few files at a time, so that decoders cannot run far ahead of the disk.
-            for first in range(0, len(self.paths), 4 * workers):
-                yield from pool.map(self._decode, self.paths[first : first + 4 * workers])
-
-    def _decode(self, path: Path) -> tuple[Entry, IO[bytes]]:
+    def _decode(self, file: File) -> Made:
         """The scale depends on the peak, so the floats wait in a spool, on disk if the file is long."""
-        spool = SpooledTemporaryFile(SPOOL_BYTES, dir=str(self._folder))  # noqa: SIM115
-        length, least_scale = 0, 1e-30
-        try:
-            with open_audio(path) as (source_rate, blocks):
-                converter = Converter(source_rate, self.rate, self.channels)
-                for block in converter.convert(blocks):
-                    spool.write(block.tobytes())
-                    length += len(block)
-                    high, low = float(block.max(initial=0)), float(block.min(initial=0))
-                    least_scale = max(least_scale, high / 32767, low / -32768)
-        except InputError as error:
-            return Entry(problem=error.with_flags), spool
-        if length == 0:
-            return Entry(problem="it holds no samples"), spool
-        scale = 2.0 ** math.ceil(math.log2(least_scale))
-        return Entry(0, length, scale, source_rate, converter.discarded_energy, file_digest(path)), spool
+        converter, length, least_scale = Converter(self.rate, self.channels), 0, 1e-30
+        with naming_failures(self._folder), ExitStack() as on_failure:
+            spool = on_failure.enter_context(SpooledTemporaryFile(SPOOL_BYTES, dir=str(self._folder)))
+            for block in converter.convert(decode(file)):
+                spool.write(block.tobytes())
+                length += len(block)
+                high, low = float(block.max(initial=0)), float(block.min(initial=0))
+                least_scale = max(least_scale, high / 32767, low / -32768)
+            scale = 2.0 ** math.ceil(math.log2(least_scale))
+            entry = entry_of(file, length, converter)._replace(scale=scale)
+            on_failure.pop_all()
+        return entry, _quantised(spool, scale)
 
 
-def _quantise(spool: IO[bytes], scale: float, output: IO[bytes]) -> None:
-    spool.seek(0)
-    while block := spool.read(4 * BLOCK_SAMPLES):
-        output.write(np.rint(np.frombuffer(block, np.float32) / scale).astype(np.int16).tobytes())
+def entry_of(file: File, length: int, converter: Converter) -> Entry:
+    """Describe a file that has gone through this converter, or refuse it if it is empty."""
+    if length == 0:
+        raise InputError("it holds no samples")
+    heard = (converter.discarded_energy, converter.cancels, converter.is_silent)
+    return Entry(length, file_digest(file), int(converter.source_rate), *heard)
+
+
+def _quantised(spool: IO[bytes], scale: float) -> Iterator[bytes]:
+    with spool:
+        spool.seek(0)
+        while block := spool.read(4 * BLOCK_SAMPLES):
+            yield np.rint(np.frombuffer(block, np.float32) / scale).astype(np.int16).tobytes()

@@ -1,6 +1,7 @@
 """Recordings from audio files, or from a Dataset."""
 
 import logging
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,13 @@ from cpc.data.cache_files import require_mostly_good
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, Recording
 from cpc.data.held import warn_of_skipped
-from cpc.data.items import Item
+from cpc.data.items import Item, distinct_files
 from cpc.data.manifest import FileTypes, require_column
-from cpc.modalities.audio.cache import AudioCache
+from cpc.modalities.audio.cache import AudioCache, AudioFiles
 from cpc.modalities.audio.seeking import SeekingReader
 from encoders.errors import InputError
 from encoders.io.audio import MUCH_ENERGY, as_samples
-from encoders.messages import counted
+from encoders.messages import counted, some
 
 log = logging.getLogger(__name__)
 
@@ -24,36 +25,34 @@ AUDIO_FILES = FileTypes("audio", "audio", "audio files (WAV, FLAC, MP3, Ogg, M4A
 # A span may overshoot its file by this much, as rounded times do.
 END_TOLERANCE_SECONDS = 0.05
 
-AudioFiles = AudioCache | SeekingReader
-
 
 def audio_corpus(
     items: Sequence[Item], config: DataConfig, rate: int, channels: int, strict: bool = False
 ) -> Corpus:
     """Decode or index the files, and make a recording of each item that can be used."""
     group = config.group and require_column(items, config.group, "--group")
-    files = (sorted({item.path for item in items}), rate, channels, config.cache_dir)
+    files = (distinct_files(items), rate, channels, config.cache_dir)
     cache = SeekingReader(*files, strict) if config.cache == "off" else AudioCache(*files)
-    sources = {path: index for index, path in enumerate(cache.paths)}
-    problems = ((item.path, cache.entries[sources[item.path]].problem) for item in items)
-    require_mostly_good([f"{path}: {problem}" for path, problem in problems if problem], len(items), "row")
+    sources = {file: index for index, file in enumerate(cache.files)}
+    if cache.skipped:
+        problems = (cache.skipped.get(sources[item.file]) for item in items)
+        require_mostly_good([problem for problem in problems if problem], len(items), "row")
     _report(cache)
     recordings = []
     for item in items:
-        entry = cache.entries[sources[item.path]]
-        if entry.problem is not None:
+        if (source := sources[item.file]) in cache.skipped:
             continue
-        duration = entry.length / rate
+        duration = (length := cache.lengths[source]) / rate
         if (last := max(item.start or 0, item.end or 0)) > duration + END_TOLERANCE_SECONDS:
             raise InputError(
                 f"The manifest asks for {item.path} up to {last:g} s, but it lasts {duration:.2f} s. "
                 "Give start and end in seconds."
             )
         start = round((item.start or 0) * rate)
-        end = min(entry.length, round((item.end or duration) * rate))
+        end = length if item.end is None else min(length, round(item.end * rate))
         # A row with no value in the group column is a group of its own file.
-        name = (group and item.columns.get(group)) or str(item.path)
-        recordings.append(Recording(item, sources[item.path], start, end - start, name, item.split))
+        name = (group and item.columns.get(group)) or item.name
+        recordings.append(Recording(item, source, start, end - start, name, item.split))
     return Corpus(recordings, cache, rate)
 
 
@@ -72,12 +71,24 @@ def as_audio(channels: int, content: Any, name: str) -> np.ndarray:
 
 
 def _report(cache: AudioFiles) -> None:
-    entries = list(zip(cache.paths, cache.entries, strict=True))
-    warn_of_skipped([f"{path}: {entry.problem}" for path, entry in entries if entry.problem])
-    if dulled := [(path, entry) for path, entry in entries if entry.discarded_energy > MUCH_ENERGY]:
-        path, worst = max(dulled, key=lambda pair: pair[1].discarded_energy)
+    def names(chosen: np.ndarray) -> list[str]:
+        return [os.fspath(cache.files[source]) for source in np.flatnonzero(chosen)]
+
+    warn_of_skipped(list(cache.skipped.values()))
+    lost = cache.entries["discarded_energy"]
+    if dulled := names(lost > MUCH_ENERGY):
+        worst = int(lost.argmax())
         log.warning(
             f"Resampling to {cache.rate} Hz discards over {MUCH_ENERGY:.0%} of the energy of "
-            f"{counted(len(dulled), 'file')}, and {worst.discarded_energy:.0%} of {path}. "
-            f"To keep it, pretrain with --preset audio-small --sample-rate {worst.source_rate}."
+            f"{counted(len(dulled), 'file')}, and {lost[worst]:.0%} of {os.fspath(cache.files[worst])}. To "
+            "keep it, pretrain with --preset audio-small "
+            f"--sample-rate {cache.entries['source_rate'][worst]}."
         )
+    if cancelled := names(cache.entries["cancels"]):
+        log.warning(
+            "The channels of %s cancel when they are mixed down: %s. To keep them apart, pretrain with "
+            "--channels.",
+            *(counted(len(cancelled), "file"), some(cancelled)),
+        )
+    if silent := names(cache.entries["is_silent"]):
+        log.warning("There is only silence in %s: %s.", counted(len(silent), "file"), some(silent))

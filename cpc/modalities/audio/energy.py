@@ -1,20 +1,15 @@
 """How loud each stretch of a corpus is."""
 
-import io
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
-from cpc.data.cache_files import cache_folder, cache_name
-from cpc.data.corpus import Corpus
+from cpc.data.cache import Made, Recipe, cached
+from cpc.data.corpus import Corpus, Recording
 from cpc.data.windows import Weights
-from cpc.modalities.audio.corpus import AudioFiles
-from cpc.runtime.console import track
+from cpc.modalities.audio.cache import AudioFiles
 from encoders.io.audio import BLOCK_SAMPLES
-from encoders.io.files import write_atomically
 
 # Weights for pairs are this much finer than a window, while a corpus has at most MOST_BLOCKS of them.
 BLOCKS_PER_WINDOW, MOST_BLOCKS = 8, 1 << 22
@@ -37,25 +32,27 @@ def block_energies(corpus: Corpus, block: int, folder: Path | None) -> np.ndarra
 
     It takes a pass over all, so it is saved.
     """
-    if not isinstance(corpus.samples, AudioFiles):
-        return np.fromiter(_measure(corpus, block), float)
-    spans = [corpus.span(recording) for recording in corpus.recordings]
-    settings = ["energy", type(corpus.samples).__name__, corpus.rate, corpus.samples.channels, block, spans]
-    path = cache_folder(folder) / f"{cache_name(settings, corpus.samples.paths)}.npy"
-    with FileLock(path.with_suffix(".lock")):
-        with suppress(OSError, ValueError, EOFError):
-            return np.load(path)
-        np.save(content := io.BytesIO(), energies := np.fromiter(_measure(corpus, block), float))
-        write_atomically(path, content.getvalue())
-    return energies
+    files, recordings = corpus.samples, corpus.recordings
+    if not isinstance(files, AudioFiles):
+        return np.concatenate([values for each in recordings for values in _measure(corpus, each, block)])
+
+    def make(number: int) -> Made:
+        return 0, [values.tobytes() for values in _measure(corpus, recordings[number], block)]
+
+    settings: list[object] = [type(files).__name__, corpus.rate, files.channels, block]
+    recipe = Recipe("energy", "loudness of audio", settings, bool, make, per_thread=0)
+    parts = [f"@{r.start}+{r.length}" if r.length < files.lengths[r.source] else "" for r in recordings]
+    found = cached(recipe, [each.item.file for each in recordings], folder, parts)
+    counts = found.sizes // 8
+    places = np.arange(counts.sum()) + (found.offsets // 8 - (counts.cumsum() - counts)).repeat(counts)
+    return found.content.view(np.float64)[places]
 
 
-def _measure(corpus: Corpus, block: int) -> Iterator[float]:
+def _measure(corpus: Corpus, recording: Recording, block: int) -> Iterator[np.ndarray]:
     span = block * max(1, BLOCK_SAMPLES // block)
-    for recording in track(corpus.recordings, "Measuring energy", len(corpus.recordings)):
-        for offset in range(0, recording.length, span):
-            samples = corpus.read(recording, offset, span)
-            whole, rest = np.split(samples, [len(samples) // block * block])
-            yield from whole.reshape(-1, block, samples.shape[1]).var(1, dtype=np.float64).mean(1)
-            if len(rest):
-                yield rest.var(0, dtype=np.float64).mean()
+    for offset in range(0, recording.length, span):
+        samples = corpus.read(recording, offset, span)
+        whole, rest = np.split(samples, [len(samples) // block * block])
+        yield whole.reshape(-1, block, samples.shape[1]).var(1, dtype=np.float64).mean(1)
+        if len(rest):
+            yield rest.var(0, dtype=np.float64).mean(keepdims=True)

@@ -1,70 +1,62 @@
-"""--cache off: read each window from its file, by seeking. Only an index of the files is kept."""
+"""--cache off: read each window from its file. Only an index of the files is kept."""
 
-import json
 import logging
 import math
+import os
+import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-import soundfile
-from filelock import FileLock
 
-from cpc.data.cache_files import cache_folder, cache_name, require_mostly_good, worker_count
-from cpc.data.samples import Samples
-from cpc.modalities.audio.cache import Entry
-from cpc.modalities.audio.survey import file_digest
-from cpc.runtime.console import FROM_ANY_RANK, track
+from cpc.data.cache import Made, Recipe
+from cpc.data.cache_files import require_mostly_good
+from cpc.modalities.audio.cache import ENTRY, AudioFiles, entry_of
+from cpc.runtime.console import FROM_ANY_RANK
 from encoders.errors import InputError
-from encoders.io.audio import BLOCK_SAMPLES, Converter, open_audio, open_seekable, states_length
-from encoders.io.files import write_json
+from encoders.io.audio import BLOCK_SAMPLES, Converter, require_rate
+from encoders.io.audio_files import decode, read_stretch, seekable_format
+from encoders.io.files import File
 
 log = logging.getLogger(__name__)
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 # Samples at the lower rate, on each side of a window, that the resampler's filter needs.
 RESAMPLING_MARGIN = 256
 # The start, the middle and the end of each file are tried when it is indexed.
 TRIAL_SAMPLES = 1 << 14
-# Seeking in these lands on the exact sample, and needs no earlier ones. Lossy formats do neither reliably.
-EXACT_SUBTYPES = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+# In a file that cannot seek, reads that start within one stretch of this length may come in any order.
+STRETCH_SAMPLES = 1 << 22
+_TOO_SHORT = "the file is shorter than its header says"
 
 
-class SeekingReader(Samples):
+class SeekingReader(AudioFiles):
     """Reads like an AudioCache. A damaged stretch shows late: it is read as silence, unless `strict`."""
 
     decodes = True
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        files: Sequence[File],
         rate: int,
         channels: int,
         folder: Path | None = None,
         strict: bool = False,
     ) -> None:
-        self.paths, self.rate, self.channels = list(paths), rate, channels
-        stem = cache_folder(folder) / cache_name(["seeking", LAYOUT_VERSION, rate, channels], paths)
-        with FileLock(stem.with_suffix(".lock")):
-            self.entries = self._index(stem.with_suffix(".json"))
-        self.lengths = [entry.length for entry in self.entries]
-        self.digests = [entry.digest for entry in self.entries]
-        self._strict = strict
-        self.problems = {}
+        super().__init__(files, rate, channels, folder)
+        self._strict, self.problems = strict, {}
+        self._of_thread = threading.local()
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
         """Decode float32 (count, channels)."""
         try:
-            return self._read(self.paths[source], self.entries[source].source_rate, start, count)[0]
+            return self._read(source, start, count)
         except InputError as error:
+            problem = f"{os.fspath(self.files[source])}: {error.with_flags}"
             if self._strict:
-                raise InputError(
-                    f"{self.paths[source]}: {error.with_flags}. Remove it, or use the cache, which skips it."
-                ) from None
-            self.add_problems({source: f"{self.paths[source]}: {error.with_flags}"})
+                raise InputError(f"{problem}. Remove it, or use the cache, which skips it.") from None
+            self.add_problems({source: problem})
             return np.zeros((count, self.channels), np.float32)
 
     def add_problems(self, problems: dict[int, str]) -> None:
@@ -73,19 +65,30 @@ class SeekingReader(Samples):
                 self.problems[source] = problem
                 log.warning("Reading part of a file as silence. %s.", problem, extra=FROM_ANY_RANK)
         if len(self.problems) > 1:  # The only file of a corpus may be hours long, and mostly sound.
-            require_mostly_good(list(self.problems.copy().values()), len(self.paths))
+            require_mostly_good(list(self.problems.copy().values()), len(self.files))
+
+    def neighbourhood(self, source: int, start: int, count: int) -> tuple[int, int]:
+        if self.entries["seeks"][source] or count == self.lengths[source]:
+            return super().neighbourhood(source, start, count)
+        return source + 1, start // STRETCH_SAMPLES
 
     def blocks(self, source: int, start: int, count: int) -> Iterator[np.ndarray]:
-        """Decode a long stretch in one pass from the file's start, which any format allows."""
-        position, stop = 0, start + count
-        with open_audio(self.paths[source]) as (source_rate, blocks):
-            for block in Converter(source_rate, self.rate, self.channels).convert(blocks):
-                yield block[max(0, start - position) : stop - position]
-                if (position := position + len(block)) >= stop:
-                    return
-        raise InputError("the file is shorter than its header says")
+        """Decode a long stretch in pieces. Damage is the caller's to handle."""
+        for offset in range(0, count, BLOCK_SAMPLES):
+            yield self._read(source, start + offset, min(BLOCK_SAMPLES, count - offset))
 
-    def _read(self, path: Path, source_rate: int, start: int, count: int) -> tuple[np.ndarray, Converter]:
+    def _read(self, source: int, start: int, count: int) -> np.ndarray:
+        file, entry = self.files[source], self.entries[source]
+        if entry["seeks"]:
+            return self._seek(file, int(entry["source_rate"]), start, count)[0]
+        # It is taken out while it reads, so that one that has failed is not used again.
+        cursor = vars(self._of_thread).pop("cursors", {}).get(source)
+        if cursor is None or cursor.first > start:
+            cursor = _Cursor(Converter(self.rate, self.channels).convert(decode(file)))
+        samples, self._of_thread.cursors = cursor.read(start, count), {source: cursor}
+        return samples
+
+    def _seek(self, file: File, source_rate: int, start: int, count: int) -> tuple[np.ndarray, Converter]:
         # Both rates have a sample at each multiple of a period, so decoding can start at any of them.
         common = math.gcd(source_rate, self.rate)
         period, source_period = self.rate // common, source_rate // common
@@ -93,71 +96,56 @@ class SeekingReader(Samples):
             0 if source_rate == self.rate else math.ceil(RESAMPLING_MARGIN * max(1, self.rate / source_rate))
         )
         first, last = max(0, start - margin) // period, -(-(start + count + margin) // period)
-        converter = Converter(source_rate, self.rate, self.channels)
-        decoded = _decode(path, first * source_period, last * source_period)
+        converter = Converter(self.rate, self.channels, mends_polarity=False)
+        decoded = read_stretch(file, first * source_period, last * source_period)
         samples = np.concatenate(list(converter.convert(decoded)))[start - first * period :][:count]
         if len(samples) < count:
-            raise InputError("the file is shorter than its header says")
+            raise InputError(_TOO_SHORT)
         return samples, converter
 
-    def _index(self, path: Path) -> list[Entry]:
-        with suppress(OSError, ValueError, TypeError):
-            return [Entry(**entry) for entry in json.loads(path.read_bytes())]
-        with ThreadPoolExecutor(worker_count()) as pool:
-            entries = list(track(pool.map(self._describe, self.paths), "Indexing", len(self.paths)))
-        write_json(path, [asdict(entry) for entry in entries])
-        return entries
+    def _recipe(self) -> Recipe:
+        settings: list[object] = [LAYOUT_VERSION, self.rate, self.channels]
+        return Recipe("lengths", "lengths of audio", settings, ENTRY, self._by_number(self._describe))
 
-    def _describe(self, path: Path) -> Entry:
-        try:
-            source_rate, frames, seeks = _measure(path)
-            Converter(source_rate, self.rate, self.channels)
-            if (length := int(frames * self.rate / source_rate + 0.5)) == 0:
-                return Entry(problem="it holds no samples")
+    def _describe(self, file: File) -> Made:
+        if (known := seekable_format(file)) and (length := self._length(*known)):
             count = min(length, TRIAL_SAMPLES)
-            starts = {0, (length - count) // 2, length - count} if seeks else {0}
-            lost = [self._read(path, source_rate, start, count)[1].discarded_energy for start in starts]
-        except InputError as error:
-            return Entry(problem=error.with_flags)
-        return Entry(0, length, 1.0, source_rate, sum(lost) / len(lost), file_digest(path))
+            starts = {0, (length - count) // 2, length - count}
+            tried = [self._seek(file, known[0], start, count)[1] for start in starts]
+            # Inverted channels are mended from the file's start on, so such a file is read from there.
+            if not any(each.cancels for each in tried):
+                heard = next((each for each in tried if not each.is_silent), None)
+                if heard is not None:
+                    lost = sum(each.discarded_energy for each in tried) / len(tried)
+                    return entry_of(file, length, heard)._replace(discarded_energy=lost, seeks=True), ()
+        converter = Converter(self.rate, self.channels)
+        entry = entry_of(file, sum(map(len, converter.convert(decode(file)))), converter)
+        return entry._replace(seeks=bool(known) and not converter.has_mended), ()
+
+    def _length(self, source_rate: int, samples: int) -> int:
+        require_rate(source_rate)
+        return int(samples * self.rate / source_rate + 0.5)
 
 
-def _seeks_exactly(file: soundfile.SoundFile | None) -> bool:
-    return (
-        file is not None
-        and file.seekable()
-        and states_length(file)
-        and file.subtype.startswith(EXACT_SUBTYPES)
-    )
+class _Cursor:
+    """Goes through a file once, and keeps the stretch that it has come to."""
 
+    def __init__(self, blocks: Iterator[np.ndarray]) -> None:
+        self._blocks, self._kept, self.first, self._stop = blocks, deque[np.ndarray](), 0, 0
 
-def _measure(path: Path) -> tuple[int, int, bool]:
-    """A file's rate, its length in samples, and whether it can be read by seeking."""
-    with open_seekable(path) as file:
-        if file is not None and _seeks_exactly(file):
-            return file.samplerate, file.frames, True
-    with open_audio(path) as (rate, blocks):
-        return rate, sum(len(block) for block in blocks), False
-
-
-def _decode(path: Path, start: int, stop: int) -> list[np.ndarray]:
-    """The file's own samples from `start` to `stop`, or to its end."""
-    with open_seekable(path) as file:
-        if file is not None and _seeks_exactly(file):
-            try:
-                file.seek(min(start, file.frames))
-                return list(
-                    file.blocks(
-                        BLOCK_SAMPLES, frames=min(stop, file.frames) - start, dtype="float32", always_2d=True
-                    )
-                )
-            except soundfile.SoundFileError as error:
-                raise InputError(f"the file is damaged ({error})") from error
-    kept, position = [], 0
-    with open_audio(path) as (_, blocks):
-        for block in blocks:
-            if position + len(block) > start:
-                kept.append(block[max(0, start - position) : stop - position])
-            if (position := position + len(block)) >= stop:
+    def read(self, start: int, count: int) -> np.ndarray:
+        needed = start - start % STRETCH_SAMPLES
+        while True:
+            while self._kept and self.first + len(self._kept[0]) <= needed:
+                self.first += len(self._kept.popleft())
+            if self._stop >= start + count:
                 break
-    return kept
+            if (block := next(self._blocks, None)) is None:
+                raise InputError(_TOO_SHORT)
+            self._kept.append(block)
+            self._stop += len(block)
+        pieces, position = [], self.first
+        for block in self._kept:
+            pieces.append(block[max(0, start - position) : max(0, start + count - position)])
+            position += len(block)
+        return np.concatenate(pieces)

@@ -219,6 +219,7 @@ _SMALL_FLAGS = (
     "hop_ms window_seconds first_step horizon context_delay"
 )
 AUDIO = KindSettings(
+    reads_in_place=True,
     presets={
         "audio-conv": _AUDIO_CONV,
         "audio-medium": _AUDIO_MEDIUM,

@@ -12,10 +12,11 @@ import torch
 from cpc.config.training import MAX_WINDOW_FRAMES, TrainConfig
 from cpc.data.cache_files import spread
 from cpc.data.corpus import SURVEYED_ITEMS, Corpus, DatasetSamples, dataset_corpus
-from cpc.data.items import Item
+from cpc.data.items import Item, distinct_files
 from cpc.data.manifest import list_items
 from cpc.data.windows import Weights
 from cpc.modalities.audio.backgrounds import stock_of_backgrounds
+from cpc.modalities.audio.cache import AudioFiles
 from cpc.modalities.audio.corpus import AUDIO_FILES, as_audio, audio_corpus
 from cpc.modalities.audio.energy import block_energies, relative_weights
 from cpc.modalities.audio.hearing import (
@@ -84,6 +85,7 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
     if not front_ends and asked.min_hz is not None and asked != AudioSpec(asked.sample_rate, channels):
         log.warning("This encoder reads the waveform; the log-mel flags affect only the probe's input.")
     train, val = split(corpus(), config, model, False, lambda samples: f"{samples / rate / 60:,.1f} min")
+    _require_sound(train)
     throughput = Throughput("audio_seconds", rate)
     setup = prepared(config, model, train, val, window, throughput, _weights(config, train, window))
     for front_end in front_ends:
@@ -92,13 +94,25 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
     return replace(setup, backgrounds=stock_of_backgrounds(setup, window)) if config.augment.mix else setup
 
 
+def _require_sound(train: Corpus) -> None:
+    files = train.samples
+    if (
+        isinstance(files, AudioFiles)
+        and files.entries["is_silent"][[r.source for r in train.recordings]].all()
+    ):
+        raise InputError(
+            f"Every training file is silent, such as {train.recordings[0].item.name}, so there is nothing to "
+            "learn. Check how they were recorded or converted."
+        )
+
+
 def _rate_and_band(audio: AudioSpec, items: Sequence[Item], samples: DatasetSamples | None) -> Settings:
-    rate = audio.sample_rate or native_rate(sorted({item.path for item in items}))
+    rate = audio.sample_rate or native_rate(distinct_files(items))
     if audio.min_hz is not None:
         return {"sample_rate": rate}
-    heard: Iterable[tuple[int, np.ndarray]]
+    heard: Iterable[tuple[float, np.ndarray]]
     if samples is None:
-        heard = excerpts(sorted({item.path for item in items if item.split not in ("val", "test")}))
+        heard = excerpts(distinct_files(item for item in items if item.split not in ("val", "test")))
     else:
         heard = (
             (rate, samples.read(i, 0, BLOCK_SAMPLES))

@@ -1,6 +1,7 @@
 """Recordings, as an audio model reads them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +14,15 @@ from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, Recording
 from cpc.data.manifest import list_items
 from cpc.modalities.audio.augment import augment_waveform
+from cpc.modalities.audio.cache import AudioFiles
 from cpc.modalities.audio.classic import log_mel_frames
-from cpc.modalities.audio.corpus import AUDIO_FILES, AudioFiles, audio_corpus
+from cpc.modalities.audio.corpus import AUDIO_FILES, audio_corpus
 from cpc.modalities.audio.draws import draw_for_waveform
 from cpc.modalities.audio.events import audacity_labels, raven_table
 from cpc.modalities.audio.settings import AudioAugmentConfig
 from cpc.modalities.exhibits import SHORTEST_CLIP_SECONDS, Sound, Strip, playback_rate
 from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.source import Event, Extractor
-from encoders.io.audio import open_audio
 from encoders.models.audio import AudioModel
 from encoders.networks.logmel import LogMel
 
@@ -53,16 +54,23 @@ class AudioSource(SequenceSource):
         return False  # Without decoding anything.
 
     def alignments(self, segments: Path, label: str | None) -> dict[Path, Alignment]:
-        files = self.corpus.samples
-        assert isinstance(files, AudioFiles)
-        sources = {each.item.path: each.source for each in self.recordings}
-        rates = {path: files.entries[source].source_rate for path, source in sources.items()}
+        files, sources = self._files, self._sources
+        rates = {path: int(files.entries["source_rate"][source]) for path, source in sources.items()}
         found = read_alignments(segments.expanduser(), rates, label, self.config.reading.encoding)
         for path, alignment in found.items():
             alignment.require_fit(
                 path, files.lengths[sources[path]] / self.model.sample_rate, self.time_tolerance
             )
         return found
+
+    @property
+    def _files(self) -> AudioFiles:
+        assert isinstance(self.corpus.samples, AudioFiles)
+        return self.corpus.samples
+
+    @cached_property
+    def _sources(self) -> dict[Path, int]:
+        return {each.item.path: each.source for each in self.recordings}
 
     def search_frames(self) -> int:
         return round(SEARCH_SECONDS * self.model.sample_rate / self.model.geometry.hop)
@@ -88,8 +96,7 @@ class AudioSource(SequenceSource):
         return [Strip("Log-mel input", raw_input, is_spectrum=True)]
 
     def event_files(self, path: Path, events: Sequence[Event]) -> dict[str, str]:
-        with open_audio(path) as (rate, _):
-            highest_hz = min(rate, self.model.sample_rate) / 2
+        highest_hz = min(self._files.entries["source_rate"][self._sources[path]], self.model.sample_rate) / 2
         return {".labels.txt": audacity_labels(events), ".selections.txt": raven_table(events, highest_hz)}
 
 

@@ -21,16 +21,18 @@ from cpc.data.manifest import FileTypes, list_items, require_column
 from cpc.data.sampler import Cutter, HostBatch, left_to_device
 from cpc.data.splits import complete_splits
 from cpc.modalities.image.arrays import array_items
-from cpc.modalities.image.readers import ImageCache, ImageDecoder, ImageOpener, cache_bytes
+from cpc.modalities.image.readers import ImageCache, ImageDecoder, ImageOpener, cache_bytes, is_blank
 from cpc.runtime.console import FROM_ANY_RANK
 from encoders.errors import InputError
 from encoders.kinds import Split
-from encoders.messages import counted
+from encoders.messages import counted, some
 
 log = logging.getLogger(__name__)
 
 MAX_AUTO_CACHE_BYTES = 4 << 30
 SURVEYED_IMAGES = 200
+# A few blank tiles or slices are usual.
+MUCH_BLANK = 0.05
 TINY_SIDE, TINY_SIZE, USUAL_SIZE = 40, 32, 48
 _DESCRIPTION = "images (JPEG, PNG, WebP, TIFF and the like, or .npy and .npz arrays)"
 IMAGE_FILES = FileTypes("image", "an image", _DESCRIPTION, has_time=False, unpack_arrays=array_items)
@@ -46,6 +48,8 @@ class ImageCorpus:
     total: int
     root: str
     """The folder that holds all the images."""
+    is_all_blank: bool = False
+    """Without a cache, this is judged on a sample."""
     _reported: set[int] = field(default_factory=set)
 
     def only(self, split: Split) -> "ImageCorpus":
@@ -74,7 +78,7 @@ class ImageCorpus:
         """Give the signs of an image: its pixels, or uncached its place in the set; and its path's end."""
         item = recording.item
         if isinstance(self.reader, ImageCache):
-            surest = self.reader.digests[recording.source]
+            surest = self.reader.entries["digest"][recording.source].decode()
         else:
             surest = _digest(self.total, item.name.removeprefix(self.root))
         return [Span(surest, 0, 1), Span(_digest(item.path.parts[-3:], item.array, item.row), 0, 1)]
@@ -103,7 +107,10 @@ def suitable_size(opener: ImageOpener) -> int:
 def image_corpus(
     opener: ImageOpener, config: DataConfig, side: int, completes_splits: bool = True
 ) -> ImageCorpus:
-    """Cache or survey the images at this short side, and draw their splits."""
+    """Cache the images at this short side, and draw their splits.
+
+    Without a cache, a sample is tried first if the splits are drawn, because a long job follows.
+    """
     items = opener.items
     group = config.group and require_column(items, config.group, "--group")
     decoder = ImageDecoder(opener, side)
@@ -112,10 +119,21 @@ def image_corpus(
     # A Dataset may draw its items at random, so it is never cached.
     if opener.dataset is None and (config.cache == "on" or (config.cache == "auto" and is_small)):
         reader = ImageCache(decoder, config.cache_dir)
+        blank, seen = np.flatnonzero(reader.entries["is_blank"]).tolist(), len(items)
     else:
-        surveyed = spread(range(len(items)), SURVEYED_IMAGES)
-        reader.read(surveyed)
+        surveyed = spread(range(len(items)), SURVEYED_IMAGES) if completes_splits else []
+        images, seen = zip(surveyed, reader.read(surveyed), strict=True), len(surveyed)
+        blank = [index for index, image in images if image is not None and is_blank(image)]
         require_mostly_good(sorted(reader.problems.values()), len(surveyed), "sampled image")
+    if len(blank) > MUCH_BLANK * seen:
+        log.warning(
+            "At least %s of one colour all over: %s.",
+            *(
+                counted(len(blank), "image") + (" is" if len(blank) == 1 else " are"),
+                some(items[i].name for i in blank),
+            ),
+        )
+    is_all_blank = len(blank) + len(reader.problems) == seen > 0
     names = ((group and item.columns.get(group)) or item.own_group for item in items)
     recordings = [
         Recording(item, index, 0, 1, name, item.split)
@@ -124,7 +142,8 @@ def image_corpus(
     # Bad images take part in the draw of the splits, which is thus the same with and without a cache.
     recordings = complete_splits(recordings) if completes_splits else recordings
     root = os.path.dirname(os.path.commonprefix([item.name for item in items]))  # noqa: PTH120, RUF071
-    corpus = ImageCorpus([r for r in recordings if r.source not in reader.problems], reader, len(items), root)
+    usable = [r for r in recordings if r.source not in reader.problems]
+    corpus = ImageCorpus(usable, reader, len(items), root, is_all_blank)
     corpus.report_problems()
     return corpus
 
@@ -156,7 +175,7 @@ class ImageSampler:
 
     def pieces(self) -> list[np.ndarray]:
         """Give what a device must hold to cut the squares itself, or nothing where it cannot."""
-        return [self._corpus.reader.pixels] if isinstance(self._corpus.reader, ImageCache) else []
+        return self._corpus.reader.packed[0] if isinstance(self._corpus.reader, ImageCache) else []
 
     def draw(
         self,
@@ -198,17 +217,17 @@ class ImageSampler:
         """(batch, side): where each line of each square starts in the cache."""
         cache = self._corpus.reader
         assert isinstance(cache, ImageCache)
-        sizes = cache.shapes[sources, :2]
+        sizes = cache.shapes[sources]
         top, left = (shares[:, None] * (sizes - cache.side + 1)).astype(int).T[..., None]
-        return cache.edges[sources, None] + 3 * ((top + np.arange(cache.side)) * sizes[:, 1:] + left)
+        return cache.packed[1][sources, None] + 3 * ((top + np.arange(cache.side)) * sizes[:, 1:] + left)
 
     def _read_jpegs(self, sources: np.ndarray, shares: np.ndarray, rows: Sequence[int]) -> dict[int, Jpeg]:
         reader = self._corpus.reader
         if isinstance(reader, ImageCache) or reader.opener.dataset is not None:
             return {}
-        files = {row: item.path for row in rows if (item := reader.opener.items[sources[row]]).array is None}
+        files = {row: item.file for row in rows if (item := reader.opener.items[sources[row]]).array is None}
         return {
-            row: jpeg for row, path in files.items() if (jpeg := read_jpeg(path, reader.side, shares[row]))
+            row: jpeg for row, file in files.items() if (jpeg := read_jpeg(file, reader.side, shares[row]))
         }
 
     def _stand_in(self, bad: int) -> np.ndarray:

@@ -3,30 +3,24 @@
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from cpc.data.cache_files import (
-    built_once,
-    cache_folder,
-    cache_name,
-    require_mostly_good,
-    require_space,
-    worker_count,
-)
+from cpc.data.cache import Made, Recipe, cached
+from cpc.data.cache_files import require_space, worker_count
 from cpc.data.corpus import dataset_content
 from cpc.data.items import Item
-from cpc.runtime.console import track
 from encoders.errors import InputError
 from encoders.io.arrays import read_arrays
 from encoders.io.image import fit_short_side, image_from_array, read_image, white_level
 
-LAYOUT_VERSION = 1
-BUILD_BATCH = 256
+LAYOUT_VERSION = 2
+IMAGES_A_THREAD = 32
+ENTRY = np.dtype([("height", "i4"), ("width", "i4"), ("digest", "S16"), ("is_blank", "?")])
 # A typical photograph's long side, relative to its short one.
 TYPICAL_ASPECT = 4 / 3
 
@@ -54,7 +48,7 @@ class ImageOpener:
         if self.dataset is not None:
             return image_from_array(dataset_content(self.dataset, index))
         if item.array is None:
-            return read_image(item.path, least_side)
+            return read_image(item.file, least_side)
         values, white = self._arrays[item.path, item.array]
         return image_from_array(values[item.row], white)
 
@@ -84,55 +78,54 @@ class ImageDecoder:
         with ThreadPoolExecutor(workers) as pool:
             return list(pool.map(self._decode, indices))
 
-    def _decode(self, index: int) -> np.ndarray | None:
+    def decode(self, index: int) -> np.ndarray:
+        """Decode one image, or refuse it by name."""
         try:
             return fit_short_side(self.opener.open(index, self.side), self.side)
         except InputError as error:
-            self.problems[index] = f"{self.opener.items[index].name}: {error.with_flags}"
+            raise InputError(f"{self.opener.items[index].name}: {error.with_flags}") from None
+
+    def _decode(self, index: int) -> np.ndarray | None:
+        try:
+            return self.decode(index)
+        except InputError as error:
+            self.problems[index] = error.with_flags
             return None
 
 
+def is_blank(image: np.ndarray) -> bool:
+    """Say whether all of an image has one colour."""
+    return not (image != image[0, 0]).any()
+
+
 class ImageCache:
-    """Reads like the decoder that it was built with. A file that changes gets a new cache."""
+    """Reads like the decoder that it was built with."""
 
     def __init__(self, decoder: ImageDecoder, folder: Path | None) -> None:
         items, self.side = decoder.opener.items, decoder.side
-        rows = [[item.array, item.row] for item in items if item.array is not None]
-        name = cache_name(["images", LAYOUT_VERSION, decoder.side, rows], (item.path for item in items))
-        pixels = cache_folder(folder) / f"{name}.uint8"
-        entries: list[Entry] = built_once(
-            pixels, partial(_build, decoder, pixels.parent), lambda rows: sum(3 * h * w for h, w, _ in rows)
-        )
-        self.shapes = np.array([(height, width, 3) for height, width, _ in entries])
-        self.edges = np.cumsum([0, *self.shapes.prod(1)])
-        self.pixels = np.asarray(np.memmap(pixels, np.uint8, "r"))
-        self.problems = {index: text for index, (height, _, text) in enumerate(entries) if not height}
-        self.digests = [text for *_, text in entries]
+
+        def make(index: int) -> Made:
+            content = (image := decoder.decode(index)).tobytes()
+            return (*image.shape[:2], hashlib.sha256(content).hexdigest()[:16], is_blank(image)), [content]
+
+        def require_room(indices: list[int], own: Path) -> None:
+            require_space(own, cache_bytes(len(indices), self.side), "The cache", ", or give --cache off")
+
+        holds, settings = f"images at {self.side} pixels", list[object]([LAYOUT_VERSION, self.side])
+        recipe = Recipe("images", holds, settings, ENTRY, make, require_room, IMAGES_A_THREAD, "image")
+        parts = ["" if item.array is None else f":{item.array}[{item.row}]" for item in items]
+        self._cached = cached(recipe, [item.file for item in items], folder, parts)
+        self.entries, self.problems = self._cached.facts, self._cached.problems
+        self.shapes = np.column_stack([self.entries["height"], self.entries["width"]]).astype(int)
+
+    @cached_property
+    def packed(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """These are the pixels for a device to hold, and where each image starts in them."""
+        return self._cached.packed()
 
     def read(self, indices: Sequence[int]) -> list[np.ndarray | None]:
         """Give each as uint8 (height, width, 3), or None if it is bad."""
         return [
-            None
-            if i in self.problems
-            else self.pixels[self.edges[i] : self.edges[i + 1]].reshape(self.shapes[i])
+            None if i in self.problems else self._cached.bytes_of(i).reshape(*self.shapes[i], 3)
             for i in indices
         ]
-
-
-Entry = tuple[int, int, str]
-"""Height, width and a digest of the pixels; or 0, 0 and why the image could not be read."""
-
-
-def _build(decoder: ImageDecoder, folder: Path, output: IO[bytes]) -> list[Entry]:
-    count, entries = len(decoder.opener.items), list[Entry]()
-    require_space(folder, cache_bytes(count, decoder.side), "The cache", ", or give --cache off")
-    starts = range(0, count, BUILD_BATCH)
-    for start in track(starts, "Decoding", len(starts)):
-        for image in decoder.read(range(start, min(start + BUILD_BATCH, count))):
-            if image is None:
-                entries.append((0, 0, decoder.problems[len(entries)]))
-            else:
-                output.write(content := image.tobytes())
-                entries.append((image.shape[0], image.shape[1], hashlib.sha256(content).hexdigest()[:16]))
-        require_mostly_good(sorted(decoder.problems.values()), count, "image")
-    return entries

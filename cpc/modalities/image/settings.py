@@ -135,6 +135,7 @@ _IMAGENET_V2: Settings = _IMAGENET_PAPER | {
 }
 
 IMAGE = KindSettings(
+    reads_in_place=True,
     presets={
         "image-small": _IMAGE_SMALL,
         "image-vit": _IMAGE_SMALL | {"encoder": "vit", "encoder_width": 32, "attention_heads": 2},

@@ -6,18 +6,20 @@ import json
 import logging
 import statistics
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cpc.data.cache_files import built_once, cache_folder, cache_name, require_space, spread
+from cpc.data.cache import Made, Recipe, cached, kept_in
+from cpc.data.cache_files import cache_name, require_space, spread
 from cpc.data.config import DataConfig
-from cpc.data.held import read_each, warn_of_skipped
+from cpc.data.held import warn_of_skipped
 from encoders.errors import InputError
+from encoders.io.files import naming_failures, read_at
 from encoders.io.resampling import Piece, Resampler
 from encoders.io.series import Signal, choose_signals, signal_columns, table_signals
 from encoders.io.tables.files import TableFile
@@ -27,7 +29,7 @@ from encoders.spec import ModelSpec
 
 log = logging.getLogger(__name__)
 
-VERSION, SURVEYED_TABLES, SURVEYED_RECORDINGS = 2, 20, 200
+VERSION, SURVEYED_TABLES, SURVEYED_RECORDINGS = 3, 20, 200
 
 Extent = tuple[int, int]
 """An offset and a size, in bytes."""
@@ -59,30 +61,32 @@ def read_tables(paths: Sequence[Path], config: DataConfig, spec: ModelSpec) -> T
 
     What `spec` leaves open, the signals and their time step, is decided here.
     """
-    folder = cache_folder(config.cache_dir)
-
-    def build(output: IO[bytes]) -> dict[str, Any]:
-        with tempfile.TemporaryFile(dir=folder) as spool:
-            return _Builder(config, spec, folder, spool).build(paths, output)
-
-    if config.cache == "off":
-        with tempfile.TemporaryFile(dir=folder) as file:
-            index = build(file)
-            content = np.memmap(file, np.uint8, "r")
-    else:
-        settings = [VERSION, spec.series.signals, spec.series.time_step, spec.read_with, config.group]
-        name = cache_name([*settings, config.reading.given()], (path.absolute() for path in paths))
-        index = built_once(folder / f"{name}.series", build, lambda index: index["bytes"])
-        content = np.memmap(folder / f"{name}.series", np.uint8, "r")
-    log.info("%s", index["roles"])
-    warn_of_skipped(index["problems"])
-    mapped, recordings = np.asarray(content), dict[Path, dict[str, list[Stretch]]]()
-    for number, key, start, (offset, size), constant, tracks, digest in index["stretches"]:
-        values = mapped[offset : offset + size].view(np.float32).reshape(-1, len(index["signals"]))
-        columns = {name: np.array([text], object) for name, text in constant.items()}
-        stretch = Stretch(start, values, columns, _Tracks(mapped, tracks), digest)
-        recordings.setdefault(paths[number], {}).setdefault(key, []).append(stretch)
-    return Tables(recordings, tuple(index["signals"]), index["time_step"])
+    with kept_in(config) as folder:
+        builder = _Builder(config, spec, folder)
+        settings: list[object] = [VERSION, spec.read_with, config.group, config.reading.given()]
+        surveyed = spread(paths, SURVEYED_TABLES)
+        if not (builder.signals and builder.step):
+            known = [*settings, builder.signals, builder.step]
+            survey = Recipe("columns", "columns of tables", known, object, lambda _: builder.survey(surveyed))
+            signals, builder.step = cached(survey, paths[:1], folder, [cache_name([], surveyed)]).facts[0]
+            builder.signals = tuple(signals)
+        settings += [builder.signals, builder.step]
+        recipe = Recipe("series", "series", settings, object, lambda n: builder.build(paths[n]), per_thread=0)
+        found = cached(recipe, paths, folder)
+    recordings = dict[Path, dict[str, list[Stretch]]]()
+    for number in (number for number in range(len(paths)) if number not in found.problems):
+        content, facts = found.bytes_of(number), found.facts[number]
+        if not recordings and facts["stretches"]:
+            log.info("%s", facts["roles"])
+        for key, start, (offset, size), constant, tracks, digest in facts["stretches"]:
+            values = content[offset : offset + size].view(np.float32).reshape(-1, len(builder.signals))
+            columns = {name: np.array([text], object) for name, text in constant.items()}
+            stretch = Stretch(start, values, columns, _Tracks(content, tracks), digest)
+            recordings.setdefault(paths[number], {}).setdefault(key, []).append(stretch)
+    warn_of_skipped(list(found.problems.values()))
+    if not recordings:
+        raise InputError(f"Every value of {some(builder.signals)} is missing. Check --signals.")
+    return Tables(recordings, builder.signals, builder.step)
 
 
 def usual_step(signals: Sequence[Signal]) -> float | None:
@@ -116,7 +120,6 @@ class _Tracks(Mapping[str, np.ndarray]):
 class _Spooled:
     """A stretch whose parts lie scattered, because the rows of a table's recordings may alternate."""
 
-    file: int
     key: str
     start: float
     values: list[Extent] = field(default_factory=list)
@@ -125,55 +128,46 @@ class _Spooled:
 
 
 class _Builder:
-    def __init__(self, config: DataConfig, spec: ModelSpec, folder: Path, spool: IO[bytes]) -> None:
+    def __init__(self, config: DataConfig, spec: ModelSpec, folder: Path) -> None:
         self._reading, self._group = config.reading.over(spec.read_with), config.group
-        self._signals, self._step = spec.series.signals, spec.series.time_step
-        self._folder, self._spool = folder, spool
+        self.signals, self.step = spec.series.signals, spec.series.time_step
+        self._folder, self._surveyed = folder, dict[Path, TableFile]()
 
-    def build(self, paths: Sequence[Path], output: IO[bytes]) -> dict[str, Any]:
-        surveyed = self._survey(paths)
-        described = list[str]()
-
-        def read(number: int) -> Iterator[_Spooled]:
-            table = surveyed.pop(paths[number], None) or TableFile(paths[number], self._reading.encoding)
-            roles = self._roles(table)
-            yield from self._spooled(number, table_signals(roles, table.parts()))
-            described[:] = described or [_describe(roles)]
-
-        found, problems = read_each(range(len(paths)), read)
-        if not found:
-            raise InputError(f"Every value of {some(self._signals)} is missing. Check --signals.")
-        require_space(self._folder, self._spool.tell(), "The cache of these tables")
-        stretches = [self._gather(each, output) for each in found]
-        output.flush()
-        facts = {"signals": self._signals, "time_step": self._step, "roles": described[0]}
-        return facts | {"problems": problems, "stretches": stretches, "bytes": output.tell()}
-
-    def _roles(self, table: TableFile) -> Roles:
-        return Roles(table.survey, self._reading, self._signals, self._group)
-
-    def _survey(self, paths: Sequence[Path]) -> dict[Path, TableFile]:
-        tables, starts = dict[Path, TableFile](), list[Signal]()
-        for path in spread(paths, SURVEYED_TABLES) if len(paths) > 1 else ():
+    def survey(self, paths: Sequence[Path]) -> Made:
+        """The signals and their time step."""
+        tables, starts = self._surveyed, list[Signal]()
+        for path in paths if len(paths) > 1 else ():
             with suppress(InputError):  # It is named when it is read.
                 tables[path] = TableFile(path, self._reading.encoding)
-        tables = tables or {paths[0]: TableFile(paths[0], self._reading.encoding)}
-        self._signals = self._signals or tuple(choose_signals(list(map(self._roles, tables.values()))))
-        for table in () if self._step else tables.values():
+        tables |= {} if tables else {paths[0]: TableFile(paths[0], self._reading.encoding)}
+        self.signals = self.signals or tuple(choose_signals(list(map(self._roles, tables.values()))))
+        for table in () if self.step else tables.values():
             with suppress(InputError):
                 starts += next(table_signals(self._roles(table), table.parts()))
-        self._step = self._step or usual_step(starts)
-        return tables
+        return [self.signals, self.step or usual_step(starts)], ()
 
-    def _spooled(self, file: int, parts: Iterable[list[Signal]]) -> Iterator[_Spooled]:
+    def build(self, path: Path) -> Made:
+        table = self._surveyed.pop(path, None) or TableFile(path, self._reading.encoding)
+        roles, stretches = self._roles(table), list[Any]()
+        with naming_failures(self._folder), ExitStack() as on_failure:
+            self._spool = on_failure.enter_context(tempfile.TemporaryFile(dir=self._folder))
+            found = list(self._spooled(table_signals(roles, table.parts())))
+            require_space(self._folder, self._spool.tell(), "The cache of this table")
+            on_failure.pop_all()
+        return {"roles": _describe(roles), "stretches": stretches}, self._gathered(found, stretches)
+
+    def _roles(self, table: TableFile) -> Roles:
+        return Roles(table.survey, self._reading, self.signals, self._group)
+
+    def _spooled(self, parts: Iterable[list[Signal]]) -> Iterator[_Spooled]:
         resamplers, found = dict[str, Resampler](), dict[str, list[_Spooled]]()
         for part, following in itertools.pairwise(itertools.chain(parts, [[]])):
             going_on = {signal.key for signal in following}
             for signal in part:
-                resampler = resamplers.pop(signal.key, None) or Resampler(self._step, self._reading.gap)
+                resampler = resamplers.pop(signal.key, None) or Resampler(self.step, self._reading.gap)
                 own = found.setdefault(signal.key, [])
                 for piece in resampler.push(signal, signal.key not in going_on):
-                    own += [] if piece.continues else [_Spooled(file, signal.key, float(piece.start))]
+                    own += [] if piece.continues else [_Spooled(signal.key, float(piece.start))]
                     self._append(own[-1], piece)
                 if signal.key in going_on:
                     resamplers[signal.key] = resampler
@@ -191,22 +185,29 @@ class _Builder:
             if spooled.constant.setdefault(name, cells[0]) != cells[0] or len(starts) > 1:
                 spooled.constant[name] = None
 
-    def _gather(self, spooled: _Spooled, output: IO[bytes]) -> list[Any]:
-        digest = hashlib.sha256()
+    def _gathered(self, found: list[_Spooled], stretches: list[Any]) -> Iterator[bytes]:
+        """Each stretch's bytes end to end. `stretches` is told where they are."""
+        position = 0
 
-        def copy(extents: list[Extent]) -> Extent:
-            output.write(bytes(-output.tell() % 4))
-            first = output.tell()
+        def copy(extents: list[Extent]) -> Generator[bytes, None, Extent]:
+            nonlocal position
             for offset, size in extents:
-                self._spool.seek(offset)
-                output.write(content := self._spool.read(size))
-                digest.update(content)
-            return first, output.tell() - first
+                digest.update(content := read_at(self._spool, offset, size))
+                yield content
+            first, size = position, sum(size for _, size in extents)
+            yield bytes(-size % 4)  # So that the floats that follow are aligned.
+            position += size + -size % 4
+            return first, size
 
-        values, name = copy(spooled.values), digest.hexdigest()[:16]
-        constant = {column: text for column, text in spooled.constant.items() if text is not None}
-        tracks = {column: copy(each) for column, each in spooled.columns.items() if column not in constant}
-        return [spooled.file, spooled.key, spooled.start, values, constant, tracks, name]
+        with self._spool:
+            for spooled in found:
+                digest, tracks = hashlib.sha256(), {}
+                values = yield from copy(spooled.values)
+                name = digest.hexdigest()[:16]
+                constant = {column: text for column, text in spooled.constant.items() if text is not None}
+                for column in (column for column in spooled.columns if column not in constant):
+                    tracks[column] = yield from copy(spooled.columns[column])
+                stretches.append([spooled.key, spooled.start, values, constant, tracks, name])
 
 
 def _describe(roles: Roles) -> str:
