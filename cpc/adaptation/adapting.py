@@ -16,6 +16,7 @@ from cpc.adaptation.features import frozen_features, open_backbones
 from cpc.adaptation.method import Method, frozen_methods, make_head
 from cpc.adaptation.predictor import Predictor, require_room_for_predictor
 from cpc.adaptation.targets import read_targets
+from cpc.data.hugging_face import with_paths
 from cpc.evaluation.comparison import comparison_terms
 from cpc.evaluation.featurisers import ClassicFeatures
 from cpc.evaluation.other_models import OWN_ROWS, take_against
@@ -50,7 +51,12 @@ def adapt(
     """
     against = take_against(settings)
     return make_predictor(
-        run, override(AdaptConfig(), settings), Path(out).expanduser(), overwrite, features, against
+        run,
+        override(AdaptConfig(), with_paths(settings)),
+        Path(out).expanduser(),
+        overwrite,
+        features,
+        against,
     )
 
 

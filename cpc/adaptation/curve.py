@@ -13,6 +13,7 @@ from cpc.adaptation.features import frozen_features, open_backbones
 from cpc.adaptation.method import Method, frozen_methods, make_head
 from cpc.adaptation.scores import by_row, marks, two_way_interval
 from cpc.adaptation.targets import read_targets
+from cpc.data.hugging_face import with_paths
 from cpc.evaluation.comparison import comparison_terms, verdict
 from cpc.evaluation.intervals import accuracy_interval
 from cpc.evaluation.other_models import take_against
@@ -38,7 +39,7 @@ def fewshot(run: ModelOrRun, **settings: Any) -> dict[str, Any]:
     shots = np.atleast_1d(np.array(settings.pop("shots", ()), object))
     against = take_against(settings)
     return label_efficiency(
-        run, override(FewShotConfig(), settings | {"shots": list(map(str, shots))}), against
+        run, override(FewShotConfig(), with_paths(settings) | {"shots": list(map(str, shots))}), against
     )
 
 

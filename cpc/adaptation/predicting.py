@@ -15,6 +15,7 @@ from cpc.adaptation.predictor import Predictor
 from cpc.adaptation.scores import average_precisions
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
+from cpc.data.hugging_face import with_paths
 from cpc.evaluation.featurisers import vectors
 from cpc.evaluation.labels import Labels
 from cpc.modalities.sequence_source import SequenceSource
@@ -106,7 +107,7 @@ def predict(
     """
     return apply(
         Path(predictor),
-        override(DataConfig(), settings),
+        override(DataConfig(), with_paths(settings)),
         seconds,
         coverage,
         device,

@@ -12,6 +12,7 @@ from encoders.io.arrays import read_arrays
 from encoders.io.tables.files import read_sheet
 from encoders.io.tables.reading import Reading
 from encoders.io.tables.roles import Roles
+from encoders.io.tables.row_series import is_named_as_ucr
 from encoders.io.text import read_text
 from encoders.io.tokens import EVENT_NAMES, TEXT_NAMES, text_column
 from encoders.kinds import ARRAY_SUFFIXES, AUDIO_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIXES, Kind
@@ -23,8 +24,10 @@ def kind_of_file(path: Path, reading: Reading) -> Kind:
     """Tell a file's kind from its start, or ask where that cannot be told."""
     if reading.text:
         return "tokens"
+    if reading.layout or (is_named_as_ucr(path) and _starts_with_numbers(path, reading)):
+        return "series"
     if suffix(path.name) in ARRAY_SUFFIXES:
-        return "series" if reading.layout else _kind_of_arrays(path)
+        return _kind_of_arrays(path)
     if suffix(path.name) in TEXT_SUFFIXES:
         return _kind_of_text(path, reading)
     roles = Roles(read_sheet(path, reading.encoding, PEEKED_BYTES), reading.over({}))
@@ -43,6 +46,12 @@ def kind_of_file(path: Path, reading: Reading) -> Kind:
     with suppress(InputError):
         return "tokens" if text_column(roles) else "series"
     return "series"
+
+
+def _starts_with_numbers(path: Path, reading: Reading) -> bool:
+    return bool(
+        re.match(r"\s*[-+.\deE]+([\s,]+[-+\deE]*\.[-+\deE]+){4}", read_text(path, reading.encoding, 999))
+    )
 
 
 def _is_prose(cells: np.ndarray, least_words: int) -> bool:

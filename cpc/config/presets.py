@@ -7,6 +7,7 @@ from cpc.config.defaults import default_preset
 from cpc.config.effects import without_effect
 from cpc.config.training import LENGTHS, RunConfig, TrainConfig, require_one_length
 from cpc.data.config import DataConfig
+from cpc.data.hugging_face import with_paths
 from cpc.modalities.settings import Settings
 from cpc.modalities.table import KINDS
 from cpc.runtime.settings import flatten, override
@@ -38,7 +39,7 @@ def make_config(preset: str | None = None, **settings: Any) -> TrainConfig:
 
         config = cpc.make_config("speech-small", data="recordings", out="runs/speech", minutes=5)
     """
-    config = preset_with(preset, settings)
+    config = preset_with(preset, with_paths(settings))
     for warning in without_effect(config, settings):
         log.warning("%s", as_arguments(warning))
     return config

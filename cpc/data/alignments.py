@@ -4,25 +4,27 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from praatio.utilities.errors import PraatioException
-from praatio.utilities.textgrid_io import parseTextgridStr
 
+from cpc.data.columns import DURATION, END, PATH, START, time_columns
 from cpc.data.folders import visible_files
 from cpc.data.marks import marks_format, read_marks
 from cpc.data.tables import parse_seconds, parse_table
+from cpc.data.textgrid import parse_textgrid
 from cpc.data.utterances import UtteranceIndex, shared_folders
 from encoders.errors import InputError
-from encoders.io.text import column_name, read_text
+from encoders.io.tables.delimited import Column
+from encoders.io.text import as_label, column_name, read_text
 from encoders.messages import some
 
 log = logging.getLogger(__name__)
 
 NAMED_LIKE_THE_AUDIO = (".textgrid", ".phn")
 ID_COLUMNS = ("utterance", "utterance_id", "utt", "utt_id", "path", "file", "filename", "id")
+END_OR_DURATION = Column("end", f"{END.pattern}|{DURATION.pattern}".replace("?P<unit>", ""))
 # The paper's labels belong to 25 ms frames, 10 ms apart. Each covers the 10 ms about its frame's centre.
 PAPER_HOP, PAPER_FRAME = 0.010, 0.025
 
@@ -36,15 +38,27 @@ class Alignment:
     duration: float | None = None
     """How long the format says that the whole file is, if it does."""
     in_samples: bool = False
+    first: float = 0.0
+    """The time at which the format says that the file starts."""
 
-    def require_fit(self, path: Path, seconds: float, tolerance: float) -> None:
-        """Refuse labels that outlast the audio or claim another duration: they are of other audio."""
+    def fitted(self, path: Path, seconds: float, tolerance: float) -> "Alignment":
+        """Give the labels on the audio's own clock.
+
+        Refuse those that outlast it or claim another duration: they are of other audio.
+        """
+        # Praat can keep the times of a longer sound for a part that is cut from it.
+        if self.duration and abs(self.duration - self.first - seconds) < min(
+            tolerance, abs(self.duration - seconds)
+        ):
+            moved = [(start - self.first, end - self.first, label) for start, end, label in self.segments]
+            return Alignment(self.origin, moved, self.duration - self.first)
         claimed = self.duration or max((end for _, end, _ in self.segments), default=0.0)
         if claimed > seconds + tolerance or (self.duration and claimed < seconds - tolerance):
             raise InputError(
                 f"{self.origin} covers {claimed:.3f} s, but {path} lasts {seconds:.3f} s: more than two "
                 "frames apart. Check that the labels belong to this audio, and their unit of time."
             )
+        return self
 
 
 def segment_at(segments: Sequence[tuple[float, float, str]], times: np.ndarray) -> np.ndarray:
@@ -79,11 +93,17 @@ def read_alignments(
     index, names = UtteranceIndex(rates), []
     matches: dict[Path, list[tuple[int, Alignment]]] = defaultdict(list)
     for file in files:
-        for name, alignment in _read_file(file, label, encoding):
+        found, has_marks = list(_read_file(file, label, encoding)), marks_format(file)
+        moved = index.find_moved(name for name, _ in found if has_marks and "/" in name != _own_name(file))
+        for name, alignment in found:
             names.append(name)
             is_own_name = name == _own_name(file)
-            path = index.find(name, typed=not is_own_name)
-            if is_own_name and marks_format(file):
+            # Raven's table may give a bare name that several recordings have, and lie beside its own.
+            beside = (
+                has_marks and "/" not in name and index.find(f"{file.parent.absolute()}/{name}", typed=False)
+            )
+            path = moved[name] if name in moved else beside or index.find(name, typed=not is_own_name)
+            if is_own_name and has_marks:
                 path = path or _marked_file(index, name, list(rates) if file == source else [])
                 if path is None:
                     log.warning("%s is named like no recording, so its marks are not used.", file)
@@ -96,7 +116,7 @@ def read_alignments(
             f"No utterance in {source} names a file of --data. It has {some(names, 2) or 'none'}; "
             f"the files are {some((path.name for path in rates), 2)}."
         )
-    return {path: _in_seconds(_closest(path, found), rates[path]) for path, found in matches.items()}
+    return {path: _in_seconds(_closest(path, own), rates[path]) for path, own in matches.items()}
 
 
 def _own_name(path: Path) -> str:
@@ -123,9 +143,9 @@ def _closest(path: Path, found: list[tuple[int, Alignment]]) -> Alignment:
 
 
 def _in_seconds(alignment: Alignment, rate: int) -> Alignment:
-    if not alignment.in_samples:
-        return alignment
-    return Alignment(alignment.origin, [(a / rate, b / rate, label) for a, b, label in alignment.segments])
+    scale = rate if alignment.in_samples else 1
+    segments = [(start / scale, end / scale, as_label(label)) for start, end, label in alignment.segments]
+    return replace(alignment, segments=segments, in_samples=False)
 
 
 def _read_file(path: Path, label: str | None, encoding: str | None) -> Iterator[tuple[str, Alignment]]:
@@ -161,19 +181,15 @@ def _segment(where: str, start: float, end: float, label: str) -> tuple[float, f
 
 
 def _read_textgrid(path: Path, text: str, wanted: str | None) -> Alignment:
-    try:
-        grid = parseTextgridStr(text.strip() + "\n")
-        tiers = {column_name(t["name"]): t["entries"] for t in grid["tiers"] if t["class"] == "IntervalTier"}
-        segments = {name: [(float(a), float(b), mark) for a, b, mark in tier] for name, tier in tiers.items()}
-    except (PraatioException, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not a readable TextGrid ({error}). Save it again from Praat.") from None
+    grid = parse_textgrid(path, text)
+    tiers = {column_name(name): segments for name, segments in grid.tiers.items()}
     if wanted is not None:
         names = [name for name in tiers if name == column_name(wanted)]
     else:
         names = [name for name in tiers if len(tiers) == 1 or name.endswith(("phone", "phones"))]
     if len(names) != 1:
         raise InputError(f"{path} has the interval tiers {some(tiers) or '(none)'}. Choose one with --label.")
-    return Alignment(str(path), segments[names[0]], float(grid["xmax"]))
+    return Alignment(str(path), tiers[names[0]], grid.end, first=grid.start)
 
 
 def _read_phn(path: Path, text: str) -> Alignment:
@@ -210,9 +226,12 @@ def _read_segment_table(path: Path, text: str, wanted: str | None) -> dict[str, 
     first_row = re.match(r"\s*[^\s,;]+([\t,; ]) *[\d.]+\1 *[\d.]+\1", text)
     if first_row:
         text = first_row[1].join(["utterance", "start", "end", "label"]) + "\n" + text
-    table = parse_table(path, text, ["start", "end"])
-    others = [name for name in table.columns if name not in ("start", "end")]
-    id_column = next((name for name in ID_COLUMNS if name in others), None)
+    table = parse_table(path, text, [START, END_OR_DURATION])
+    times = time_columns(table)
+    others = [name for name in table.columns if name not in times.names]
+    id_column = next(
+        (name for name in (*ID_COLUMNS, *filter(PATH.is_called, others)) if name in others), None
+    )
     if id_column is None:
         raise InputError(f"{path} needs a column called utterance; it has {some(table.columns)}.")
     others.remove(id_column)
@@ -222,7 +241,7 @@ def _read_segment_table(path: Path, text: str, wanted: str | None) -> dict[str, 
         raise InputError(f"Choose the label column of {path} with --label: it has {some(others) or 'none'}.")
     found: dict[str, Alignment] = {}
     for index, row in enumerate(table.rows):
-        start, end, name = table.seconds(index, "start"), table.seconds(index, "end"), row[id_column]
+        (start, end), name = times.stretch(index), row[id_column]
         if start is None or end is None or not name:
             raise InputError(f"{table.where(index)} lacks its {id_column}, start or end.")
         segment = _segment(table.where(index), start, end, row[label])

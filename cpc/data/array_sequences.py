@@ -15,6 +15,7 @@ from cpc.data.items import Item
 from encoders.errors import InputError
 from encoders.io.arrays import as_text
 from encoders.io.tables.roles import is_id_name, is_label_name, is_time_name
+from encoders.io.text import as_label
 from encoders.messages import some
 
 log = logging.getLogger(__name__)
@@ -139,7 +140,7 @@ def _is_one_hot(cells: np.ndarray) -> bool:
 def _as_labels(cells: np.ndarray, name: str) -> np.ndarray:
     """Among classes that count from 0, -1 is no label."""
     codes, values = pd.factorize(np.ravel(cells))
-    texts = [as_text(value) for value in values]
+    texts = [as_label(as_text(value)) for value in values]
     if name == "label" and "0" in texts and all(re.fullmatch(r"-1|\d+", text) for text in texts):
         texts = ["" if text == "-1" else text for text in texts]
     return np.array([*texts, ""], object)[codes]

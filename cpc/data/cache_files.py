@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 import multiprocessing
 import os
@@ -16,6 +17,8 @@ import platformdirs
 from encoders.errors import InputError
 from encoders.io.files import File, storage_of
 from encoders.messages import counted, some
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -75,6 +78,13 @@ def _signature(file: File) -> list[object]:
     except OSError:
         return [os.fspath(file)]
     return [os.fspath(file), status.st_size, status.st_mtime_ns, os.access(stored, os.R_OK)]
+
+
+def warn_of_skipped(problems: Sequence[str], total: int, noun: str = "file") -> None:
+    """Name the files that could not be read, each with its cause, or refuse the data if they are too many."""
+    require_mostly_good(list(problems), total, noun)
+    if problems:
+        log.warning("Skipped %s:\n  %s", counted(len(problems), noun), "\n  ".join(problems))
 
 
 def require_mostly_good(problems: list[str], total: int, noun: str = "file") -> None:

@@ -18,7 +18,7 @@ from cpc.data.cache_files import file_stamp
 _CACHE = re.compile(r"[a-z]+-[0-9a-f]{12}-[0-9a-f]{12}")
 # What the first release wrote, and nothing reads.
 _OUTDATED = re.compile(r"[0-9a-f]{24}\.(int16|uint8|series|npy|json|lock)")
-_RESULTS = {"features": "features of one model", "scores": "scores of one probe"}
+_RESULTS = {"features": "features of one model", "scores": "scores of one probe", "datasets": "a Dataset"}
 _RESULT = re.compile(r"[0-9a-f]{24}(\.safetensors)?")
 COPIED_BYTES, DAY = 1 << 24, 86_400
 
@@ -30,7 +30,7 @@ class Holding(NamedTuple):
     holds: str
     size: int
     used: float
-    """In seconds since 1970. For features and scores, it is when they were written."""
+    """In seconds since 1970. For what is no cache, it is when they were written."""
     stale: int = 0
     """The bytes that belong to files which have changed or gone."""
     root: str = ""

@@ -13,7 +13,7 @@ from cpc.data.cache_files import spread
 from cpc.data.config import DataConfig
 from cpc.data.held import Held, HeldSamples
 from cpc.data.items import Item
-from cpc.data.manifest import require_column
+from cpc.data.listing import require_column
 from cpc.data.samples import Samples
 from encoders.errors import InputError
 from encoders.kinds import Split

@@ -1,7 +1,6 @@
 """Series and tokens as a corpus: arrays in memory, or mapped from the cache."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -15,9 +14,6 @@ from cpc.data.samples import Samples
 from cpc.runtime.console import track
 from encoders.errors import InputError
 from encoders.kinds import SPLIT_NAMES
-from encoders.messages import counted
-
-log = logging.getLogger(__name__)
 
 File = TypeVar("File")
 T = TypeVar("T")
@@ -97,9 +93,3 @@ def read_each(files: Sequence[File], read: Callable[[File], Iterable[T]]) -> tup
             problems.append(error.with_flags)
             require_mostly_good(problems, len(files))
     return found, problems
-
-
-def warn_of_skipped(problems: Sequence[str]) -> None:
-    """Name the files that could not be read, each with its cause."""
-    if problems:
-        log.warning("Skipped %s:\n  %s", counted(len(problems), "file"), "\n  ".join(problems))

@@ -44,5 +44,11 @@ class Item:
 
 
 def distinct_files(items: Iterable[Item]) -> list[File]:
-    """List the items' files, sorted folder by folder."""
-    return sorted({item.file: None for item in items}, key=lambda file: os.fspath(file).replace(os.sep, "\0"))
+    """List the items' files, sorted folder by folder, and within a shard as they lie there."""
+
+    def order(file: File) -> str:
+        if isinstance(file, str | Path):
+            return os.fspath(file).replace(os.sep, "\0")
+        return order(file.container) + "".join(f"\0{number + 1:016}" for number in file.position)
+
+    return sorted({item.file: None for item in items}, key=order)

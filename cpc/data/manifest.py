@@ -1,218 +1,158 @@
-"""Turn folders, files and manifests into one list of items."""
+"""Manifests: tables with a row for each file, as we, NeMo, Common Voice and Hugging Face write them."""
 
-import logging
-import math
 import os
-from collections import Counter, defaultdict
+import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
-from cpc.data.config import DataConfig
-from cpc.data.folders import suffix, visible_folders
+from cpc.data.cache_files import spread
+from cpc.data.columns import PATH, path_column, time_columns
+from cpc.data.folders import suffix
 from cpc.data.items import Item
-from cpc.data.tables import Table, is_manifest, read_table
-from cpc.data.utterances import UtteranceIndex
+from cpc.data.tables import read_table, table_start
 from encoders.errors import InputError
-from encoders.io.text import column_name, read_text
-from encoders.kinds import (
-    ARRAY_SUFFIXES,
-    SPLIT_NAMES,
-    SUFFIXES,
-    TABLE_SUFFIXES,
-    Kind,
-    Split,
-    split_in,
-)
-from encoders.messages import counted, some
+from encoders.io.text import as_label
+from encoders.kinds import ALL_SUFFIXES, MANIFEST_SUFFIXES, PARQUET_SUFFIXES, SPLIT_NAMES
 
-log = logging.getLogger(__name__)
-
-_NOTES = ("readme", "license", "licence")
+SURVEYED_ROWS = 20
+METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+# Common Voice's, from the most binding to the least. Its invalidated clips are left out.
+VOICE_SPLITS, VOICE_OTHERS = ("test.tsv", "dev.tsv", "train.tsv"), ("validated.tsv", "other.tsv")
 
 
-class FileTypes(NamedTuple):
-    """Says how the files of one kind of input are listed."""
+def is_manifest(path: Path, suffixes: frozenset[str] = ALL_SUFFIXES) -> bool:
+    """Say whether a file is a table that lists files.
 
-    kind: Kind
-    one: str
-    many: str
-    """These two say what a file is, in messages."""
-    are_tables: bool = False
-    """A table that has no column of paths is then data, and not a faulty manifest."""
-    has_time: bool = True
-    """A manifest's columns start and end then cut a file."""
-    unpack_arrays: Callable[[Sequence[Item]], list[Item]] | None = None
-    """Lists the items in .npy and .npz files, which are read where there are no others."""
-
-
-class NoSuchColumn(InputError):
-    """A flag names a column that the data lacks."""
-
-
-def list_items(config: DataConfig, types: FileTypes) -> list[Item]:
-    """List the items of --data with their splits and columns, without decoding any."""
-    if not config.data:
-        raise InputError("Give --data: a folder, a file or a manifest.")
-    items = [
-        item for path in config.data for item in _items_at(path.expanduser(), types, config.reading.encoding)
-    ]
-    if types.are_tables:
-        items = _split_by_names(items)
-    if config.train_split or config.test_split:
-        items = _apply_split_lists(items, config.train_split, config.test_split, config.reading.encoding)
-    _require_separate_splits(items)
-    return items
+    Data may have a column such as `filename` too, so any but `path` must name files of these suffixes.
+    """
+    if suffix(path.name) not in MANIFEST_SUFFIXES:
+        return False
+    with suppress(InputError):
+        table = table_start(path, [PATH])
+        if "path" in table.columns and suffix(path.name) not in PARQUET_SUFFIXES:
+            return True
+        cells = [row[path_column(table)] for row in table.rows]
+        if cells and (2 * len(set(cells)) > len(cells) or time_columns(table).names):
+            locate = locator(path.parent, cells, suffixes)
+            return any(suffix(file) in suffixes and os.path.isfile(file) for file in map(locate, cells))  # noqa: PTH113
+    return False
 
 
-def _split_by_names(items: list[Item]) -> list[Item]:
-    """As for train.csv and test.csv, if every file is named so and no split is known yet."""
-    splits = [split_in(item.path.stem) for item in items]
-    if None in splits or "train" not in splits or any(item.split != "train" for item in items):
-        return items
-    return [replace(item, split=split or "train") for item, split in zip(items, splits, strict=True)]
-
-
-def _require_separate_splits(items: list[Item]) -> None:
-    ends: dict[str, dict[Split, float]] = defaultdict(dict)
-    for item in sorted(items, key=lambda item: item.start or 0):
-        seen = ends[item.name]
-        for split, end in seen.items():
-            if split != item.split and (item.start or 0) < end - 1e-6:
-                when = f" at {item.start:g} s" if item.start else ""
-                raise InputError(
-                    f"{item.name} is in both {split} and {item.split}{when}. Keep it in one split."
-                )
-        seen[item.split] = max(seen.get(item.split, 0), item.end or math.inf)
-
-
-def require_column(items: Sequence[Item], typed: str, flag: str) -> str:
-    """Give the name under which the items hold the column that `flag` asks for."""
-    known = dict.fromkeys(name for item in items for name in item.columns)
-    if column_name(typed) not in known:
-        choices = f"The columns are {some(known, 20)}" if known else "Use a manifest, or one folder per value"
-        raise NoSuchColumn(f"{flag} {typed}: the data has no such column. {choices}.")
-    return column_name(typed)
-
-
-def _absolute(path: Path | str) -> Path:
-    # Unlike resolve(), this keeps a link's own name, which is the utterance id.
-    return Path(os.path.abspath(path))  # noqa: PTH100
-
-
-def _items_at(path: Path, types: FileTypes, encoding: str | None) -> list[Item]:
-    if path.is_dir():
-        return _read_folder(_absolute(path), types)
-    if not path.exists():
-        raise InputError(f"--data {path} does not exist. Give a folder, a file or a manifest.")
-    if suffix(path.name) in TABLE_SUFFIXES and (not types.are_tables or is_manifest(path)):
-        return _read_manifest(read_table(path, ["path"], encoding), types)
-    if types.unpack_arrays and suffix(path.name) in ARRAY_SUFFIXES:
-        return types.unpack_arrays([Item(_absolute(path))])
-    if suffix(path.name) not in SUFFIXES[types.kind]:
-        raise InputError(
-            f"--data {path} is neither {types.one} nor a manifest, going by "
-            "its name. A manifest is a .csv, .tsv or .jsonl file, and it may list files of any name."
-        )
-    return [Item(_absolute(path))]
-
-
-def _read_folder(folder: Path, types: FileTypes) -> list[Item]:
-    listing = list(visible_folders(folder))
-    items = _files_as_items(folder, listing, SUFFIXES[types.kind])
-    if items := _data_files(items) if types.are_tables else items:
-        return items
-    if types.unpack_arrays and (files := _files_as_items(folder, listing, ARRAY_SUFFIXES)):
-        return types.unpack_arrays(files)
-    present = {suffix(name) for _, names in listing for name in names}
-    other = next((name for name, known in SUFFIXES.items() if present & known and name != types.kind), None)
-    hint = f" Its {other} files need another kind of model, such as --preset {other}-small." if other else ""
-    raise InputError(f"--data {folder} holds no {types.many}.{hint}")
-
-
-def _data_files(items: list[Item]) -> list[Item]:
-    """Notes, manifests and lists of names often lie beside the data, and are much smaller."""
-    sizes: Counter[str] = Counter()
-    found = [
-        item
-        for item in items
-        if not item.path.stem.casefold().startswith(_NOTES) and not is_manifest(item.path)
-    ]
-    types = ["arrays" if (name := suffix(item.path.name)) in ARRAY_SUFFIXES else name for item in found]
-    for item, name in zip(found, types, strict=True):
-        sizes[name] += item.path.stat().st_size if item.path.exists() else 0
-    main = {name for name, size in sizes.items() if 10 * size >= max(sizes.values())}
-    if others := [item.path.name for item, name in zip(found, types, strict=True) if name not in main]:
-        log.warning(
-            "Ignored %s of another type than the rest: %s.", counted(len(others), "file"), some(others)
-        )
-    return [item for item, name in zip(found, types, strict=True) if name in main]
-
-
-def _files_as_items(
-    folder: Path, listing: list[tuple[Path, list[str]]], suffixes: frozenset[str]
-) -> list[Item]:
-    matches = ((root, [name for name in names if suffix(name) in suffixes]) for root, names in listing)
-    found = [(root, root.relative_to(folder).parts, names) for root, names in matches if names]
-    has_splits = any(parts and parts[0].lower() in SPLIT_NAMES for _, parts, _ in found)
-    items, ignored = list[Item](), set[str]()
-    for root, parts, names in found:
-        split = SPLIT_NAMES.get("".join(parts[:1]).lower()) if has_splits else "train"
-        if split is None:
-            ignored.update(parts[:1] or names)
-        else:
-            columns = {"folder": below[0]} if (below := parts[has_splits:]) else {}
-            items.extend(Item(root / name, split, columns=columns) for name in names)
-    if ignored:
-        log.warning("%s has train, val or test folders, so it ignores %s.", folder, some(sorted(ignored), 20))
-    return items
-
-
-def _read_manifest(table: Table, types: FileTypes) -> list[Item]:
+def read_manifest(path: Path, suffixes: frozenset[str], has_time: bool, encoding: str | None) -> list[Item]:
+    """List a manifest's rows. With `has_time`, its columns of times cut the files."""
+    table = read_table(path, [PATH], encoding)
     if not table.rows:
         raise InputError(f"{table.path} has a header but no rows. List one file per row.")
-    folder, items = table.path.parent.resolve(), []
-    reserved = ("path", "split", "start", "end") if types.has_time else ("path", "split")
+    column, times = path_column(table), time_columns(table) if has_time else None
+    locate = locator(path.parent, [row[column] for row in table.rows], suffixes)
+    reserved = (column, "split", "start", "end") if has_time else (column, "split")
+    names, items = [name for name in table.columns if name not in reserved], []
+    # Most rows have the labels of an earlier one, and a million of them should not each hold a copy.
+    shared = lru_cache(1 << 16)(lambda cells: dict(zip(names, map(as_label, cells), strict=True)))
     for index, row in enumerate(table.rows):
-        if not row["path"]:
-            raise InputError(f"{table.where(index)} has no path. Fill it in or remove the row.")
+        if not row[column]:
+            raise InputError(f"{table.where(index)} has no {column}. Fill it in or remove the row.")
         split = SPLIT_NAMES.get(row.get("split", "").lower() or "train")
         if split is None:
             raise InputError(f"{table.where(index)}: split is {row['split']!r}; use train, val or test.")
-        start, end = (table.seconds(index, name) if types.has_time else None for name in ("start", "end"))
-        if end is not None and end <= (start or 0):
-            raise InputError(
-                f"{table.where(index)}: end ({end:g} s) must come after start ({start or 0:g} s)."
-            )
-        path = _absolute(os.path.join(folder, os.path.expanduser(row["path"].replace("\\", "/"))))  # noqa: PTH111, PTH118
-        columns = {name: cell for name, cell in row.items() if name not in reserved}
-        items.append(Item(path, split, start, end, columns))
+        start, end = times.stretch(index) if times and times.names else (None, None)
+        require_stretch(table.where, index, start, end)
+        items.append(Item(locate(row[column]), split, start, end, shared(tuple(row[n] for n in names))))
     return items
 
 
-def _apply_split_lists(
-    items: list[Item], train: Path | None, test: Path | None, encoding: str | None
+def require_stretch(where: Callable[[int], str], row: int, start: float | None, end: float | None) -> None:
+    """Refuse a stretch that ends before it starts."""
+    if end is not None and end <= (start or 0):
+        raise InputError(f"{where(row)}: end ({end:g} s) must come after start ({start or 0:g} s).")
+
+
+def locator(
+    folder: Path, cells: Sequence[str], suffixes: frozenset[str], others: Sequence[Path] = ()
+) -> Callable[[str], str]:
+    """Make the function that turns a cell into an absolute path, going by where some of them are found.
+
+    Paths are relative to the table's `folder`. Common Voice's are in clips, NeMo's may be relative to the
+    working directory, and some sets leave out the suffix.
+    """
+
+    def joined(base: str, added: str, cell: str) -> str:
+        # Unlike resolving it, this keeps a link's own name, which is the utterance id.
+        typed = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
+        return _as_on_disk(os.path.normpath(os.path.join(base, typed + added)))  # noqa: PTH118
+
+    some = spread(cells, SURVEYED_ROWS)
+    bases = [str(each.resolve()) for each in (folder, folder / "clips", *others, Path())]
+    endings = ["", *(sorted(suffixes) if all(suffix(cell) not in ALL_SUFFIXES for cell in some) else ())]
+    ways = ((base, added) for base in bases for added in endings)
+    found = (way for way in ways if any(os.path.isfile(joined(*way, cell)) for cell in some))  # noqa: PTH113
+    base, added = next(found, (bases[0], ""))
+    return lambda cell: joined(base, added, cell)
+
+
+def _as_on_disk(path: str) -> str:
+    """macOS writes an accent as a character of its own, and a table usually does not."""
+    folder, name = os.path.split(path)
+    if path.isascii() or not name or os.path.lexists(path):
+        return path
+    folder = _as_on_disk(folder)
+    forms = (os.path.join(folder, unicodedata.normalize(form, name)) for form in ("NFC", "NFD"))  # noqa: PTH118
+    return next(filter(os.path.lexists, forms), os.path.join(folder, name))  # noqa: PTH118
+
+
+def with_metadata(
+    items: list[Item], tables: Sequence[Path], read: Callable[[Path], list[Item]]
 ) -> list[Item]:
-    """With a test list alone, the other items keep their split; with a train list, they are left out."""
-    index = UtteranceIndex(item.path for item in items)
-    listed: dict[Path, Split] = {}
-    lists: dict[Split, Path | None] = {"train": train, "test": test}
-    for split, source in lists.items():
-        if source is None:
-            continue
-        ids = [line.strip() for line in read_text(source, encoding).split("\n") if line.strip()]
-        paths = {name: index.find(name) for name in ids}
-        absent = [name for name, path in paths.items() if path is None]
-        if len(absent) == len(paths):
-            raise InputError(f"No id in {source} names a file of --data. An id is a file name, one per line.")
-        if absent:
-            log.warning("%s lists %s not in the data: %s.", source, counted(len(absent), "id"), some(absent))
-        for name, path in paths.items():
-            if path is not None and listed.setdefault(path, split) != split:
-                raise InputError(f"{name} is in both {train} and {test}. Keep it in one list.")
-    if train is None:
-        return [replace(item, split=listed.get(item.path, item.split)) for item in items]
-    if unlisted := [item.path.name for item in items if item.path not in listed]:
-        log.warning("Left out %s in no split list: %s.", counted(len(unlisted), "file"), some(unlisted))
-    return [replace(item, split=listed[item.path]) for item in items if item.path in listed]
+    """Give a folder's items what its metadata files say of them. A file that none lists stays as it is."""
+    rows = dict[str, list[Item]]()
+    for row in (row for table in tables for row in read(table)):
+        rows.setdefault(row.name, []).append(row)
+    real = lru_cache(None)(os.path.realpath)
+
+    def described(item: Item) -> list[Item]:
+        folder, name = os.path.split(item.name)
+        own = rows.get(os.path.join(real(folder), name)) or rows.get(item.name) or [item]  # noqa: PTH118
+        return [
+            Item(
+                item.file,
+                row.split if item.split == "train" else item.split,
+                *(row.start, row.end, {**item.columns, **row.columns}),
+            )
+            for row in own
+        ]
+
+    return [each for item in items for each in described(item)]
+
+
+def is_common_voice(folder: Path) -> bool:
+    """Say whether a folder is one language of Common Voice."""
+    return (folder / "clips").is_dir() and any(map(_is_voice_table, _voice_tables(folder)))
+
+
+def read_common_voice(folder: Path, read: Callable[[Path], list[Item]]) -> list[Item]:
+    """List its splits. Clips in none of them join train, unless their speaker is in dev or test."""
+    items, held_out = dict[str, Item](), set[str]()
+    for path in filter(_is_voice_table, _voice_tables(folder)):
+        split = SPLIT_NAMES.get(path.stem, "train")
+        for item in read(path):
+            speaker = item.columns["client_id"]
+            if path.name in VOICE_SPLITS or speaker not in held_out:
+                items.setdefault(
+                    item.name, replace(item, split=split, columns={"speaker": speaker, **item.columns})
+                )
+            held_out |= set() if split == "train" else {speaker}
+    return list(items.values())
+
+
+def _voice_tables(folder: Path) -> list[Path]:
+    return [folder / name for name in (*VOICE_SPLITS, *VOICE_OTHERS)]
+
+
+def _is_voice_table(path: Path) -> bool:
+    """A small language has empty ones."""
+    with suppress(InputError):
+        return bool(table_start(path, ["path", "client_id"]).rows)
+    return False

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Literal
 
-from cpc.data.tables import Table, first_lines, parse_seconds, parse_table
+from cpc.data.tables import Table, as_seconds, first_lines, parse_seconds, parse_table
 from encoders.errors import InputError
 from encoders.io.text import column_name, unquote
 from encoders.messages import counted, some
@@ -15,8 +15,9 @@ log = logging.getLogger(__name__)
 
 BEGIN, END, OFFSET = "begin_time_(s)", "end_time_(s)", "file_offset_(s)"
 LABEL_COLUMNS = ("annotation", "label", "species", "class", "common_name", "call_type")
-# What Raven fills in itself. Its other measurements have a unit in brackets.
-RAVENS_OWN = r"selection|view|channel|(begin|end)_(file|path|date.*|clock_time|hour)|.*\(.*\)"
+# What Raven fills in itself, and what its measurements are called.
+RAVENS_OWN = r"selection|view|channel|(begin|end)_(file|path|date.*|clock_time|hour)"
+MEASUREMENT = r".*(\(.*\)|sample|length|time|freq|pfc|entropy|snr|score|confidence|rank|count|occupancy).*"
 UNNAMED = "marked"
 
 Segments = list[tuple[float, float, str]]
@@ -29,9 +30,11 @@ def marks_format(path: Path) -> Literal["raven", "audacity"] | None:
     lines = [line for line in first_lines(path) if line.strip()]
     if any(BEGIN in column_name(line) for line in lines):
         return "raven"
+    if not lines and path.suffix.lower() == ".txt":
+        return "audacity"  # Somebody has listened, and found nothing to mark.
     # Whole numbers alone are a table of numbered utterances, or the paper's frame labels.
     is_audacity = lines and re.fullmatch(
-        r'[ "]*\d+[.,][\dEe+-]+[ "]*\t[ "]*[\d.,Ee+-]+[ "]*(\t[^\t]*)?\t*', lines[0]
+        r'[ "]*-?\d+[.,][\dEe+-]+[ "]*\t[ "]*[\d.,Ee+-]+[ "]*(\t[^\t]*)?\t*', lines[0]
     )
     return "audacity" if is_audacity else None
 
@@ -56,6 +59,8 @@ def _read_audacity(path: Path, text: str) -> Segments:
             start, end, name, *_ = (unquote(cell.strip()) for cell in [*line.split("\t"), "", ""])
             # Without the score that cpc predict adds, so that its events can be corrected and learned from.
             where, name = f"{path}, line {number}", re.sub(r" \([01]\.\d\d\)$", "", name)
+            # A mark may be dragged to before the start of its track.
+            start = "0" if start.startswith("-") and as_seconds(start[1:]) is not None else start
             segments.append(
                 (parse_seconds(start, f"{where}: start"), parse_seconds(end, f"{where}: end"), name)
             )
@@ -71,7 +76,7 @@ def _read_raven(path: Path, text: str, label: str | None) -> dict[str, Segments]
             raise InputError(f"{table.where(index)} lacks its Begin Time or End Time.")
         if offset is not None:  # Begin Time runs on through a sequence of files.
             start, end = offset, round(offset + end - start, 9)
-        name = row.get("begin_file") or row.get("begin_path", "").replace("\\", "/").rpartition("/")[2]
+        name = row.get("begin_path", "").replace("\\", "/") or row.get("begin_file", "")
         found[name].append((start, end, row[column] if column else ""))
     if len(found) > 1 and OFFSET not in table.columns:
         raise InputError(f"{path} spans several recordings. In Raven, add the measurement File Offset.")
@@ -79,8 +84,21 @@ def _read_raven(path: Path, text: str, label: str | None) -> dict[str, Segments]
     return {name: list(dict.fromkeys(segments)) for name, segments in found.items()} or {"": []}
 
 
+def _is_measured(table: Table, name: str) -> bool:
+    """Whole numbers under a name of the user's own may be classes."""
+    cells = [row[name] for row in table.rows if row[name]]
+    if not cells or not all(
+        re.fullmatch(r"(?i)([-+\d.,;:e ]|nan|inf(inity)?|\u221e)+", cell) for cell in cells
+    ):
+        return False
+    has_fractions = any(re.search(r"\d[.,]\d", cell) for cell in cells)
+    return name not in LABEL_COLUMNS and (has_fractions or bool(re.fullmatch(MEASUREMENT, name)))
+
+
 def _label_column(table: Table, typed: str | None) -> str | None:
-    own = [name for name in table.columns if not re.fullmatch(RAVENS_OWN, name)]
+    own = [
+        name for name in table.columns if not (re.fullmatch(RAVENS_OWN, name) or _is_measured(table, name))
+    ]
     filled = [name for name in own if any(row[name] for row in table.rows)]
     choices = (
         [column_name(typed)] if typed else [name for name in LABEL_COLUMNS if name in filled][:1] or filled

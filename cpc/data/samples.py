@@ -27,9 +27,9 @@ class Samples:
         """Give a sign of a source's content, under any name or place."""
         raise NotImplementedError
 
-    def neighbourhood(self, source: int, start: int, count: int) -> tuple[int, int]:
+    def neighbourhood(self, source: int, start: int, count: int) -> tuple[str, int, int]:
         """Give a key for a stretch. Reading is quickest in the order of the keys."""
-        return 0, 0
+        return "", 0, 0
 
     def blocks(self, source: int, start: int, count: int) -> Iterator[np.ndarray]:
         """Give a long stretch in pieces of bounded size."""

@@ -20,6 +20,11 @@ class Weights(NamedTuple):
     """One number for each `block` samples of each recording, and one for its shorter end."""
     block: int
 
+    def of(self, corpus: Corpus, numbers: np.ndarray) -> "Weights":
+        """Keep the weights of the corpus's recordings that have these rising numbers."""
+        counts = -(-np.array([recording.length for recording in corpus.recordings]) // self.block)
+        return Weights(self.values[np.isin(np.arange(len(counts)), numbers).repeat(counts)], self.block)
+
 
 class WindowSampler:
     """Draws windows, evenly or by their `weights`."""

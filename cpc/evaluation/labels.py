@@ -1,7 +1,7 @@
 """The one path from columns and alignments to labels, and from those to the rows that a probe classifies."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -13,11 +13,11 @@ import numpy as np
 from cpc.data.alignments import segment_at
 from cpc.data.corpus import Recording
 from cpc.data.items import Item
-from cpc.data.manifest import require_column
+from cpc.data.listing import require_column
 from cpc.modalities.sequence_source import along_time
 from cpc.modalities.source import Source
 from encoders.errors import InputError
-from encoders.io.text import column_name
+from encoders.io.text import column_name, respellings
 from encoders.messages import counted, some
 
 log = logging.getLogger(__name__)
@@ -78,6 +78,19 @@ class Labels:
         else:
             self._alignments = along_time(source, "--segments").alignments(segments, label)
         self.name, self.in_time = label, labels_change(source, label, segments)
+        if alike := respellings(self._all(source.items if items is None else items)):
+            log.warning(
+                "These labels are spelled almost alike, but count as different classes: %s. If they mean "
+                "the same, mend them.",
+                some((" and ".join(map(repr, own)) for own in alike), separator="; "),
+            )
+
+    def _all(self, items: Sequence[Item]) -> Iterator[str]:
+        if self._alignments is not None:
+            return (label for each in self._alignments.values() for *_, label in each.segments)
+        if self.in_time:
+            return (mark.label for each in self._source.recordings for mark in self.marks(each) or ())
+        return (item.columns.get(self.name or "", "") for item in items)
 
     def of_item(self, recording: Recording) -> str:
         """Give the label of a whole item, which is empty if it has none."""

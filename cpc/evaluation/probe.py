@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from cpc.data.corpus import Recording
-from cpc.data.manifest import NoSuchColumn
+from cpc.data.hugging_face import with_paths
+from cpc.data.listing import NoSuchColumn
 from cpc.data.seen import pretrained_on
 from cpc.evaluation.comparison import accuracy_row, accuracy_verdict, comparison_terms, gain
 from cpc.evaluation.config import ProbeConfig
@@ -52,7 +53,7 @@ def probe(run: ModelOrRun, **settings: Any) -> dict[str, Any]:
         print(result["accuracy"], result["baselines"], result["verdict"]["text"])
     """
     against = take_against(settings)
-    return run_probe(run, override(ProbeConfig(), settings), against=against)
+    return run_probe(run, override(ProbeConfig(), with_paths(settings)), against=against)
 
 
 def run_probe(

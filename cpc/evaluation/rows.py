@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from cpc.data.cache_files import cache_folder, cache_name
-from cpc.data.manifest import require_column
+from cpc.data.listing import require_column
 from cpc.data.splits import carve
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.featurisers import Featuriser, NetworkFeatures, together

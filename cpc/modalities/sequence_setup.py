@@ -11,6 +11,8 @@ from cpc.config.training import TrainConfig
 from cpc.data.corpus import MOST_READ_ITEMS, Corpus, NeedsFullRead, dataset_length
 from cpc.data.dataset import ItemSampler
 from cpc.data.pairs import ItemPairSampler, PairSampler
+from cpc.data.sampler import Sampler
+from cpc.data.shards.pools import pooled
 from cpc.data.splits import draw_splits, hold_out_endings
 from cpc.data.windows import Weights, WindowSampler
 from cpc.modalities.setup import Setup, Throughput
@@ -118,7 +120,7 @@ def prepared(
     hop = model.geometry.hop
     least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
 
-    def windows(corpus: Corpus, weights: Weights | None = None) -> WindowSampler:
+    def windows(corpus: Corpus, weights: Weights | None) -> WindowSampler:
         if corpus.is_surveyed:
             return ItemSampler(corpus, window, hop, least)
         return WindowSampler(corpus, window, hop, weights)
@@ -128,9 +130,23 @@ def prepared(
             return ItemPairSampler(corpus, window, hop, least, model.encoder.geometry.min_samples)
         return PairSampler(corpus, window, hop, model.encoder.geometry.min_samples, weights)
 
+    def sampler(
+        make: Callable[[Corpus, Weights | None], Sampler], corpus: Corpus, all_weights: Weights | None
+    ) -> Sampler:
+        def subset(numbers: np.ndarray | None) -> Sampler:
+            if numbers is None:
+                return make(corpus, all_weights)
+            part = replace(corpus, recordings=[corpus.recordings[number] for number in numbers.tolist()])
+            return make(part, all_weights and all_weights.of(corpus, numbers))
+
+        if not corpus.samples.decodes:
+            return subset(None)
+        return pooled(corpus.recordings, subset, config.model.seed, config.schedule.batch_size)
+
     seen = [(recording.item, [train.span(recording)]) for recording in train.recordings]
-    sampler = (pairs if takes_pairs(config.model) else windows)(train, weights)
-    return Setup(config, model, sampler, windows(val) if val.recordings else None, seen, throughput)
+    training = sampler(pairs if takes_pairs(config.model) else windows, train, weights)
+    validation = sampler(windows, val, None) if val.recordings else None
+    return Setup(config, model, training, validation, seen, throughput)
 
 
 def surveying(set_up: Callable[[bool], Setup], config: TrainConfig, dataset: Any) -> Setup:

@@ -13,6 +13,7 @@ from cpc.config.training import TrainConfig
 from cpc.data.corpus import Seen, Span
 from cpc.data.dataset import ItemSampler
 from cpc.data.sampler import Cutter, HostBatch, Sampler
+from cpc.data.shards.pools import PooledSampler
 from cpc.runtime.randomness import Purpose, generator
 from cpc.runtime.settings import flatten, override
 from encoders.models.base import Model
@@ -54,7 +55,8 @@ class Setup:
         objective = self.config.objective
         per_group = objective.windows_per_group if objective.negatives.startswith("group") else 1
         rng = generator(self.config.model.seed, Purpose.WINDOWS, step)
-        drawn = self.train.draw(rng, self.config.schedule.batch_size, per_group, rows, cutter)
+        sampler = self.train.at(step) if isinstance(self.train, PooledSampler) else self.train
+        drawn = sampler.draw(rng, self.config.schedule.batch_size, per_group, rows, cutter)
         return drawn._replace(backgrounds=self.backgrounds)
 
     def settings(self) -> dict[str, Any]:

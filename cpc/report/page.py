@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 
 from cpc.config.training import RunConfig
+from cpc.data.hugging_face import with_paths
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.other_models import take_against
 from cpc.evaluation.wording import costs, gain_in_points, short_title
@@ -40,7 +41,9 @@ def write_report(*runs: ModelOrRun, out: str | os.PathLike[str], **settings: Any
         cpc.write_report("runs/speech", model, out="report.html", data="recordings")
     """
     against = take_against(settings)
-    verdicts = study_and_write(runs, override(ProbeConfig(), settings), Path(out).expanduser(), against)
+    verdicts = study_and_write(
+        runs, override(ProbeConfig(), with_paths(settings)), Path(out).expanduser(), against
+    )
     return [verdict.headline for verdict in verdicts]
 
 

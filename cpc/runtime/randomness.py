@@ -24,6 +24,7 @@ class Purpose(IntEnum):
     DATASET = 9
     BACKGROUNDS = 10
     DISCRIMINANT = 11
+    POOLS = 12
 
 
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:

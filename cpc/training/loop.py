@@ -58,7 +58,8 @@ def train(
 
     Args:
         config: The settings, from `cpc.make_config`.
-        dataset: A map-style torch Dataset instead of `data`. Its items are what `embed` takes as arrays.
+        dataset: A torch Dataset or IterableDataset instead of `data`, whose items are what `embed` takes as
+            arrays. It may also be a Dataset of Hugging Face's.
         encoder: Your own encoder. For audio and series it maps (batch, time, channels) to (batch, frames,
             dim), and for images patches (n, channels, size, size) to (n, dim). It has the attribute
             `geometry = encoders.Geometry(hop, receptive_field)`, in samples or pixels.

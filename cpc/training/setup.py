@@ -5,13 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from torch import nn
+from torch.utils.data import IterableDataset
 
 from cpc.config.training import TrainConfig
+from cpc.data.hugging_face import as_folder, is_hugging_face
+from cpc.data.spooled import SpooledDataset
 from cpc.modalities.setup import Setup
 from cpc.modalities.table import modality_of
+from cpc.runtime.randomness import Purpose, generator, seeded_globals
 from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.networks.custom import CustomModules
+
+LEAST_STREAMED_ITEMS, MOST_STREAMED_ITEMS = 4096, 1_000_000
 
 
 def set_up(
@@ -21,8 +27,14 @@ def set_up(
     context: nn.Module | None = None,
 ) -> Setup:
     """Read the data and build the model, as the kind of input does it."""
+    if is_hugging_face(dataset) and not config.source.data:
+        folder = as_folder(dataset, config.source.cache_dir, _items_to_stream(config))
+        config, dataset = override(config, {"data": folder}), None
     if dataset is not None and (config.source.data or config.source.group):
         raise InputError("With a dataset, leave out --data and --group.")
+    if isinstance(dataset, IterableDataset):
+        with seeded_globals(generator(config.model.seed, Purpose.DATASET)):
+            dataset = SpooledDataset(dataset, _items_to_stream(config), config.source.cache_dir)
     custom = CustomModules(encoder, context)
     config = override(
         config, {role: "custom" for role, module in custom._asdict().items() if module is not None}
@@ -32,3 +44,11 @@ def set_up(
     if (epochs := config.schedule.epochs) is not None:
         settings["steps"] = math.ceil(epochs * setup.train.epoch / config.schedule.batch_size)
     return replace(setup, config=override(setup.config, settings))
+
+
+def _items_to_stream(config: TrainConfig) -> int:
+    """A stream may never end, and a run cannot use more items than it draws."""
+    schedule = config.schedule
+    if schedule.minutes is not None or schedule.epochs is not None:
+        return MOST_STREAMED_ITEMS
+    return min(max(LEAST_STREAMED_ITEMS, schedule.steps * schedule.batch_size), MOST_STREAMED_ITEMS)

@@ -21,6 +21,11 @@ class Packed(os.PathLike[str]):
         """This is the path of the file on disk."""
         raise NotImplementedError
 
+    @property
+    def position(self) -> tuple[int, ...]:
+        """This sorts as the files lie in there."""
+        raise NotImplementedError
+
     def read_bytes(self) -> bytes:
         """Read all of it."""
         raise NotImplementedError

@@ -15,6 +15,8 @@ LARGEST_VALUE = 1e18
 MOST_SAMPLES_PER_ROW = 100
 # If the time goes back more often than this, the rows are shuffled. Otherwise a clock was set back.
 MOST_RESTARTS = 0.05
+# In seconds, and in days since 1970.
+HOUR, FIRST_SUNDAY = 3600, 3
 
 
 class Piece(NamedTuple):
@@ -69,7 +71,8 @@ class Resampler:
             values = np.concatenate([held.values, values])
             columns = {name: np.concatenate([held.columns[name], cells]) for name, cells in columns.items()}
         longest = self._gap * max(own, step) * (1 + 1e-6)
-        runs = list(_runs(times, np.flatnonzero(~np.isnan(values).all(1)), longest, is_whole))
+        rows = np.flatnonzero(~np.isnan(values).all(1))
+        runs = list(_runs(times, rows, longest, is_whole, None if signal.times is None else (origin, own)))
         for number, run in enumerate(runs):
             if held is None or number:
                 self._start, self._done = times[run[0]], 0
@@ -91,12 +94,30 @@ def _at(
     return {name: cells if may_share and len(cells) == 1 else cells[rows] for name, cells in columns.items()}
 
 
-def _runs(times: np.ndarray, rows: np.ndarray, longest: float, is_whole: bool) -> Iterator[np.ndarray]:
-    """Rows in order of time."""
+def _ends_summer_time(moments: np.ndarray, own: float) -> np.ndarray:
+    """For each step between Unix times, whether the clock has gone back an hour.
+
+    With a row an hour, that only repeats a time, which counts on a Sunday night alone.
+    """
+    days, seconds = np.divmod(moments[1:], 24 * HOUR)
+    is_then = (days % 7 == FIRST_SUNDAY) & (seconds < 4 * HOUR)
+    is_hour_back = np.abs(np.diff(moments) + HOUR - own) <= own / 2
+    return is_hour_back & (is_then | (np.diff(moments) < -own / 2)) & (own <= HOUR)
+
+
+def _runs(
+    times: np.ndarray, rows: np.ndarray, longest: float, is_whole: bool, clock: tuple[float, float] | None
+) -> Iterator[np.ndarray]:
+    """Rows in order of time. `clock` is the origin and the usual step, if the rows came with times."""
+    is_reversed = len(rows) > 1 and (np.diff(times[rows]) < 0).mean() > 0.75
+    rows = rows[::-1] if is_reversed else rows
     steps = np.diff(times[rows])
-    restarts = np.flatnonzero(steps < -longest) + 1
+    is_back = steps < -longest
+    if clock is not None and (steps < 0).sum() <= MOST_RESTARTS * len(rows):
+        is_back |= _ends_summer_time(clock[0] + times[rows], clock[1])
+    restarts = np.flatnonzero(is_back) + 1
     is_shuffled = len(restarts) >= MOST_RESTARTS * len(rows)
-    if not is_whole and len(rows) > 100 and (is_shuffled or (steps < 0).mean() > 0.75):
+    if not is_whole and len(rows) > 100 and (is_shuffled or is_reversed):
         raise InputError("The table is too large to sort in memory. Save its rows with the oldest first.")
     for part in [rows] if is_shuffled else np.split(rows, restarts):
         if len(part := part[np.argsort(times[part], kind="stable")]):

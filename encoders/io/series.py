@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from encoders.errors import InputError
+from encoders.io.tables.missing import as_single
 from encoders.io.tables.numbers import Numbers
 from encoders.io.tables.roles import Roles, looks_like_classes
 from encoders.io.tables.sheet import MAX_COLUMNS, Sheet, positional_names
@@ -62,7 +63,7 @@ def rows_by_id(sheet: Sheet, columns: list[str]) -> dict[str, np.ndarray]:
     """Give the rows of each recording in a table, by the values of its id columns."""
     if not columns:
         return {"": np.arange(len(sheet.cells))}
-    ids = pd.DataFrame({name: sheet.text(name) for name in columns})
+    ids = pd.DataFrame({name: sheet.labels(name) for name in columns})
     found = sorted(ids.groupby(columns).indices.values(), key=lambda rows: rows[0])
     keys = ids.to_numpy()
     return {"/".join(keys[rows[0]]): np.asarray(rows) for rows in found}
@@ -89,7 +90,7 @@ def table_signals(roles: Roles, parts: Iterable[Sheet] = ()) -> Iterator[list[Si
     """Yield the recordings in each part of a table, or in its survey, with the columns' `roles`."""
     names = signal_columns(roles)
     others = [str(name) for name in roles.sheet.cells if name not in (*names, *roles.time, *roles.indexes)]
-    reading = roles.reading
+    reading, codes = roles.reading, [roles.missing_codes(roles.numbers.of(name)) for name in names]
     for sheet in parts or [roles.sheet]:
         if sheet is not roles.sheet and reading is roles.reading:
             settled = (
@@ -98,8 +99,11 @@ def table_signals(roles: Roles, parts: Iterable[Sheet] = ()) -> Iterator[list[Si
             reading = replace(reading, decimal=roles.numbers.decimal, **settled)
         numbers = roles.numbers if sheet is roles.sheet else Numbers(sheet, reading.decimal)
         values = np.column_stack([numbers.of(name) for name in names])
+        for column, known in zip(values.T, codes, strict=True):
+            own = known if sheet is roles.sheet else [*known, *roles.missing_codes(column)]
+            column[np.isin(as_single(column), as_single(np.array(own)))] = np.nan
         origin, times = read_times(sheet, numbers, roles.time, reading)[:2] if roles.time else (0.0, None)
-        texts, found = {name: sheet.text(name) for name in others}, []
+        texts, found = {name: sheet.labels(name) for name in others}, []
         for key, rows in rows_by_id(sheet, roles.ids).items():
             if times is not None:
                 rows = rows[np.isfinite(times[rows])]

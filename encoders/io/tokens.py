@@ -137,7 +137,9 @@ def table_documents(roles: Roles) -> Iterator[Document]:
     sheet, name = roles.sheet, text_column(roles)
     roles = Roles(sheet, roles.reading, (name,), roles.group)
     cells = sheet.text(name)
-    others = {str(n): sheet.text(str(n)) for n in sheet.cells if n not in (name, *roles.time, *roles.indexes)}
+    others = {
+        str(n): sheet.labels(str(n)) for n in sheet.cells if n not in (name, *roles.time, *roles.indexes)
+    }
     is_log = name in EVENT_NAMES or (name not in TEXT_NAMES and _symbols_per_cell(cells) <= 1)
     is_log = is_log and (_symbols_per_cell(cells) <= 1 or 2 * len(pd.unique(cells)) < len(cells))
     if not is_log and not roles.asked("id"):

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from encoders.errors import InputError
 from encoders.io.arrays import read_arrays
-from encoders.io.resampling import Resampler, as_floats
+from encoders.io.records import Record, open_record
+from encoders.io.resampling import HOUR, Resampler, as_floats
 from encoders.io.series import Signal, signal_columns, table_signals, time_last_but_one
 from encoders.io.tables.files import holds_arrays, read_sheet
 from encoders.io.tables.reading import Reading, Remembered
@@ -102,7 +103,8 @@ class SeriesModel(SequenceModel):
                 raise InputError(
                     f"{name} holds {counted(len(arrays), 'array')}. Pass one of them, or use cpc embed."
                 )
-            source = read_sheet(path, reading.encoding) if arrays is None else arrays[0]
+            record = open_record(path, reading, self.signals) if arrays is None else None
+            source = record or (read_sheet(path, reading.encoding) if arrays is None else arrays[0])
         elif isinstance(source, pd.DataFrame):
             source = as_sheet(source, name := "the table")
         else:
@@ -110,6 +112,8 @@ class SeriesModel(SequenceModel):
         if isinstance(source, np.ndarray):
             values = time_last_but_one(source, reading.layout, self.channels, name)
             found = [Signal(each) for each in values] if values.ndim == 3 else [Signal(values)]
+        elif isinstance(source, Record):
+            found = _whole(list(source.parts(self.signals, self.spec.series.time_step)), name)
         else:
             found = next(table_signals(Roles(source, reading, self.signals)))
         if len(found) > 1:
@@ -119,10 +123,12 @@ class SeriesModel(SequenceModel):
     def _on_one_grid(self, name: str, signal: Signal, reading: Reading) -> np.ndarray:
         step = self.spec.series.time_step or signal.step or 1.0
         parts = sorted(Resampler(step, reading.gap).push(signal), key=lambda part: part.start)
-        blocks, filled = [np.zeros((0, self.channels), np.float32)], 0
+        blocks, filled, shift = [np.zeros((0, self.channels), np.float32)], 0, 0.0
         allowed = MOST_SAMPLES_IN_GAPS + sum(len(part.values) for part in parts)
         for part in parts:
-            place = round((part.start - parts[0].start) / step)
+            place = round((part.start + shift - parts[0].start) / step)
+            if place < filled and abs(place + HOUR / step - filled) <= 1:  # Summer time has ended.
+                place, shift = filled, shift + HOUR
             if not filled <= place <= allowed - len(part.values):
                 raise InputError(
                     f"The times of {name} start again, or have very long gaps. Use cpc embed, which splits "
@@ -131,6 +137,18 @@ class SeriesModel(SequenceModel):
             blocks += [np.full((place - filled, self.channels), np.nan, np.float32), part.values]
             filled = place + len(part.values)
         return np.concatenate(blocks)
+
+
+def _whole(parts: list[list[Signal]], name: str) -> list[Signal]:
+    """Only a file of one recording comes in several parts."""
+    if not parts:
+        raise InputError(f"{name} holds no signals.")
+    if len(parts) == 1:
+        return parts[0]
+    times = [part[0].times for part in parts if part[0].times is not None]
+    return [
+        Signal(np.concatenate([part[0].values for part in parts]), np.concatenate(times) if times else None)
+    ]
 
 
 def _as_array(source: Any) -> np.ndarray:

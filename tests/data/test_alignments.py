@@ -1,9 +1,13 @@
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cpc.data.alignments import read_alignments, segment_at
+from cpc.data.textgrid import parse_textgrid
 from encoders import InputError
 
 AUDIO = Path("/corpus/spk/utt-1.flac")
@@ -58,6 +62,9 @@ def labels_at(alignment, times):
         ("utt-1.TextGrid", LONG_GRID.replace("\n", "\r\n")),
         ("utt-1.TextGrid", LONG_GRID.replace("\n", "\r")),
         ("utt-1.textgrid", SHORT_GRID),
+        ("utt-1.TextGrid", LONG_GRID.replace("xmin = 0\n", "xmin = -2.5e-05\n").replace("0.3", "3E-1")),
+        ("all.csv", "audio_file,onset,offset,event\nutt-1.flac,0,0.3,\u0283\nutt-1.flac,0.3,0.5,NA\n"),
+        ("all.csv", "id,start_ms,duration_ms,label\nutt-1,0,300,\u0283\nutt-1,300,200,NA\n"),
         ("UTT-1.PHN", "0 2400 \u0283\n2400 4000 NA\n"),
         ("all.ctm", ";; a comment\nutt-1 1 0.30 0.20 NA 0.9\nutt-1 1 0.00 0.30 \u0283\nother A 0 1 x\n"),
         ("all.tsv", "utterance\tstart\tend\tphone\nutt-1\t0\t0.3\t\u0283\nutt-1\t0.3\t0.5\tNA\n"),
@@ -79,18 +86,73 @@ def test_the_papers_labels_sit_at_their_frame_centres_and_drift_is_refused(tmp_p
     alignment = read(tmp_path, "converted_aligned_phones.txt", f"utt-1 {' '.join(numbers)}\n")
     assert labels_at(alignment, (160 * np.arange(count) + 200) / 16_000) == numbers
     for frames in (-1, 0, 1):
-        alignment.require_fit(AUDIO, (samples + 160 * frames) / 16_000, 0.02)
+        alignment.fitted(AUDIO, (samples + 160 * frames) / 16_000, 0.02)
     for frames in (-3, 3):
         with pytest.raises(InputError, match="more than two frames"):
-            alignment.require_fit(AUDIO, (samples + 160 * frames) / 16_000, 0.02)
+            alignment.fitted(AUDIO, (samples + 160 * frames) / 16_000, 0.02)
 
 
 def test_a_table_may_label_part_of_a_file_but_not_more(tmp_path):
     alignment = read(tmp_path, "a.csv", "utterance,start,end,label\nutt-1,0.2,0.3,x\nutt-1,0.3,0.4,\n")
     assert labels_at(alignment, TIMES) == [None, "x", None, None]
-    alignment.require_fit(AUDIO, 9.0, 0.02)
+    alignment.fitted(AUDIO, 9.0, 0.02)
     with pytest.raises(InputError, match="more than two frames"):
-        alignment.require_fit(AUDIO, 0.37, 0.02)
+        alignment.fitted(AUDIO, 0.37, 0.02)
+
+
+@pytest.mark.parametrize("first", [-0.4, 7.0])
+def test_a_textgrid_that_kept_other_times_is_moved_onto_its_audio(tmp_path, first):
+    text = re.sub(r"(xm\w\w = )(\S+)", lambda found: f"{found[1]}{float(found[2]) + first}", LONG_GRID)
+    alignment = read(tmp_path, "utt-1.TextGrid", text)
+    assert alignment.segments[0][0] == first
+    assert labels_at(alignment.fitted(AUDIO, 0.5, 0.02), TIMES) == ["\u0283", "\u0283", "NA", "NA"]
+
+
+@given(st.lists(st.tuples(st.floats(-1e4, 1e4), st.text('a1 ="!\n[]', min_size=1)), max_size=5))
+def test_a_textgrid_gives_what_was_written(marks):
+    rows = (
+        f'intervals [1]:\nxmin = {t}\nxmax = {t + 1}\ntext = "{s.replace(chr(34), 2 * chr(34))}"\n'
+        for t, s in marks
+    )
+    text = LONG_GRID.partition("size = 2")[0] + f"size = {len(marks)}\n" + "".join(rows)
+    assert parse_textgrid(AUDIO, text).tiers == {
+        "sounds": [(t, t + 1, s.strip()) for t, s in marks if s.strip()]
+    }
+
+
+RAVEN = "Selection\tBegin Time (s)\tEnd Time (s)\tFile Offset (s)\t"
+
+
+@pytest.mark.parametrize("sites", [["north"], ["north", "south"]])
+def test_ravens_paths_tell_files_of_one_name_apart(tmp_path, sites):
+    marked = [("north", "a"), ("south", "a"), ("south", "b")]
+    rows = "".join(f"1\t9\t10\t1\tD:\\old\\{site}\\2024\\{name}.WAV\t{site}\n" for site, name in marked)
+    (tmp_path / "all.txt").write_text(f"{RAVEN}Begin Path\tSpecies\n{rows}")
+    rates = {Path(f"/new/{site}/2024/{name}.WAV"): 8000 for site in sites for name in "ab"}
+    found = {
+        (p.parts[2], p.stem): each.segments
+        for p, each in read_alignments(tmp_path / "all.txt", rates).items()
+    }
+    assert found == {(site, name): [(1, 2, site)] for site, name in marked if site in sites}
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "label"),
+    [
+        ("Begin Sample\tPeak Time Relative\tLow Freq (Hz)", "8000\t0.4\t-Infinity", "marked"),
+        ("Sample Length\tSpecies (Latin)", "8000\tStrix", "Strix"),
+        ("Dur 90% Rel\tType", "0.25\t3", "3"),
+    ],
+)
+def test_ravens_measurements_are_no_labels(tmp_path, columns, cells, label):
+    assert read(tmp_path, "utt-1.txt", f"{RAVEN}{columns}\n1\t1\t2\t1\t{cells}\n").segments == [(1, 2, label)]
+
+
+def test_an_empty_audacity_file_says_that_there_is_nothing_to_mark(tmp_path):
+    (tmp_path / "a.txt").write_text("-0.010000\t1.000000\towl\n")
+    (tmp_path / "b.txt").write_text("\n")
+    found = read_alignments(tmp_path, {tmp_path / f"{name}.wav": 8000 for name in "abc"})
+    assert {path.stem: each.segments for path, each in found.items()} == {"a": [(0, 1, "owl")], "b": []}
 
 
 def test_label_chooses_the_tier(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
 from cpc.data.items import Item
-from cpc.data.manifest import list_items
+from cpc.data.listing import list_items
 from cpc.data.splits import complete_splits
 from cpc.modalities.audio.corpus import AUDIO_FILES
 from encoders import InputError
@@ -86,7 +86,7 @@ def test_manifests_as_people_save_them(tmp_path, name, content):
     ("text", "message"),
     [
         ("", "column 'path'"),
-        ("file,label\na.wav,x", "column 'path'.*file,label"),
+        ("name,label\na.wav,x", "column 'path'.*name,label"),
         ("path,label\n", "no rows"),
         ("path,label\n,x", "line 2 has no path"),
         ("path,label,Label\na.wav,x,y", "more than one column called label"),

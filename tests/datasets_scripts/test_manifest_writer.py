@@ -9,7 +9,7 @@ from helpers import ROOT, tone, write_audio
 from manifest_writer import download
 
 from cpc.data.config import DataConfig
-from cpc.data.manifest import list_items
+from cpc.data.listing import list_items
 from cpc.modalities.audio.corpus import AUDIO_FILES
 from encoders.errors import InputError
 

@@ -9,6 +9,7 @@ import cpc
 from cpc.modalities.series.corpus import read_series
 from encoders import InputError
 from encoders.io.tables import files
+from encoders.models.build import build_model
 
 CLEAN = sensor_table(120)
 CLEAN.loc[5, "acc_y"] = np.nan
@@ -62,6 +63,27 @@ FORMS = {
     "R's row names": csv(index=True, index_label=False),
     **{f"{missing} for missing": csv(na_rep=missing) for missing in ("NA", "NaN", "#N/A", "null", "-")},
     "ISO times with a zone": with_time((CLEAN.time + pd.Timedelta(hours=2)).dt.strftime("%FT%T.%f+02:00")),
+    **{
+        f"the zone{zone}": with_time((CLEAN.time + pd.Timedelta(hours=hours)).dt.strftime(f"%F %T.%f{zone}"))
+        for zone, hours in {
+            " UTC+2": 2,
+            " GMT-05:00": -5,
+            " (UTC+05:30)": 5.5,
+            "+02": 2,
+            " +0200 CEST": 2,
+            " MEZ": 1,
+            " PST": -8,
+            " Asia/Tokyo": 9,
+            "+09:00[Asia/Tokyo]": 9,
+        }.items()
+    },
+    **{
+        f"{mark} at the end of each row": csv(
+            CLEAN[["time", "label", "acc_x", "acc_y", "acc_z"]], lineterminator=f"{mark}\n"
+        )
+        for mark in (",", ";", ",;", ";;;", "|")
+    },
+    **{f"{code} for missing": csv(na_rep=code) for code in ("-999", "-9999.0", "9999", "-99.9", "32767")},
     "day first": with_time(CLEAN.time.dt.strftime("%d.%m.%Y %T.%f")),
     "month first": with_time(CLEAN.time.dt.strftime("%m/%d/%Y %I:%M:%S.%f %p")),
     "Unix seconds": with_time(UNIX),
@@ -196,6 +218,56 @@ def test_a_short_gap_is_masked_and_a_longer_step_averages(tmp_path):
     assert content(path, time_step=4)[2][0][0][1:4, 0].tolist() == [2, 2, 2]
 
 
+def test_repeated_and_empty_column_names_are_signals_too(tmp_path):
+    (tmp_path / "table.csv").write_text(csv(header=["time", "Level", "", "level", "label"]))
+    signals, _, [(values, *_)] = content(tmp_path / "table.csv")
+    assert signals == ("level", "unnamed:_2", "level.1")
+    np.testing.assert_array_equal(values, CLEAN[["acc_x", "acc_y", "acc_z"]].to_numpy(np.float32))
+
+
+def test_codes_for_missing_are_named_and_the_flag_settles_them(tmp_path, caplog):
+    def missing(code, level=0, **settings):
+        table = pd.DataFrame({"level": (CLEAN.acc_x + level).mask(CLEAN.index % 30 == 7, code)})
+        return np.isnan(content(saved(tmp_path, table, f"{code}.csv"), **settings)[2][0][0]).sum()
+
+    assert missing(999.9, level=1000) == 0 and not caplog.text
+    assert missing(-999) == 4 and "-999 in level is read as missing" in caplog.text
+    assert missing(-200) == 0 and "give --missing -200" in caplog.text
+    assert (missing(-999, missing="none"), missing(-200, missing=-200)) == (0, 4)
+
+
+@pytest.mark.parametrize("minutes", [1, 10, 30, 60])
+@pytest.mark.parametrize("zone", ["", " %Z", " Europe/Berlin"])
+def test_the_hour_that_autumn_repeats_loses_no_row(tmp_path, minutes, zone):
+    times = pd.date_range(end="2023-10-29 01:00", periods=100, freq=f"{minutes}min", tz="UTC")
+    times = (times.union(times + 99 * times.freq)).tz_convert("Europe/Berlin").strftime(f"%F %T{zone}")
+    levels = np.random.default_rng(0).normal(size=(199, 1)).astype(np.float32)
+    path = saved(tmp_path, pd.DataFrame({"time": times, "level": levels[:, 0]}))
+    _, step, held = content(path)
+    assert (step, len(held)) == (60 * minutes, 1 if zone else 2)
+    np.testing.assert_array_equal(np.concatenate([values for values, *_ in held]), levels)
+    model = build_model(
+        cpc.make_config(
+            "series-small", signals="level", time_step=step, frame_samples=16, hop_samples=8
+        ).model
+    ).eval()
+    np.testing.assert_array_equal(model.embed(path), model.embed(levels))
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(500, 1100, 5, name="time_ms"), pd.DatetimeIndex(CLEAN.time)])
+def test_a_time_that_pandas_stored_as_the_index_is_read_in_every_batch(tmp_path, monkeypatch, index):
+    (table := CLEAN[["acc_x"]].set_axis(index)).to_parquet(tmp_path / "table.parquet")
+    monkeypatch.setattr(files, "PART_BYTES", 400)
+    np.testing.assert_equal(
+        content(tmp_path / "table.parquet"), content(saved(tmp_path, table.reset_index()))
+    )
+
+
+def test_a_slip_in_one_row_does_not_blank_a_recordings_label(tmp_path, caplog):
+    [(_, _, columns, tracks)] = content(saved(tmp_path, CLEAN.assign(label=["Walk"] * 119 + ["walk"])))[2]
+    assert (columns, tracks) == ({"label": "Walk"}, {}) and "'Walk', 'walk'" in caplog.text
+
+
 def test_a_manifest_cuts_stretches_from_a_table(tmp_path):
     (tmp_path / "in").mkdir()
     saved(tmp_path / "in", CLEAN)
@@ -241,13 +313,12 @@ def test_a_message_names_the_flag_that_settles_it(text, message, remedy, tmp_pat
     [
         ("", "no rows"),
         ("time,a\n", "no rows"),
-        ("a,A\n1.5,2.5\n2.5,1.2", "more than one column"),
         ("\n".join([",".join(["1.5"] * 1025)] * 3), "limit is 1,024"),
         ("a,b\n" + "1" * 1_000_001, "line 2 is longer"),
         ("a,b\n\0\0", "NUL"),
         ("name,city\nAda,Rome\nBo,Oslo", "`signals`"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_a_bad_table_is_refused(text, message, tmp_path):
     (tmp_path / "table.csv").write_text(text)

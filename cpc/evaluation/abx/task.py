@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cpc.data.corpus import Recording
-from cpc.data.manifest import require_column
+from cpc.data.listing import require_column
 from cpc.evaluation.abx.cells import average, cell_errors, cells
 from cpc.evaluation.abx.tokens import Token, read_item_file, triphones
 from cpc.evaluation.config import AbxConfig

@@ -3,16 +3,16 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from cpc.data.cache_files import require_mostly_good
+from cpc.data.cache_files import require_mostly_good, warn_of_skipped
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, Recording
-from cpc.data.held import warn_of_skipped
 from cpc.data.items import Item, distinct_files
-from cpc.data.manifest import FileTypes, require_column
+from cpc.data.listing import FileTypes, require_column
 from cpc.modalities.audio.cache import AudioCache, AudioFiles
 from cpc.modalities.audio.seeking import SeekingReader
 from encoders.errors import InputError
@@ -21,9 +21,13 @@ from encoders.messages import counted, some
 
 log = logging.getLogger(__name__)
 
-AUDIO_FILES = FileTypes("audio", "audio", "audio files (WAV, FLAC, MP3, Ogg, M4A and the like)")
+AUDIO_FILES = FileTypes(
+    "audio", "audio", "audio files (WAV, FLAC, MP3, Ogg, M4A and the like)", in_shards=True
+)
 # A span may overshoot its file by this much, as rounded times do.
 END_TOLERANCE_SECONDS = 0.05
+# A span beyond its file, but as long as it to within this, says where the file was cut from a longer one.
+CUT_TOLERANCE_SECONDS = 0.1
 
 
 def audio_corpus(
@@ -44,10 +48,12 @@ def audio_corpus(
             continue
         duration = (length := cache.lengths[source]) / rate
         if (last := max(item.start or 0, item.end or 0)) > duration + END_TOLERANCE_SECONDS:
-            raise InputError(
-                f"The manifest asks for {item.path} up to {last:g} s, but it lasts {duration:.2f} s. "
-                "Give start and end in seconds."
-            )
+            if item.end is None or abs(item.end - (item.start or 0) - duration) > CUT_TOLERANCE_SECONDS:
+                raise InputError(
+                    f"The manifest asks for {item.path} up to {last:g} s, but it lasts {duration:.2f} s. "
+                    "Give start and end in seconds."
+                )
+            item = replace(item, start=None, end=None)
         start = round((item.start or 0) * rate)
         end = length if item.end is None else min(length, round(item.end * rate))
         # A row with no value in the group column is a group of its own file.
@@ -74,7 +80,7 @@ def _report(cache: AudioFiles) -> None:
     def names(chosen: np.ndarray) -> list[str]:
         return [os.fspath(cache.files[source]) for source in np.flatnonzero(chosen)]
 
-    warn_of_skipped(list(cache.skipped.values()))
+    warn_of_skipped(list(cache.skipped.values()), len(cache.files))
     lost = cache.entries["discarded_energy"]
     if dulled := names(lost > MUCH_ENERGY):
         worst = int(lost.argmax())

@@ -12,6 +12,7 @@ import numpy as np
 
 from cpc.data.cache import Made, Recipe
 from cpc.data.cache_files import require_mostly_good
+from cpc.data.shards.members import streamed
 from cpc.modalities.audio.cache import ENTRY, AudioFiles, entry_of
 from cpc.runtime.console import FROM_ANY_RANK
 from encoders.errors import InputError
@@ -67,10 +68,12 @@ class SeekingReader(AudioFiles):
         if len(self.problems) > 1:  # The only file of a corpus may be hours long, and mostly sound.
             require_mostly_good(list(self.problems.copy().values()), len(self.files))
 
-    def neighbourhood(self, source: int, start: int, count: int) -> tuple[int, int]:
+    def neighbourhood(self, source: int, start: int, count: int) -> tuple[str, int, int]:
+        if member := streamed(self.files[source]):
+            return member.container, member.stream, member.block
         if self.entries["seeks"][source] or count == self.lengths[source]:
             return super().neighbourhood(source, start, count)
-        return source + 1, start // STRETCH_SAMPLES
+        return "", source + 1, start // STRETCH_SAMPLES
 
     def blocks(self, source: int, start: int, count: int) -> Iterator[np.ndarray]:
         """Decode a long stretch in pieces. Damage is the caller's to handle."""

@@ -13,7 +13,7 @@ from cpc.config.training import MAX_WINDOW_FRAMES, TrainConfig
 from cpc.data.cache_files import spread
 from cpc.data.corpus import SURVEYED_ITEMS, Corpus, DatasetSamples, dataset_corpus
 from cpc.data.items import Item, distinct_files
-from cpc.data.manifest import list_items
+from cpc.data.listing import list_items
 from cpc.data.windows import Weights
 from cpc.modalities.audio.backgrounds import stock_of_backgrounds
 from cpc.modalities.audio.cache import AudioFiles

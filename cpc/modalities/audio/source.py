@@ -12,7 +12,7 @@ from cpc.data.alignments import Alignment, read_alignments
 from cpc.data.batch import as_tensors
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, Recording
-from cpc.data.manifest import list_items
+from cpc.data.listing import list_items
 from cpc.modalities.audio.augment import augment_waveform
 from cpc.modalities.audio.cache import AudioFiles
 from cpc.modalities.audio.classic import log_mel_frames
@@ -57,11 +57,12 @@ class AudioSource(SequenceSource):
         files, sources = self._files, self._sources
         rates = {path: int(files.entries["source_rate"][source]) for path, source in sources.items()}
         found = read_alignments(segments.expanduser(), rates, label, self.config.reading.encoding)
-        for path, alignment in found.items():
-            alignment.require_fit(
+        return {
+            path: each.fitted(
                 path, files.lengths[sources[path]] / self.model.sample_rate, self.time_tolerance
             )
-        return found
+            for path, each in found.items()
+        }
 
     @property
     def _files(self) -> AudioFiles:

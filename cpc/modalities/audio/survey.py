@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from cpc.data.cache_files import require_mostly_good, spread
+from cpc.data.cache_files import require_mostly_good
+from cpc.data.shards.members import surveyed
 from encoders.errors import InputError
 from encoders.io.audio import Sound
 from encoders.io.audio_files import decode, stated_format
@@ -21,19 +22,19 @@ def native_rate(files: Sequence[File]) -> int:
     """Find the highest sample rate that a tenth of the files reach, judged on a spread of them."""
     rates: Counter[int] = Counter()
     problems = []
-    for file in (surveyed := spread(files, SURVEYED_FILES)):
+    for file in (tried := _surveyed(files, SURVEYED_FILES)):
         try:
             rates[stated_format(file)[0]] += 1
         except InputError as error:
             problems.append(f"{os.fspath(file)}: {error.with_flags}")
     if not rates:
-        require_mostly_good(problems, len(surveyed))
+        require_mostly_good(problems, len(tried))
     return sorted(rates.elements(), reverse=True)[(rates.total() - 1) // 10]
 
 
 def excerpts(files: Sequence[File]) -> Iterator[Sound]:
     """Yield the rate and the first samples of a spread of files. Damage is left for decoding to report."""
-    for file in spread(files, HEARD_FILES):
+    for file in _surveyed(files, HEARD_FILES):
         with suppress(InputError):
             yield from islice(decode(file, scans=False), 1)
 
@@ -44,7 +45,7 @@ def decoded_samples(files: Sequence[File], rate: int) -> tuple[float, float]:
     for stored in {storage_of(file)[0] for file in files}:
         with suppress(OSError):
             total_bytes += os.stat(stored).st_size  # noqa: PTH116
-    for file in spread(files, SURVEYED_FILES):
+    for file in _surveyed(files, SURVEYED_FILES):
         with suppress(InputError), open_binary(file) as (_, size):
             seconds.append(stated_format(file)[1])
             surveyed_bytes += size
@@ -58,3 +59,7 @@ def file_digest(file: File) -> str:
         for start in range(0, size, max(DIGEST_BLOCK_BYTES, size // DIGEST_BLOCKS)):
             digest.update(read_at(stream, start, DIGEST_BLOCK_BYTES))
     return digest.hexdigest()[:16]
+
+
+def _surveyed(files: Sequence[File], most: int) -> list[File]:
+    return [files[number] for number in surveyed(len(files), files.__getitem__, most)]

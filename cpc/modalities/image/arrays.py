@@ -10,6 +10,7 @@ from cpc.data.arrays import LABEL_NAMES, Array, described_arrays
 from cpc.data.items import Item
 from encoders.errors import InputError
 from encoders.io.arrays import as_text
+from encoders.io.text import as_label
 from encoders.messages import some
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,9 @@ def _rows(table: list[Array]) -> list[Item]:
     # With several sets of images, there is no telling which of them a column belongs to.
     described = table if len(images) == 1 else []
     columns = {
-        "label" if array.name in LABEL_NAMES else array.name: [as_text(value) for value in array.values.flat]
+        "label" if array.name in LABEL_NAMES else array.name: [
+            as_label(as_text(value)) for value in array.values.flat
+        ]
         for array in described
         if array.values.size == len(array.values)
     }

@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from cpc.data.cache_files import require_mostly_good, spread
+from cpc.data.cache_files import require_mostly_good
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording, Span, dataset_length
 from cpc.data.device_jpeg import Jpeg, read_jpeg
 from cpc.data.items import Item
-from cpc.data.manifest import FileTypes, list_items, require_column
-from cpc.data.sampler import Cutter, HostBatch, left_to_device
+from cpc.data.listing import FileTypes, list_items, require_column
+from cpc.data.sampler import Cutter, HostBatch, Sampler, left_to_device
+from cpc.data.shards.pools import pooled
 from cpc.data.splits import complete_splits
 from cpc.modalities.image.arrays import array_items
 from cpc.modalities.image.readers import ImageCache, ImageDecoder, ImageOpener, cache_bytes, is_blank
@@ -35,7 +36,9 @@ SURVEYED_IMAGES = 200
 MUCH_BLANK = 0.05
 TINY_SIDE, TINY_SIZE, USUAL_SIZE = 40, 32, 48
 _DESCRIPTION = "images (JPEG, PNG, WebP, TIFF and the like, or .npy and .npz arrays)"
-IMAGE_FILES = FileTypes("image", "an image", _DESCRIPTION, has_time=False, unpack_arrays=array_items)
+IMAGE_FILES = FileTypes(
+    "image", "an image", _DESCRIPTION, has_time=False, in_shards=True, unpack_arrays=array_items
+)
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ def open_images(config: DataConfig, dataset: Any = None) -> ImageOpener:
 def suitable_size(opener: ImageOpener) -> int:
     """Choose the model's size from a few images. Enlarging tiny ones would cost time and add nothing."""
     sides = []
-    for index in spread(range(len(opener.items)), SURVEYED_IMAGES // 4):
+    for index in opener.surveyed(SURVEYED_IMAGES // 4):
         with suppress(InputError):
             sides.append(min(opener.open(index, USUAL_SIZE).size))
     return TINY_SIZE if sides and statistics.median(sides) <= TINY_SIDE else USUAL_SIZE
@@ -121,7 +124,7 @@ def image_corpus(
         reader = ImageCache(decoder, config.cache_dir)
         blank, seen = np.flatnonzero(reader.entries["is_blank"]).tolist(), len(items)
     else:
-        surveyed = spread(range(len(items)), SURVEYED_IMAGES) if completes_splits else []
+        surveyed = opener.surveyed(SURVEYED_IMAGES) if completes_splits else []
         images, seen = zip(surveyed, reader.read(surveyed), strict=True), len(surveyed)
         blank = [index for index, image in images if image is not None and is_blank(image)]
         require_mostly_good(sorted(reader.problems.values()), len(surveyed), "sampled image")
@@ -146,6 +149,17 @@ def image_corpus(
     corpus = ImageCorpus(usable, reader, len(items), root, is_all_blank)
     corpus.report_problems()
     return corpus
+
+
+def image_sampler(corpus: ImageCorpus, patches: int, seed: int, batch_size: int) -> Sampler:
+    """Make the sampler of one split."""
+
+    def subset(numbers: np.ndarray | None) -> ImageSampler:
+        chosen = corpus.recordings if numbers is None else [corpus.recordings[n] for n in numbers.tolist()]
+        return ImageSampler(replace(corpus, recordings=chosen), patches)
+
+    is_cached = isinstance(corpus.reader, ImageCache)
+    return subset(None) if is_cached else pooled(corpus.recordings, subset, seed, batch_size)
 
 
 class ImageSampler:

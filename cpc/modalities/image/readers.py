@@ -14,6 +14,7 @@ from cpc.data.cache import Made, Recipe, cached
 from cpc.data.cache_files import require_space, worker_count
 from cpc.data.corpus import dataset_content
 from cpc.data.items import Item
+from cpc.data.shards.members import surveyed
 from encoders.errors import InputError
 from encoders.io.arrays import read_arrays
 from encoders.io.image import fit_short_side, image_from_array, read_image, white_level
@@ -41,6 +42,10 @@ class ImageOpener:
             for key, values in read_arrays(path).items():
                 if (path, key) in wanted:
                     self._arrays[path, key] = values, _white_of_all(values, f"{path}: {key}")
+
+    def surveyed(self, most: int) -> Sequence[int]:
+        """Pick the numbers of at most so many items, for a survey."""
+        return surveyed(len(self.items), lambda index: self.items[index].file, most)
 
     def open(self, index: int, least_side: int | None = None) -> Image.Image:
         """Open an item as upright RGB. A JPEG may be decoded smaller, down to `least_side`."""

@@ -1,10 +1,11 @@
 """The model and samplers of a run on images."""
 
 import logging
+from functools import partial
 from typing import Any
 
 from cpc.config.training import TrainConfig
-from cpc.modalities.image.corpus import ImageSampler, image_corpus, open_images, suitable_size
+from cpc.modalities.image.corpus import image_corpus, image_sampler, open_images, suitable_size
 from cpc.modalities.setup import Setup, Throughput
 from cpc.runtime.settings import override
 from encoders.errors import InputError
@@ -44,9 +45,12 @@ def set_up_images(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
         *(size, rows, rows, grid.receptive_field),
         *(counted(len(part.recordings), "image") for part in (train, val, test)),
     )
-    validation = ImageSampler(val, rows**2) if val.recordings else None
+    sampler = partial(
+        image_sampler, patches=rows**2, seed=config.model.seed, batch_size=config.schedule.batch_size
+    )
+    validation = sampler(val) if val.recordings else None
     seen = [(recording.item, train.spans(recording)) for recording in train.recordings]
-    return Setup(config, model, ImageSampler(train, rows**2), validation, seen, Throughput("images"), True)
+    return Setup(config, model, sampler(train), validation, seen, Throughput("images"), True)
 
 
 def _first_step(config: TrainConfig) -> int:

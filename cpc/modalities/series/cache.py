@@ -6,6 +6,7 @@ import json
 import logging
 import statistics
 import tempfile
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -15,21 +16,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cpc.data.cache import Made, Recipe, cached, kept_in
-from cpc.data.cache_files import cache_name, require_space, spread
+from cpc.data.cache_files import cache_name, require_space, spread, warn_of_skipped
 from cpc.data.config import DataConfig
-from cpc.data.held import warn_of_skipped
+from cpc.modalities.series.description import describe, doubts
 from encoders.errors import InputError
 from encoders.io.files import naming_failures, read_at
+from encoders.io.records import Record, differing_units, open_record
 from encoders.io.resampling import Piece, Resampler
-from encoders.io.series import Signal, choose_signals, signal_columns, table_signals
+from encoders.io.series import Signal, choose_signals, table_signals
 from encoders.io.tables.files import TableFile
 from encoders.io.tables.roles import Roles
+from encoders.io.text import respellings
 from encoders.messages import some
 from encoders.spec import ModelSpec
 
 log = logging.getLogger(__name__)
 
 VERSION, SURVEYED_TABLES, SURVEYED_RECORDINGS = 3, 20, 200
+MOST_SPELLINGS = 8
 
 Extent = tuple[int, int]
 """An offset and a size, in bytes."""
@@ -75,15 +79,22 @@ def read_tables(paths: Sequence[Path], config: DataConfig, spec: ModelSpec) -> T
         found = cached(recipe, paths, folder)
     recordings = dict[Path, dict[str, list[Stretch]]]()
     for number in (number for number in range(len(paths)) if number not in found.problems):
-        content, facts = found.bytes_of(number), found.facts[number]
-        if not recordings and facts["stretches"]:
-            log.info("%s", facts["roles"])
-        for key, start, (offset, size), constant, tracks, digest in facts["stretches"]:
+        content, own = found.bytes_of(number), found.facts[number]
+        if not recordings and own["stretches"]:
+            log.info("%s", own["roles"])
+        for key, start, (offset, size), constant, tracks, digest in own["stretches"]:
             values = content[offset : offset + size].view(np.float32).reshape(-1, len(builder.signals))
             columns = {name: np.array([text], object) for name, text in constant.items()}
             stretch = Stretch(start, values, columns, _Tracks(content, tracks), digest)
             recordings.setdefault(paths[number], {}).setdefault(key, []).append(stretch)
-    warn_of_skipped(list(found.problems.values()))
+    warn_of_skipped(list(found.problems.values()), len(paths))
+    facts = [each for each in found.facts if each]
+    for doubt in {topic: text for each in reversed(facts) for topic, text in each["doubts"]}.values():
+        log.warning("%s", doubt)
+    if mixed := differing_units([each["units"] for each in facts]):
+        log.warning(
+            "The files give %s in different units, and they are read as they are. Convert them.", some(mixed)
+        )
     if not recordings:
         raise InputError(f"Every value of {some(builder.signals)} is missing. Check --signals.")
     return Tables(recordings, builder.signals, builder.step)
@@ -124,37 +135,66 @@ class _Spooled:
     start: float
     values: list[Extent] = field(default_factory=list)
     columns: dict[str, list[Extent]] = field(default_factory=dict)
-    constant: dict[str, str | None] = field(default_factory=dict)
+    spellings: dict[str, list[str]] = field(default_factory=dict)
+    """For each column, how its one label is spelled. It is empty if the label changes."""
 
 
 class _Builder:
     def __init__(self, config: DataConfig, spec: ModelSpec, folder: Path) -> None:
         self._reading, self._group = config.reading.over(spec.read_with), config.group
         self.signals, self.step = spec.series.signals, spec.series.time_step
-        self._folder, self._surveyed = folder, dict[Path, TableFile]()
+        self._folder, self._surveyed = folder, dict[Path, TableFile | Record]()
 
     def survey(self, paths: Sequence[Path]) -> Made:
         """The signals and their time step."""
-        tables, starts = self._surveyed, list[Signal]()
         for path in paths if len(paths) > 1 else ():
             with suppress(InputError):  # It is named when it is read.
-                tables[path] = TableFile(path, self._reading.encoding)
-        tables |= {} if tables else {paths[0]: TableFile(paths[0], self._reading.encoding)}
-        self.signals = self.signals or tuple(choose_signals(list(map(self._roles, tables.values()))))
-        for table in () if self.step else tables.values():
+                self._surveyed[path] = self._open(path)
+        self._surveyed |= {} if self._surveyed else {paths[0]: self._open(paths[0])}
+        tables = [each for each in self._surveyed.values() if isinstance(each, TableFile)]
+        records = [each for each in self._surveyed.values() if isinstance(each, Record) and each.signals]
+        if not self.signals:
+            self.signals = tuple(
+                choose_signals(list(map(self._roles, tables))) if tables else _shared(records, paths)
+            )
+        starts, steps = list[Signal](), list[float]()
+        for each in () if self.step else (*tables, *records):
             with suppress(InputError):
-                starts += next(table_signals(self._roles(table), table.parts()))
-        return [self.signals, self.step or usual_step(starts)], ()
+                if isinstance(each, TableFile):
+                    starts += next(table_signals(self._roles(each), each.parts()))
+                elif step := each.step(self.signals):
+                    steps.append(step)
+        return [
+            self.signals,
+            self.step or usual_step(starts) or (statistics.median_low(steps) if steps else None),
+        ], ()
 
     def build(self, path: Path) -> Made:
-        table = self._surveyed.pop(path, None) or TableFile(path, self._reading.encoding)
-        roles, stretches = self._roles(table), list[Any]()
+        opened, stretches = self._surveyed.pop(path, None) or self._open(path), list[Any]()
+        facts: dict[str, Any] = {"stretches": stretches, "units": {}, "doubts": []}
+        if isinstance(opened, Record):
+            parts = opened.parts(self.signals, self.step)
+            units = [opened.units[number] for number in opened.find(self.signals)] if opened.signals else []
+            facts["units"] = dict(zip(self.signals, units, strict=False))
+            facts["roles"] = f"In {path}:\n  signals (--signals): {some(self.signals, 30)}"
+        else:
+            parts = table_signals(roles := self._roles(opened), opened.parts())
+            facts |= {"roles": describe(roles), "doubts": doubts(roles)}
         with naming_failures(self._folder), ExitStack() as on_failure:
             self._spool = on_failure.enter_context(tempfile.TemporaryFile(dir=self._folder))
-            found = list(self._spooled(table_signals(roles, table.parts())))
+            found = list(self._spooled(parts))
             require_space(self._folder, self._spool.tell(), "The cache of this table")
             on_failure.pop_all()
-        return {"roles": _describe(roles), "stretches": stretches}, self._gathered(found, stretches)
+        facts["doubts"] += [
+            (name, f"In {path}, one label of {name} is spelled {some(map(repr, own))}. The first counts.")
+            for each in found
+            for name, own in each.spellings.items()
+            if len(own) > 1
+        ]
+        return facts, self._gathered(found, stretches)
+
+    def _open(self, path: Path) -> TableFile | Record:
+        return open_record(path, self._reading, self.signals) or TableFile(path, self._reading.encoding)
 
     def _roles(self, table: TableFile) -> Roles:
         return Roles(table.survey, self._reading, self.signals, self._group)
@@ -182,8 +222,11 @@ class _Builder:
             starts = np.flatnonzero(np.concatenate([[True], cells[1:] != cells[:-1]]))
             runs = [cells[starts].tolist(), np.diff(starts, append=len(piece.values)).tolist()]
             spooled.columns.setdefault(name, []).append(write(json.dumps(runs).encode() + b"\n"))
-            if spooled.constant.setdefault(name, cells[0]) != cells[0] or len(starts) > 1:
-                spooled.constant[name] = None
+            # A slip in one row must not turn a recording's label into one that changes.
+            if before := spooled.spellings.get(name, runs[0][:1]):
+                own = list(dict.fromkeys([*before, *runs[0]]))
+                is_one = len(own) == 1 or (len(own) <= MOST_SPELLINGS and respellings(own) == [own])
+                spooled.spellings[name] = own if is_one else []
 
     def _gathered(self, found: list[_Spooled], stretches: list[Any]) -> Iterator[bytes]:
         """Each stretch's bytes end to end. `stretches` is told where they are."""
@@ -204,22 +247,18 @@ class _Builder:
                 digest, tracks = hashlib.sha256(), {}
                 values = yield from copy(spooled.values)
                 name = digest.hexdigest()[:16]
-                constant = {column: text for column, text in spooled.constant.items() if text is not None}
+                constant = {column: own[0] for column, own in spooled.spellings.items() if own}
                 for column in (column for column in spooled.columns if column not in constant):
                     tracks[column] = yield from copy(spooled.columns[column])
                 stretches.append([spooled.key, spooled.start, values, constant, tracks, name])
 
 
-def _describe(roles: Roles) -> str:
-    signals = signal_columns(roles)
-    used = (*roles.time, *roles.ids, *signals, *roles.indexes)
-    parts = {
-        "time (--time)": " and ".join(roles.time) or "none",
-        "signals (--signals)": some(signals, 30),
-        "ids (--id)": some(roles.ids),
-        "labels (--label-columns)": some((name for name in roles.sheet.cells if name not in used), 20),
-        "left out": some(name.replace(":_", " column ") for name in roles.indexes),
-    }
-    return "\n  ".join(
-        [f"In {roles.sheet.name}:", *(f"{role}: {names}" for role, names in parts.items() if names)]
+def _shared(records: Sequence[Record], paths: Sequence[Path]) -> list[str]:
+    """The signals that most of the records have."""
+    counts = Counter(name for record in records for name in record.signals)
+    if shared := [name for name, count in counts.items() if 2 * count > len(records)]:
+        return shared
+    raise InputError(
+        f"No signal is in most of the files, such as {paths[0]}. They have {some(counts, 20) or 'none'}. "
+        "Choose with --signals."
     )

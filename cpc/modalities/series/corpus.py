@@ -15,7 +15,7 @@ from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, DatasetSamples, NeedsFullRead, dataset_corpus, dataset_items, held_corpus
 from cpc.data.held import Held, labelled
 from cpc.data.items import Item
-from cpc.data.manifest import FileTypes, list_items
+from cpc.data.listing import FileTypes, list_items
 from cpc.modalities.series.cache import Stretch, read_tables, usual_step
 from encoders.errors import InputError
 from encoders.io.resampling import Resampler, as_floats
@@ -30,7 +30,10 @@ from encoders.spec import ModelSpec
 
 log = logging.getLogger(__name__)
 SERIES_FILES = FileTypes(
-    "series", "series", "tables or arrays (CSV, TSV, Parquet, .npy or .npz)", are_tables=True
+    "series",
+    "series",
+    "tables, arrays or records (CSV, TSV, Parquet, .npy, .npz, WFDB, EDF or .ts)",
+    are_tables=True,
 )
 
 

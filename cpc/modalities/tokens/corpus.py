@@ -10,12 +10,12 @@ import numpy as np
 
 from cpc.data.array_sequences import array_sequences
 from cpc.data.arrays import Array
-from cpc.data.cache_files import spread
+from cpc.data.cache_files import spread, warn_of_skipped
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, dataset_items, held_corpus
-from cpc.data.held import Held, labelled, read_each, warn_of_skipped
+from cpc.data.held import Held, labelled, read_each
 from cpc.data.items import Item
-from cpc.data.manifest import FileTypes, list_items
+from cpc.data.listing import FileTypes, list_items
 from encoders.errors import InputError
 from encoders.io.tokens import Document, looks_like_symbols, read_documents, sentences, tokenise
 from encoders.kinds import ARRAY_SUFFIXES
@@ -45,7 +45,7 @@ def read_all_documents(config: DataConfig, spec: ModelSpec, dataset: Any = None)
             yield replace(file, array=array, row=0 if document.key else number), document
 
     found, problems = read_each([f for f in files if f.path.suffix.lower() not in ARRAY_SUFFIXES], read)
-    warn_of_skipped(problems)
+    warn_of_skipped(problems, len(files))
     if arrays := [file for file in files if file.path.suffix.lower() in ARRAY_SUFFIXES]:
         found += [
             (each.item, Document(as_symbols(each.values), columns=each.columns))

@@ -16,8 +16,9 @@ import pandas as pd
 
 from encoders.errors import InputError
 from encoders.io.tables.roles import is_label_name, is_time_name
-from encoders.io.tables.sheet import MISSING, column_names, positional_names, require_few_columns
+from encoders.io.tables.sheet import MAX_COLUMNS, MISSING, column_names, positional_names, require_few_columns
 from encoders.io.text import column_name, unquote
+from encoders.messages import some
 
 MAX_LINE_CHARACTERS = 1_000_000
 SURVEYED_ROWS, SURVEYED_LINES, HEADER_SEARCH_LINES = 200, 20_000, 40
@@ -40,22 +41,38 @@ class Layout(NamedTuple):
     """As typed."""
     first: int
     """The number of lines above the data."""
+    stray: str = ""
+    """A mark that ends rows and means nothing."""
 
 
+class Column(NamedTuple):
+    """This is a column that may also go by other names."""
+
+    name: str
+    pattern: str
+
+    def is_called(self, name: str) -> bool:
+        """Say whether a normalised name is one of them."""
+        return name == self.name or bool(re.fullmatch(self.pattern, name))
+
+
+Required = Sequence[str | Column]
 Rows = dict[int, list[str]]
 """The cells of each row that has any, by its first line."""
 
 
-def find_layout(path: Path, text: str) -> Layout:
+def find_layout(path: Path, text: str, most_columns: int = MAX_COLUMNS) -> Layout:
     """Find the layout of a table whose columns are not known, from its start."""
     lines = text.split("\n", SURVEYED_LINES)[:SURVEYED_LINES]
+    if stray := _stray_mark(lines[:SURVEYED_ROWS]):
+        lines = [line.rstrip().rstrip(stray) for line in lines]
     separator = _separator(lines)
     quoting = _quoting_of_tabs(lines) if separator == "\t" else csv.QUOTE_MINIMAL
     rows = _rows(lines, separator, quoting)
     if not rows:
         raise InputError(f"{path} has no rows of data.")
     width = max(map(len, list(rows.values())[len(rows) // 2 :]))
-    require_few_columns(path, width)
+    require_few_columns(path, width, most_columns)
     header, first = _find_header(rows)
     if header is not None and len(header) == width - 1:
         data = [cells for line, cells in rows.items() if line >= first]
@@ -63,38 +80,62 @@ def find_layout(path: Path, text: str) -> Layout:
             header = ["", *header]  # R writes no name above its row names.
         elif width == 2 and separator == ",":
             separator, width = ";", 1  # One column, with decimal commas.
-    require_few_columns(path, len(header or ()))
+    require_few_columns(path, len(header or ()), most_columns)
     if header is None:
-        return Layout(separator, quoting, list(positional_names(width)), None, first)
+        return Layout(separator, quoting, list(positional_names(width)), None, first, stray)
     return Layout(
-        separator, quoting, column_names(str(path), header + [""] * (width - len(header))), header, first
+        separator, quoting, column_names(header + [""] * (width - len(header))), header, first, stray
     )
 
 
-def layout_with(path: Path, text: str, required: Sequence[str]) -> Layout:
-    """Find the layout of a table whose header is the first line that has the `required` columns."""
-    lines = text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]
+def layout_with(path: Path, text: str, required: Required) -> Layout:
+    """Find the layout of a table whose header is the first line that has the `required` columns.
+
+    If none has their own names, it is the widest that has other names for them.
+    """
+    lines, found = text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES], []
     for index, line in enumerate(lines):
         # Spaces also separate the words of a title, so they count only in the first line.
         for separator in (*SEPARATORS, *" " * (index == 0 and len(required) > 1)):
             header = _rows([line], separator, csv.QUOTE_MINIMAL).get(0, [])
-            if set(required) <= set(map(column_name, header)):
-                # Most programs that write tabs do not escape quotes.
-                quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-                return Layout(separator, quoting, column_names(str(path), header), header, index + 1)
-    first = next((line for line in lines if line.strip()), "")
-    raise missing_columns(path, required, first and f"the first line {first[:80]!r}")
+            if has_columns(names := list(map(column_name, header)), required):
+                is_exact = set(_own_names(required)) <= set(names)
+                found.append(((not is_exact, 0 if is_exact else -len(header)), index, separator, header))
+        if found and not found[-1][0][0]:
+            break
+    if not found:
+        first = next((line for line in lines if line.strip()), "")
+        raise missing_columns(path, required, first and f"the first line {first[:80]!r}")
+    _, index, separator, header = min(found, key=lambda each: each[0])
+    if twice := [name for name, count in Counter(map(column_name, header)).items() if name and count > 1]:
+        raise InputError(f"{path} has more than one column called {some(twice)}. Rename one.")
+    # Most programs that write tabs do not escape quotes.
+    quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+    return Layout(separator, quoting, column_names(header), header, index + 1)
 
 
-def missing_columns(path: Path, required: Sequence[str], found: str) -> InputError:
+def has_columns(names: Sequence[str], required: Required) -> bool:
+    """Say whether the `required` columns are among these normalised names."""
+    return all(
+        each in names if isinstance(each, str) else any(map(each.is_called, names)) for each in required
+    )
+
+
+def _own_names(required: Required) -> list[str]:
+    return [each if isinstance(each, str) else each.name for each in required]
+
+
+def missing_columns(path: Path, required: Required, found: str) -> InputError:
     """Make the complaint about a table that lacks the `required` columns."""
-    wanted = " and ".join(repr(name) for name in required)
+    wanted = " and ".join(map(repr, _own_names(required)))
     return InputError(f"{path} needs a header with the column {wanted}; it has {found or 'nothing'}.")
 
 
 def read_cells(path: Path, text: str, layout: Layout, lines_before: int) -> pd.DataFrame:
     """Cut whole lines from anywhere in a file into cells of text."""
     header, above = layout.header, max(0, layout.first - lines_before)
+    if layout.stray:
+        text = re.sub(rf"(?m)[{layout.stray}]+[ \t]*$", "", text)
     cells = _parse(path, "".join(text.split("\n", above)[above:]), layout, lines_before + above)
     is_comment = cells[0].str.startswith("# ") & (len(layout.names) > 1)
     is_blank = (cells.iloc[:, 1:] == "").all(axis=1) & ((cells[0] == "") | is_comment)
@@ -115,6 +156,21 @@ def _rows(lines: list[str], separator: str, quoting: Any, strict: bool = False) 
     finally:
         csv.field_size_limit(callers_limit)
     return rows
+
+
+def _stray_mark(lines: list[str]) -> str:
+    """Some loggers end each row of numbers with a mark that separates no cells."""
+    rows = [line.rstrip() for line in lines[len(lines) // 3 :] if line.strip()]
+    for mark in ";|,*\\":
+        bare = [row.rstrip(mark) for row in rows]
+        ends_numbers = any(
+            row.endswith(mark) and re.search(r"\d,?$", own) for row, own in zip(rows, bare, strict=True)
+        )
+        # 1,5; is one column with decimal commas.
+        is_cut = all(re.search(r"[\t .;|]|,.*,", own) for own in bare)
+        if ends_numbers and is_cut and not any(mark in own for own in bare):
+            return mark.replace("\\", "\\\\")
+    return ""
 
 
 def _quoting_of_tabs(lines: list[str]) -> Any:

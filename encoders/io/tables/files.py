@@ -79,7 +79,7 @@ class TableFile:
     def _size(self) -> int:
         if not self._is_parquet:
             return file_size(self._path)
-        with _parquet(self._path) as file:
+        with open_parquet(self._path) as file:
             return int(8 * file.metadata.num_rows * file.metadata.num_columns)
 
     def _starts(self, share: float) -> Iterator[Sheet]:
@@ -140,7 +140,8 @@ def _text_parts(path: Path, blocks: Iterable[tuple[int, str]]) -> Iterator[Sheet
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[Any]:
+def open_parquet(path: Path) -> Iterator[Any]:
+    """Open a Parquet file, and name it in any error of reading."""
     import pyarrow.parquet
 
     try:
@@ -152,12 +153,19 @@ def _parquet(path: Path) -> Iterator[Any]:
 
 
 def _parquet_parts(path: Path, share: float = 1) -> Iterator[Sheet]:
-    with _parquet(path) as file:
+    with open_parquet(path) as file:
         if not file.metadata.num_rows:
             raise InputError(f"{path} has no rows of data.")
-        before = 0
+        before, indexes = 0, (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+        # pandas stores an even index as its start and step alone, and restores it only for the whole table.
+        ranges = [each for each in indexes if isinstance(each, dict) and each.get("name")]
         for batch in file.iter_batches(max(1, PART_BYTES // (8 * len(file.schema_arrow)))):
-            yield as_sheet(batch[: math.ceil(share * len(batch))].to_pandas(), str(path), before)
+            frame = batch[: math.ceil(share * len(batch))].to_pandas()
+            for each in ranges:
+                frame.index = (pd.RangeIndex(len(frame), name=each["name"]) + before) * each["step"] + each[
+                    "start"
+                ]
+            yield as_sheet(frame, str(path), before)
             before += len(batch)
 
 

@@ -1,5 +1,6 @@
 """What a user may have to say about a table or an array. Each field is a flag of every command."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -29,15 +30,24 @@ class Reading:
     decimal: Literal["point", "comma"] | None = None
     """For numbers such as 1,234."""
     layout: Literal["time-first", "channels-first", "windows"] | None = None
-    """Of arrays: (..., time, channels), (..., channels, time), or one channel's (windows, time)."""
+    """Of arrays: (..., time, channels) or (..., channels, time). In windows, each row of an array or a table
+    is one series."""
     gap: float | None = None
     """A pause of more than this many time steps splits a recording. None is 10."""
     encoding: str | None = None
     """Of any text file that is not UTF-8, such as cp1251 or cp932. None detects it."""
+    missing: tuple[str, ...] = ()
+    """The numbers that stand for no reading, or none. By default, codes such as -999 far from the rest."""
 
     def __post_init__(self) -> None:
         require_choices(self)
         require_range(self, "gap", 1, 1e6)
+        if wrong := [
+            each
+            for each in self.missing
+            if not re.fullmatch(rf"{NONE}|[-+]?\d+\.?\d*(e[-+]?\d+)?", str(each))
+        ]:
+            raise InputError(f"--missing takes numbers, or none; not {wrong[0]!r}.")
         try:
             "a".encode("utf-8" if self.encoding is None else self.encoding)
         except (LookupError, TypeError):
@@ -66,6 +76,9 @@ class Reading:
 
 def _as_fields(values: Mapping[str, Any]) -> dict[str, Any]:
     lists = {name: value for name, value in values.items() if name in ("id", "label_columns")}
+    if not isinstance(codes := values.get("missing", ()), list | tuple):
+        codes = [codes]
+    lists["missing"] = map(str, codes)
     return {**values, **{name: (v,) if isinstance(v, str) else tuple(v) for name, v in lists.items()}}
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from encoders.io.tables.missing import usual_codes
 from encoders.io.tables.numbers import Numbers
 from encoders.io.tables.reading import NONE, Remembered
 from encoders.io.tables.sheet import Sheet
@@ -24,7 +25,9 @@ _ID_WORDS = (
     "sensor(?=_?id)"
 )
 _COUNT_WORDS = "id|no|nr|num|number|name|index|idx"
-_INDEX = r"unnamed:.*|_*index(_level.*)?|idx|row|rowid|level_0|no\.?|nr\.?|sample|step|frame|cycle|counter"
+_INDEX = (
+    r"unnamed:_0(\.\d+)?|_*index(_level.*)?|idx|row|rowid|level_0|no\.?|nr\.?|sample|step|frame|cycle|counter"
+)
 _CALENDAR = "year|month|week|weekday|day|hour|minute|second|day_of_week"
 # Whole numbers are classes if they take few values, or if they rarely change.
 FEW_CLASSES, ROWS_PER_CLASS, RARELY = 16, 4, 0.02
@@ -145,6 +148,12 @@ class Roles:
             and not re.fullmatch(_CALENDAR, name)
             and self.numbers.fill(name)
         ]
+
+    def missing_codes(self, values: np.ndarray) -> list[float]:
+        """Give the numbers that stand for no reading in a column of these values."""
+        if self.reading.missing:
+            return [float(code) for code in self.reading.missing if code != NONE]
+        return usual_codes(values)
 
     def _is_measured_y(self) -> bool:
         """A measured y stands beside a measured x, or alone. Among other signals it is a target."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from encoders.errors import InputError, flag
 from encoders.io.arrays import as_text
-from encoders.io.text import column_name
+from encoders.io.text import as_label, column_name
 from encoders.messages import some
 
 MAX_COLUMNS = 1024
@@ -41,6 +41,11 @@ class Sheet:
         codes, values = pd.factorize(self.cells[column])
         return np.array([*map(as_text, values), ""], object)[codes]
 
+    def labels(self, column: str) -> np.ndarray:
+        """Give a column as `text` does, in the Unicode form in which labels are compared."""
+        codes, values = pd.factorize(self.cells[column])
+        return np.array([*(as_label(as_text(value)) for value in values), ""], object)[codes]
+
     def find(self, typed: str) -> str | None:
         """Find a column whatever its letter case and spacing, or give None."""
         wanted = column_name(typed)
@@ -67,7 +72,7 @@ def as_sheet(frame: pd.DataFrame, name: str, rows_before: int = 0) -> Sheet:
         frame = frame.reset_index(allow_duplicates=True)
     require_few_columns(name, frame.shape[1])
     is_unnamed = list(frame.columns) == list(range(frame.shape[1]))
-    names = positional_names(frame.shape[1]) if is_unnamed else column_names(name, map(str, frame.columns))
+    names = positional_names(frame.shape[1]) if is_unnamed else column_names(map(str, frame.columns))
     frame = frame.set_axis(list(names), axis=1).set_axis(pd.RangeIndex(len(frame)) + rows_before + 1)
     for column in (column for column in names if frame[column].dtype.kind not in "fiubMm"):
         frame[column] = frame[column].astype(object).map(_cell)
@@ -75,6 +80,8 @@ def as_sheet(frame: pd.DataFrame, name: str, rows_before: int = 0) -> Sheet:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, dict) and isinstance(value.get("bytes"), bytes):
+        return ""  # A file is neither text nor a label.
     if isinstance(value, list | tuple | np.ndarray):
         return " ".join(re.sub(r"[\s,;]+", "_", as_text(each)) for each in value)
     return "" if pd.isna(value) else as_text(value).strip()
@@ -87,18 +94,23 @@ def with_rows(sheet: Sheet) -> Sheet:
     return sheet
 
 
-def require_few_columns(name: object, count: int) -> None:
+def require_few_columns(name: object, count: int, limit: int = MAX_COLUMNS) -> None:
     """Refuse a table that has more columns than the limit."""
-    if count > MAX_COLUMNS:
+    if count > limit:
+        other = ", or give --layout windows for a series in each row" * (limit == MAX_COLUMNS)
         raise InputError(
-            f"{name} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. Give each moment a row, and "
-            "each signal a column."
+            f"{name} has {count:,} columns, and the limit is {limit:,}. Give each moment a row, and each "
+            f"signal a column{other}."
         )
 
 
-def column_names(source: str, header: Iterable[str]) -> list[str]:
-    """Normalise a header, and refuse it if two columns get one name."""
-    names = [column_name(name) or f"unnamed:_{index}" for index, name in enumerate(header)]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{source} has more than one column called {some(twice)}. Rename one.")
-    return names
+def column_names(header: Iterable[str]) -> list[str]:
+    """Normalise a header. A repeated name is numbered as pandas does it: other, other.1."""
+    names, repeats = dict[str, None](), Counter[str]()
+    for index, typed in enumerate(header):
+        name = plain = column_name(typed) or f"unnamed:_{index}"
+        while name in names:
+            repeats[plain] += 1
+            name = f"{plain}.{repeats[plain]}"
+        names[name] = None
+    return list(names)

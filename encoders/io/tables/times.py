@@ -11,6 +11,7 @@ from encoders.errors import InputError
 from encoders.io.tables.numbers import MOSTLY, Numbers
 from encoders.io.tables.reading import DateOrder, Reading
 from encoders.io.tables.sheet import MISSING, Sheet
+from encoders.io.tables.zones import in_utc, without_zones
 
 UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "day": 86_400.0}
 UNIT_WORDS = {
@@ -163,7 +164,7 @@ def _parse_dates(
 ) -> tuple["pd.Series[pd.Timestamp]", DateOrder | None]:
     text = text.str.replace(r" (\d\d)\.(\d\d)\.(\d\d)", r" \1:\2:\3", regex=True)
     text = text.str.replace(r"(:\d\d:\d\d)[,:](\d)", r"\1.\2", regex=True)
-    text, ends_day = text.str.replace(r" [A-Z]{1,3}[^AP]T$", "", regex=True), text.str.contains("[ T]24:00")
+    (text, zones), ends_day = without_zones(text), text.str.contains("[ T]24:00")
     text = text.str.replace(r"([ T])24:00", r"\g<1>00:00", regex=True) if ends_day.any() else text
     parts = text.str[:11].drop_duplicates().str.extract(_LOCAL).dropna()
     changes = (parts != parts.shift()).sum()
@@ -189,4 +190,5 @@ def _parse_dates(
     if moments.isna().any():
         with warnings.catch_warnings(action="ignore"):
             moments = pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
-    return moments + pd.to_timedelta(ends_day.astype(int), "D"), order
+    moments += pd.to_timedelta(ends_day.astype(int), "D")
+    return moments if zones is None else in_utc(moments, zones), order
