@@ -1,4 +1,4 @@
-"""The one exception for a user's mistake, and checks that raise it."""
+"""The one exception and warning for a user's mistake, and checks that raise it."""
 
 import math
 import re
@@ -20,6 +20,10 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return as_arguments(self.with_flags)
+
+
+class InputWarning(UserWarning):
+    """Input can be used, but perhaps not as it was meant."""
 
 
 def as_arguments(message: str) -> str:

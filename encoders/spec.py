@@ -11,7 +11,7 @@ from encoders.kinds import Kind
 from encoders.networks.catalogue import Network, NetworkSpec, choose
 
 MAX_SAMPLE_RATE = 1_000_000
-MAX_GRID_SIDE = 64
+MAX_GRID_SIDE, MAX_BANDS = 64, 512
 MAX_VOCABULARY, MAX_ALPHABET = 100_000, 4096
 
 
@@ -64,8 +64,13 @@ class ImageSpec:
     """Pixels between patches. None is the most, up to half a patch, that fits and gives six rows."""
     grey: bool = False
     """The model sees brightness only."""
+    pixels: Literal["colour", "measured"] | None = None
+    """colour is 8-bit RGB. measured keeps the files' own bands and depth. None follows the data."""
+    band_ranges: Annotated[tuple[float, ...], tyro.conf.Suppress] = ()
+    """For measured pixels, the values that become 0 and 1 in each band, from the training data."""
 
     def __post_init__(self) -> None:
+        require_choices(self)
         require_range(self, "image_size patch_size patch_stride", 1, 4096)
         require_range(self, "centre_crop", 0.25, 1)
         if self.image_size is None:
@@ -105,7 +110,22 @@ class ImageSpec:
     @property
     def channels(self) -> int:
         """This is how many channels the encoder sees."""
-        return 1 if self.grey else 3
+        return 1 if self.grey else self.bands
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether pixels are the files' own numbers, and not colours."""
+        return bool(self.band_ranges)
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether its range is so far beyond 8 bits that an image of 8 cannot be on the same scale."""
+        return max(self.band_ranges, default=0) > 1024
+
+    @property
+    def bands(self) -> int:
+        """This is how many numbers a pixel has."""
+        return len(self.band_ranges) // 2 or 3
 
     @property
     def short_side(self) -> int:

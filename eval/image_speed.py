@@ -31,7 +31,7 @@ def augmentation(cpc_v2: Path | None) -> None:
 
     def batched() -> None:
         draws = as_tensors(draw_for_images(effects, SPEC, rng, BATCH))
-        augmented_patches(torch.from_numpy(IMAGES), 32, SPEC.grid, draws)
+        augmented_patches(torch.from_numpy(IMAGES), SPEC, draws)
 
     draws = as_tensors(draw_for_images(effects, SPEC, rng, 1))
     patches = torch.rand(PATCHES, 1, 8, 8, 3)

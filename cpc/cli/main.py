@@ -3,13 +3,16 @@
 import keyword
 import logging
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module, metadata
 from types import ModuleType
+from typing import Any
 
 from cpc.cli.process import set_up_process
 from cpc.runtime.console import ConsoleHandler, console
-from encoders.errors import InputError
+from encoders.errors import InputError, InputWarning
 
 COMMANDS = {
     "train": "Pretrain an encoder on unlabelled recordings, images, series or tokens.",
@@ -63,6 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger, handler = logging.getLogger("cpc"), ConsoleHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
+    show_as_before = warnings.showwarning
+    warnings.showwarning = partial(_show_warning, show_as_before)
     try:
         if command not in COMMANDS:
             raise InputError(f"There is no command {command!r}. Choose from {', '.join(COMMANDS)}.")
@@ -80,3 +85,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         logger.removeHandler(handler)
+        warnings.showwarning = show_as_before
+
+
+def _show_warning(otherwise: Callable[..., None], message: Warning | str, *place: Any, **more: Any) -> None:
+    if isinstance(message, InputWarning):
+        logging.getLogger("cpc").warning("%s", message)
+    else:
+        otherwise(message, *place, **more)

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import gc
 import io
+import logging
 import os
 import platform
 import sys
@@ -21,6 +22,7 @@ def set_up_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be text in any encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.filterwarnings("ignore", module="PIL")  # We name each image that cannot be used ourselves.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     # transformers would list a backbone's head for its own task, which is not used.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -20,7 +20,7 @@ class Batch(NamedTuple, Generic[A]):
     """Every field has the items along its first axis, except for a few draws that all items share."""
 
     x: A
-    """Windows (items, time, channels), zero past their lengths, or uint8 images (items, side, side, 3)."""
+    """Windows (items, time, channels), zero past their lengths, or images (items, side, side, bands)."""
     lengths: A | None
     """(items,) valid samples. None means that nothing is padded."""
     frames: A

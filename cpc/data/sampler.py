@@ -18,7 +18,7 @@ class HostBatch(NamedTuple):
     """Windows or images as they were drawn, before any augmentation."""
 
     x: np.ndarray
-    """(batch, time, channels), zero past each length; or uint8 images (batch, side, side, 3), of length 1."""
+    """(batch, time, channels), zero past each length; or images (batch, side, side, bands), of length 1."""
     lengths: np.ndarray
     sources: np.ndarray
     """The file that each window came from."""

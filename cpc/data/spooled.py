@@ -15,7 +15,8 @@ from PIL import Image
 from cpc.data.cache_files import cache_folder
 from encoders.errors import InputError
 from encoders.io.files import naming_failures
-from encoders.io.image import image_from_array
+from encoders.io.image import as_bands, as_colour, is_measured
+from encoders.io.image_files import open_array
 
 log = logging.getLogger(__name__)
 
@@ -52,4 +53,6 @@ class SpooledDataset:
 def _as_array(content: Any) -> np.ndarray:
     if isinstance(content, torch.Tensor):
         return (content.float() if content.is_floating_point() else content).numpy(force=True)
-    return np.asarray(image_from_array(content) if isinstance(content, Image.Image) else content)
+    if isinstance(content, Image.Image):
+        content = as_bands(opened).values if is_measured(opened := open_array(content)) else as_colour(opened)
+    return np.asarray(content)

@@ -11,14 +11,16 @@ import torch
 from torch import Tensor
 
 from encoders.errors import InputError
-from encoders.io.image import centre_square, fit_short_side, image_from_array, read_image
+from encoders.io.image import centre_square, model_pixels
+from encoders.io.image_files import open_array, open_image
 from encoders.kinds import AUDIO_SUFFIXES, Layer
+from encoders.messages import counted
 from encoders.models.base import Model
 from encoders.models.output import Output
 from encoders.models.pooling import pool_grid
 from encoders.networks.custom import CustomGridContext, CustomModules, custom_patch_encoder
 from encoders.networks.layers import sliding_windows
-from encoders.networks.patches import PatchEncoder, cut_patches
+from encoders.networks.patches import PatchEncoder, cut_patches, to_unit
 from encoders.spec import ModelSpec
 
 
@@ -45,23 +47,25 @@ class ImageModel(Model):
     def forward(self, x: Tensor, lengths: None = None) -> Output:
         """Compute the latents and contexts of a batch, with a gradient.
 
-        x is (batch, 3, height, width) in 0..1, of any size that holds a patch. One channel is grey.
+        x is (batch, 3, height, width) in 0..1, of any size that holds a patch. One channel is grey. A model
+        of measurements takes its own number of bands, in the files' own units.
         """
-        side = self.geometry.receptive_field
+        side, image = self.geometry.receptive_field, self.spec.image
         if (
             not isinstance(x, Tensor)
             or x.ndim != 4
-            or x.shape[1] not in (1, 3)
+            or x.shape[1] not in (image.bands, image.bands if image.is_measured else 1)
             or min(x.shape[2:]) < side
             or not x.is_floating_point()
             or lengths is not None
         ):
             raise InputError(
-                f"The model takes floats in 0..1 of shape (batch, 3, height, width), at least {side} pixels "
-                f"each way, and no lengths; "
+                f"The model takes floats {'as measured' if image.is_measured else 'in 0..1'} of shape "
+                f"(batch, {image.bands}, height, width), at least {side} pixels each way, and no lengths; "
                 f"not {getattr(x, 'dtype', type(x))} {tuple(getattr(x, 'shape', ()))}."
             )
-        latent = self.latents(x.expand(-1, 3, -1, -1).permute(0, 2, 3, 1))
+        x = x.expand(-1, image.bands, -1, -1).permute(0, 2, 3, 1)
+        latent = self.latents(to_unit(x, image) if image.is_measured else x)
         return Output(latent, self.context(latent), torch.full((len(x),), latent.shape[1]))
 
     def embed(self, source: Any, *, layer: Layer | int = "context", pool: str | None = None) -> Tensor:
@@ -76,27 +80,29 @@ class ImageModel(Model):
         layer = self.choose_layer(layer)
         is_file = isinstance(source, str | os.PathLike)
         try:
-            image = read_image(Path(source).expanduser()) if is_file else image_from_array(source)
+            opened = open_image(Path(source).expanduser()) if is_file else open_array(source)
+            pixels = model_pixels(opened, self.spec.image.short_side, self.spec.image)
         except InputError as error:
             name = os.fspath(source) if is_file else "the array"
             hint = " This model takes images." * (not is_file or Path(name).suffix.lower() in AUDIO_SUFFIXES)
             raise InputError(f"Cannot embed {name}: {error.with_flags}.{hint}") from None
-        pixels = centre_square(fit_short_side(image, self.spec.image.short_side), self.image_size)
-        return self.features(torch.tensor(pixels)[None], layer, pool)[0]
+        return self.features(torch.tensor(centre_square(pixels, self.image_size))[None], layer, pool)[0]
 
     def stream(self, **_: Any) -> NoReturn:
         """Refuse, because images do not arrive in chunks."""
         raise InputError("This model takes whole images, so it cannot stream. Call `embed` on each.")
 
     def features(self, pixels: Tensor, layer: Layer, pool: str | None = None) -> Tensor:
-        """Compute one layer of `forward` for uint8 (batch, height, width, 3). The result is on the CPU."""
+        """Compute one layer of `forward` for a batch of `model_pixels`. The result is on the CPU."""
         return self.several_features(pixels, [(layer, pool)])[0]
 
     @torch.no_grad()
     def several_features(self, pixels: Tensor, wanted: Sequence[tuple[Layer, str | None]]) -> list[Tensor]:
         """Compute `features` for several pairs of a layer and a pooling, in one pass."""
         weight = next(self.parameters())
-        return [each.cpu() for each in self._pooled(pixels.to(weight.device).to(weight.dtype) / 255, wanted)]
+        x = pixels.to(weight.device)
+        x = to_unit(x if x.is_floating_point() else x.to(weight.dtype), self.spec.image)
+        return [each.cpu() for each in self._pooled(x.to(weight.dtype), wanted)]
 
     def pooled(self, x: Tensor, lengths: Tensor | None, layer: Layer, pool: str | None) -> Tensor:
         return self._pooled(x, [(layer, pool)])[0]
@@ -108,7 +114,7 @@ class ImageModel(Model):
         return [pool_grid(grids[layer], pool) for layer, pool in wanted]
 
     def latents(self, images: Tensor) -> Tensor:
-        """Encode images (batch, height, width, 3) in 0..1 as (batch, rows, cols, latent_dim)."""
+        """Encode images (batch, height, width, bands) in 0..1 as (batch, rows, cols, latent_dim)."""
         return self.encoder(cut_patches(images.to(next(self.parameters()).dtype), self.geometry))
 
     @property
@@ -131,18 +137,22 @@ class ImageModel(Model):
         return self.context(latent, hidden) if self.spec.network.is_masked else self.context(latent, unused)
 
     def undelayed(self, x: Tensor, lengths: Tensor) -> Output:
-        return self(centre_square(x, self.image_size).permute(0, 3, 1, 2) / 255)
+        x = centre_square(x, self.image_size).permute(0, 3, 1, 2)
+        return self(x if self.spec.image.is_measured else x / 255)
 
     def portable(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         patches = sliding_windows(sliding_windows(inputs[0], self.geometry, axis=3), self.geometry, axis=2)
-        latent = self.encoder(patches.permute(0, 2, 4, 3, 5, 1))
+        patches, image = patches.permute(0, 2, 4, 3, 5, 1), self.spec.image
+        latent = self.encoder(to_unit(patches, image) if image.is_measured else patches)
         return latent, self.context(latent)
 
     def input_facts(self) -> dict[str, object]:
         return {"image_size": self.image_size, "short_side": self.spec.image.short_side}
 
     def card(self, quote: Callable[[str], str]) -> dict[str, str]:
+        image = self.spec.image
+        what = f"Images of {counted(image.bands, 'measured band')}" if image.is_measured else "Images"
         return {
-            "Input": f"Images, resized and cut to {self.image_size} pixels",
+            "Input": f"{what}, resized and cut to {self.image_size} pixels",
             "Grid": f"{self.side}x{self.side} patches of {self.geometry.receptive_field} pixels",
         }

@@ -25,7 +25,7 @@ def patches(low=0.0, high=1.0):
 
 def test_with_no_effect_the_patches_are_the_images_own():
     pixels = torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8)
-    grid = augmented_patches(pixels, 32, SPEC.grid, draws_for())
+    grid = augmented_patches(pixels, SPEC, draws_for())
     assert grid.shape == (3, 7, 7, 8, 8, 3) and torch.equal(grid[1, 2, 5], pixels[1, 8:16, 20:28] / 255)
 
 
@@ -64,7 +64,7 @@ def test_each_patch_draws_its_own_effect(effect):
 def test_an_unzoomed_crop_is_an_exact_piece_of_the_image_or_its_mirror():
     spec, found = ImageSpec(image_size=32, centre_crop=32 / 36), set()
     pixels = torch.randint(256, (1, 36, 36, 3), dtype=torch.uint8)
-    grids = augmented_patches(pixels.repeat(60, 1, 1, 1), 32, spec.grid, draws_for(spec, 60, flip=0.5))
+    grids = augmented_patches(pixels.repeat(60, 1, 1, 1), spec, draws_for(spec, 60, flip=0.5))
     pieces = {(t, s): pixels[:, t : t + 32, s : s + 32] / 255 for t in range(5) for s in range(5)}
     options = {
         (*at, f): cut_patches(x.flip(2) if f else x, spec.grid)[0] for at, x in pieces.items() for f in (0, 1)

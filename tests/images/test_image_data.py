@@ -10,6 +10,7 @@ from cpc.modalities.image import corpus as corpus_module
 from cpc.modalities.image.corpus import ImageSampler, image_corpus, open_images, suitable_size
 from cpc.modalities.image.readers import ImageCache, ImageDecoder
 from encoders import InputError
+from encoders.spec import ImageSpec
 
 X = np.random.default_rng(0).integers(256, size=(12, 8, 8, 3), dtype=np.uint8)
 Y = np.arange(12) % 3
@@ -17,7 +18,7 @@ Y = np.arange(12) % 3
 
 def corpus_of(*paths, side=8, **options):
     config = DataConfig(paths, **options)
-    return image_corpus(open_images(config), config, side)
+    return image_corpus(open_images(config), config, ImageSpec(side))
 
 
 def test_the_kind_is_detected_or_asked_for(pictures, tones, tmp_path):

@@ -8,10 +8,11 @@ import torch
 from helpers import small_image_model, write_image
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from encoders import InputError
-from encoders.io.image import centre_square, fit_short_side, read_image
+from encoders.io.image import as_colour, centre_square, fit_short_side
+from encoders.io.image_files import open_image
 
 RGB = np.random.default_rng(0).integers(256, size=(20, 28, 3), dtype=np.uint8)
 GREY = RGB[..., :1].repeat(3, 2)
@@ -32,6 +33,10 @@ def model():
     return small_image_model().eval()
 
 
+def read_image(path, least_side=None):
+    return as_colour(open_image(path, least_side))
+
+
 def plain_upright_rgb(path):
     with Image.open(path) as image:
         turn = UPRIGHT.get(image.getexif().get(0x0112), np.asarray)
@@ -43,6 +48,7 @@ def plain_upright_rgb(path):
         return turn(np.rint(255 * (colour * alpha + 1 - alpha)).astype(np.uint8))
 
 
+@pytest.mark.filterwarnings("ignore:Images that use little")
 def test_every_real_file_gives_the_features_of_its_upright_rgb_equivalent(model, real_data):
     files = sorted(path for path in (real_data / "image-formats").glob("*/*") if path.suffix != ".txt")
     assert len(files) >= 34
@@ -127,6 +133,18 @@ def test_an_image_past_the_limit_is_refused_from_its_header(model, tmp_path, sid
     (tmp_path / "huge.png").write_bytes(content)
     with pytest.raises(InputError, match=r"huge\.png.*limit of 89,000,000"):
         model.embed(tmp_path / "huge.png")
+
+
+def test_odd_exif_and_large_metadata_are_not_damage(tmp_path):
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("XML:com.adobe.xmp", "x" * (1 << 22), zip=True)
+    path = write_image(tmp_path / "a.png", RGB, pnginfo=notes, icc_profile=bytes(1 << 22))
+    assert np.array_equal(read_image(path), RGB)
+    # Orientation 6, and then a resolution that is text.
+    tags = struct.pack("<HHHII", 2, 0x0112, 3, 1, 6) + struct.pack("<HHI4sI", 0x011A, 2, 4, b"abc", 0)
+    for exif, turn in ((b"II*\0\x08\0\0\0" + tags, UPRIGHT[6]), (b"no EXIF at all", np.asarray)):
+        path = write_image(tmp_path / "a.webp", RGB, exif=b"Exif\0\0" + exif, lossless=True)
+        assert np.array_equal(read_image(path), turn(RGB))
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.bmp", "a.gif"])

@@ -161,7 +161,7 @@ def _kind_of(values: list[Any], shard: Path) -> Kind | None:
         if content[:4] in (b"RIFF", b"fLaC", b"OggS", b"FORM", b"NIST") and content[8:12] != b"WEBP":
             return "audio"
         with suppress(Exception):  # Pillow raises many types on what is no image.
-            from encoders.io.image import FORMATS
+            from encoders.io.image_files import FORMATS
 
             if Image.open(io.BytesIO(content)).format in FORMATS:
                 return "image"

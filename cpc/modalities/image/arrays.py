@@ -12,6 +12,7 @@ from encoders.errors import InputError
 from encoders.io.arrays import as_text
 from encoders.io.text import as_label
 from encoders.messages import some
+from encoders.spec import MAX_BANDS
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def _holds_images(values: np.ndarray) -> bool:
     # Three axes with at most four on the last are one colour image, not many grey ones.
     if values.ndim == 3:
         return min(values.shape[1:]) > 4
-    return values.ndim == 4 and min(values.shape[1], values.shape[3]) <= 4 and values.size > 0
+    return values.ndim == 4 and min(values.shape[1], values.shape[3]) <= MAX_BANDS and values.size > 0
 
 
 def _rows(table: list[Array]) -> list[Item]:

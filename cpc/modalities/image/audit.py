@@ -10,7 +10,7 @@ from encoders.networks.custom import declared_geometry
 
 
 class ImageBench(Bench):
-    """Noise is (items, height, width, 3) in 0..1."""
+    """Noise is (items, height, width, bands) in 0..1."""
 
     is_grid, unit = True, "pixels"
 
@@ -27,21 +27,29 @@ class ImageBench(Bench):
 
     def noise(self, items: int, frames: int, columns: int = 1) -> Tensor:
         height, width = map(self.geometry.samples, (frames, columns))
-        return torch.rand(items, height, width, 3, generator=self.generator)
+        return torch.rand(items, height, width, self.model.spec.image.bands, generator=self.generator)
 
     def training_noise(self) -> Tensor:
         return self.noise(2, self.model.side, self.model.side)
 
     def portable_noise(self, items: int, frames: int) -> dict[str, Tensor]:
-        return {"x": torch.rand(items, 3, *[self.model.image_size] * 2, generator=self.generator)}
+        shape = (items, self.model.spec.image.bands, *[self.model.image_size] * 2)
+        return {"x": self._in_own_units(torch.rand(shape, generator=self.generator))}
+
+    def _in_own_units(self, x: Tensor) -> Tensor:
+        """(items, bands, height, width), as `forward` takes it."""
+        low, high = torch.tensor(self.model.spec.image.band_ranges or (0, 1)).view(-1, 2, 1, 1).unbind(1)
+        return low + x * (high - low)
 
     def latents(self, x: Tensor) -> Tensor:
         return self.model.latents(x)
 
     def whole_and_in_pieces(self) -> tuple[Output, list[Tensor]]:
         pixels = (255 * self.noise(2, 2, columns=2)).to(torch.uint8)
+        x = self._in_own_units(pixels.permute(0, 3, 1, 2) / 255)
+        pixels = x.permute(0, 2, 3, 1) if self.model.spec.image.is_measured else pixels
         pieces = [
-            torch.cat([self.model.features(x, layer) for x in pixels.split(1)])
+            torch.cat([self.model.features(one, layer) for one in pixels.split(1)])
             for layer in ("latent", "context")
         ]
-        return self.model(pixels.to(self.device).permute(0, 3, 1, 2) / 255), pieces
+        return self.model(x.to(self.device)), pieces

@@ -10,28 +10,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from encoders.geometry import Geometry
 from encoders.io.image import centre_square
-from encoders.networks.patches import cut_patches
+from encoders.networks.patches import cut_patches, to_unit
+from encoders.spec import ImageSpec
 
 MID_GREY = 0.5
 
 
-def augmented_patches(pixels: Tensor, size: int, grid: Geometry, draws: Mapping[str, Tensor]) -> Tensor:
-    """Turn uint8 squares (batch, side, side, 3) into (batch, rows, cols, patch, patch, 3) in 0..1."""
-    patches = cut_patches(augment_images(pixels, size, draws), grid)
+def augmented_patches(pixels: Tensor, spec: ImageSpec, draws: Mapping[str, Tensor]) -> Tensor:
+    """Turn squares (batch, side, side, bands) into (batch, rows, cols, patch, patch, bands) in 0..1."""
+    patches = cut_patches(augment_images(pixels, spec, draws), spec.grid)
     return augment_patches(patches.flatten(0, 2), draws).view_as(patches)
 
 
-def augment_images(pixels: Tensor, size: int, draws: Mapping[str, Tensor]) -> Tensor:
-    """Turn uint8 squares (batch, side, side, 3) into (batch, size, size, 3) in 0..1."""
-    images = pixels.float().div_(255)
+def augment_images(pixels: Tensor, spec: ImageSpec, draws: Mapping[str, Tensor]) -> Tensor:
+    """Turn squares (batch, side, side, bands) into (batch, size, size, bands) in 0..1."""
+    assert spec.image_size is not None
+    images, size = to_unit(pixels.float(), spec), spec.image_size
     images = _resample(images, draws["crop"], size) if "crop" in draws else centre_square(images, size)
     return _recolour(images, draws["image_colour"]) if "image_colour" in draws else images
 
 
 def augment_patches(x: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
-    """Augment each of the patches (n, size, size, 3) in 0..1."""
+    """Augment each of the patches (n, size, size, bands) in 0..1."""
     if "warp" in draws:
         x = _resample(x, draws["warp"], x.shape[1])
     if "sharpen" in draws:
@@ -53,6 +54,9 @@ def _resample(x: Tensor, affine: Tensor, size: int) -> Tensor:
 
 def _recolour(x: Tensor, mix: Tensor) -> Tensor:
     flat = x.flatten(1, 2)
+    if mix.shape[1] == 3:  # Measured bands are not mixed, nor cut off at 0 and 1.
+        gain, share, constant = mix.split(1, 1)
+        return torch.addcmul(share * flat.mean(1, keepdim=True) + constant, flat, gain).view(x.shape)
     offset = torch.addcmul(mix[:, 4:], mix[:, 3:4], flat.mean((1, 2), keepdim=True))
     return torch.baddbmm(offset, flat, mix[:, :3]).clamp_(0, 1).view(x.shape)
 

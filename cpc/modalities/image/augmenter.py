@@ -21,5 +21,5 @@ class ImageAugmenter(Augmenter):
         return super().draw(drawn, step)._replace(context_draws=draws)
 
     def views(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
-        patches = augmented_patches(batch.x, self.model.image_size, self.model.geometry, batch.context_draws)
+        patches = augmented_patches(batch.x, self.model.spec.image, batch.context_draws)
         return patches, patches

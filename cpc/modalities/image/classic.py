@@ -11,7 +11,7 @@ from cpc.data.corpus import Recording
 from cpc.modalities.classic import Classic
 from cpc.modalities.image.readers import ImageDecoder
 from encoders.io.image import centre_square
-from encoders.networks.patches import LUMA
+from encoders.networks.patches import LUMA, to_unit
 
 # They have a size of their own, so that a small model's does not hold them back.
 SIDE = 96
@@ -28,20 +28,26 @@ class Histograms(Classic):
     title = "colour and gradient histograms"
 
     def _settings(self) -> list[object]:
-        return [self.source.side, self.source.model.spec.image.centre_crop] if self.by_frame else []
+        spec = self.source.model.spec.image
+        return [*([self.source.side, spec.centre_crop] if self.by_frame else []), *spec.band_ranges]
 
     def prepare(self, measured: dict[str, Any]) -> None:
         # Patches must lie where the model's do.
-        crop = self.source.model.spec.image.centre_crop if self.by_frame else 1
-        self._decoder = ImageDecoder(self.source.opener, round(SIDE / crop))
-        self.dim = self.describe(np.zeros((SIDE, SIDE, 3), np.uint8)).shape[1]
+        spec = self.source.model.spec.image
+        crop = spec.centre_crop if self.by_frame else 1
+        self._decoder = ImageDecoder(self.source.opener, round(SIDE / crop), spec)
+        self.dim = self.describe(np.zeros((SIDE, SIDE, spec.bands), np.uint8)).shape[1]
 
     def read(self, recordings: Sequence[Recording]) -> Sequence[np.ndarray | None]:
         return self._decoder.read([recording.source for recording in recordings])
 
     def describe(self, content: np.ndarray) -> Tensor:
-        pixels = centre_square(content, SIDE)
-        down, across = np.gradient(pixels @ (np.array(LUMA, np.float32) / 255))
+        pixels, spec = centre_square(content, SIDE), self.source.model.spec.image
+        if spec.is_measured:
+            pixels = 255 * to_unit(torch.tensor(pixels).float(), spec).numpy()
+        weights = LUMA if spec.bands == 3 else [1 / spec.bands] * spec.bands
+        down, across = np.gradient(pixels @ (np.array(weights, np.float32) / 255))
+        pixels = pixels.clip(0, 255).astype(np.uint8)
         strength = np.hypot(down, across)
         # A gradient is shared between the two nearest orientations.
         place = np.arctan2(down, across) * (ORIENTATIONS / np.pi) + ORIENTATIONS
@@ -53,11 +59,12 @@ class Histograms(Classic):
             return counts / (counts.sum(1, keepdims=True) + 0.005)
 
         cells, levels = self.source.side if self.by_frame else 2, pixels // (256 // LEVELS)
-        found = [_counts(levels[..., channel], LEVELS, cells) for channel in range(3)]
+        found = [_counts(levels[..., channel], LEVELS, cells) for channel in range(spec.bands)]
         found.append(_counts(np.searchsorted(STRENGTHS, strength), len(STRENGTHS) + 1, cells))
         if self.by_frame:
             return torch.from_numpy(np.hstack([*found, gradients(cells)])).float().sqrt()
-        joint = pixels // (256 // JOINT_LEVELS) @ JOINT_LEVELS ** np.arange(3)
+        three = pixels[..., np.linspace(0, spec.bands - 1, 3).astype(int)]
+        joint = three // (256 // JOINT_LEVELS) @ JOINT_LEVELS ** np.arange(3)
         found += [_counts(joint, JOINT_LEVELS**3, 1), *map(gradients, CELLS)]
         return torch.from_numpy(np.concatenate([each.flatten() for each in found])).float().sqrt()[None]
 

@@ -22,11 +22,20 @@ from cpc.data.sampler import Cutter, HostBatch, Sampler, left_to_device
 from cpc.data.shards.pools import pooled
 from cpc.data.splits import complete_splits
 from cpc.modalities.image.arrays import array_items
-from cpc.modalities.image.readers import ImageCache, ImageDecoder, ImageOpener, cache_bytes, is_blank
+from cpc.modalities.image.readers import (
+    ImageCache,
+    ImageDecoder,
+    ImageOpener,
+    cache_bytes,
+    is_blank,
+    pixel_type,
+)
 from cpc.runtime.console import FROM_ANY_RANK
 from encoders.errors import InputError
+from encoders.io.image_files import Bands
 from encoders.kinds import Split
 from encoders.messages import counted, some
+from encoders.spec import ImageSpec
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +69,7 @@ class ImageCorpus:
         return replace(self, recordings=[r for r in self.recordings if r.split == split])
 
     def read(self, recordings: Sequence[Recording]) -> list[np.ndarray | None]:
-        """Read each image as uint8 (height, width, 3).
+        """Read each image as (height, width, bands).
 
         Without a cache, a bad image shows only now, as None.
         """
@@ -103,22 +112,23 @@ def suitable_size(opener: ImageOpener) -> int:
     sides = []
     for index in opener.surveyed(SURVEYED_IMAGES // 4):
         with suppress(InputError):
-            sides.append(min(opener.open(index, USUAL_SIZE).size))
+            opened = opener.open(index, USUAL_SIZE)
+            sides.append(min(opened.values.shape[:2] if isinstance(opened, Bands) else opened.size))
     return TINY_SIZE if sides and statistics.median(sides) <= TINY_SIDE else USUAL_SIZE
 
 
 def image_corpus(
-    opener: ImageOpener, config: DataConfig, side: int, completes_splits: bool = True
+    opener: ImageOpener, config: DataConfig, spec: ImageSpec, completes_splits: bool = True
 ) -> ImageCorpus:
-    """Cache the images at this short side, and draw their splits.
+    """Cache the images as this model reads them, and draw their splits.
 
     Without a cache, a sample is tried first if the splits are drawn, because a long job follows.
     """
     items = opener.items
     group = config.group and require_column(items, config.group, "--group")
-    decoder = ImageDecoder(opener, side)
+    decoder = ImageDecoder(opener, spec.short_side, spec)
     reader: ImageCache | ImageDecoder = decoder
-    is_small = cache_bytes(len(items), side) <= MAX_AUTO_CACHE_BYTES
+    is_small = cache_bytes(len(items), spec) <= MAX_AUTO_CACHE_BYTES
     # A Dataset may draw its items at random, so it is never cached.
     if opener.dataset is None and (config.cache == "on" or (config.cache == "auto" and is_small)):
         reader = ImageCache(decoder, config.cache_dir)
@@ -163,7 +173,7 @@ def image_sampler(corpus: ImageCorpus, patches: int, seed: int, batch_size: int)
 
 
 class ImageSampler:
-    """Batches of uint8 squares. `first_ids` leaves room for `patches` ids per image."""
+    """Batches of squares. `first_ids` leaves room for `patches` ids per image."""
 
     reads_own_rows = True
 
@@ -215,10 +225,11 @@ class ImageSampler:
     def _cut(self, chosen: np.ndarray, shares: np.ndarray, rows: Sequence[int], cutter: Cutter) -> HostBatch:
         sources, side, places = self._sources[chosen], self._corpus.reader.side, None
         jpegs = self._read_jpegs(sources, shares, rows) if cutter == "jpeg" else {}
+        shape = (len(chosen), side, side, (spec := self._corpus.reader.spec).bands)
         if cutter == "device":
-            x, places = left_to_device((len(chosen), side, side, 3), starts=self._lines(sources, shares))
+            x, places = left_to_device(shape, starts=self._lines(sources, shares))
         else:
-            x, rows = np.zeros((len(chosen), side, side, 3), np.uint8), [r for r in rows if r not in jpegs]
+            x, rows = np.zeros(shape, pixel_type(spec)), [r for r in rows if r not in jpegs]
             images = self._corpus.read([self._corpus.recordings[chosen[row]] for row in rows])
             for row, image in zip(rows, images, strict=True):
                 image = self._stand_in(chosen[row]) if image is None else image
@@ -233,11 +244,12 @@ class ImageSampler:
         assert isinstance(cache, ImageCache)
         sizes = cache.shapes[sources]
         top, left = (shares[:, None] * (sizes - cache.side + 1)).astype(int).T[..., None]
-        return cache.packed[1][sources, None] + 3 * ((top + np.arange(cache.side)) * sizes[:, 1:] + left)
+        pixels = (top + np.arange(cache.side)) * sizes[:, 1:] + left
+        return cache.packed[1][sources, None] + cache.spec.bands * pixels
 
     def _read_jpegs(self, sources: np.ndarray, shares: np.ndarray, rows: Sequence[int]) -> dict[int, Jpeg]:
         reader = self._corpus.reader
-        if isinstance(reader, ImageCache) or reader.opener.dataset is not None:
+        if isinstance(reader, ImageCache) or reader.opener.dataset is not None or reader.spec.is_measured:
             return {}
         files = {row: item.file for row in rows if (item := reader.opener.items[sources[row]]).array is None}
         return {

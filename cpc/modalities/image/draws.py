@@ -1,5 +1,7 @@
 """The random parameters for a batch of images and each of their patches. augment.py applies them."""
 
+from functools import partial
+
 import numpy as np
 
 from cpc.modalities.augmenter import Draws
@@ -22,13 +24,13 @@ def draw_for_images(
 ) -> Draws:
     """Draw the effects on a batch and on its patches. An effect that is off has no entry."""
     assert spec.image_size is not None
-    draws = Draws()
+    draws, colour = Draws(), partial(_levels, spec.bands) if spec.is_measured else _colour
     if config.zoom or config.flip or spec.short_side > spec.image_size:
         draws["crop"] = _crop(config, spec.image_size, spec.short_side, _Dice(rng, batch))
     if config.image_jitter:
-        draws["image_colour"] = mix = _colour(_Dice(rng, batch), config.image_jitter, np.ones(batch), 0, 0, 0)
+        draws["image_colour"] = mix = colour(_Dice(rng, batch), config.image_jitter, np.ones(batch), 0, 0, 0)
         # Contrast turns about mid-grey: the image's own mean would tell a context about its targets.
-        mix[:, 4], mix[:, 3] = mix[:, 3] / 2, 0
+        mix[:, -1], mix[:, -2] = mix[:, -2] / 2, 0
 
     dice, size = _Dice(rng, batch * spec.grid.frames(spec.image_size) ** 2), spec.grid.receptive_field
     margin = round(size * config.patch_crop)
@@ -42,18 +44,18 @@ def draw_for_images(
         draws |= _tone(config.tone, size, dice)
     if (config.colour_jitter and (config.jitter or config.hue)) or config.patch_grey or config.colour_drop:
         jittered = dice.chance(config.colour_jitter)
-        draws["colour"] = _colour(
+        draws["colour"] = colour(
             dice, config.jitter, jittered, config.hue, config.patch_grey, config.colour_drop
         )
     return draws
 
 
-def draw_for_tuning(rng: np.random.Generator, batch: int) -> Draws:
-    """Draw only a crop and a brightness for each labelled image, which leave its class as it is."""
+def draw_for_tuning(rng: np.random.Generator, batch: int, is_measured: bool) -> Draws:
+    """Draw only a crop, and a picture's brightness, which leave a labelled image's class as it is."""
     share = 1 - TUNING_ZOOM * np.abs(rng.uniform(-1, 1, (batch, 1, 1)))
     crop = np.concatenate([share * np.eye(2), (1 - share) * rng.uniform(-1, 1, (batch, 2, 1))], 2)
     light = 1 + TUNING_LIGHT * rng.uniform(-1, 1, (batch, 1, 1))
-    return {"crop": crop, "image_colour": light * np.eye(5, 3)}
+    return {"crop": crop} if is_measured else {"crop": crop, "image_colour": light * np.eye(5, 3)}
 
 
 class _Dice:
@@ -115,6 +117,19 @@ def _colour(
         mix *= ~dropped[:, None]
         mix[:, 4] = 0.5 * dropped
     return mix
+
+
+def _levels(
+    bands: int, dice: _Dice, strength: float, jittered: np.ndarray, _hue: float, _grey: float, drop: float
+) -> np.ndarray:
+    """(count, 3, bands): each new band as a mix of itself, its mean over the patch, and 1."""
+    brightness, contrast = ((1 + dice.within(strength) * jittered)[:, None] for _ in range(2))
+    # In place of saturation and hue, each band has a gain of its own.
+    gains = brightness * (1 + strength / 2 * jittered[:, None] * dice.rng.uniform(-1, 1, (dice.count, bands)))
+    kept = ~dice.chance(drop)[:, None] | (np.arange(bands) == dice.below(bands)[:, None])
+    return np.stack([gains * contrast * kept, gains * (1 - contrast) * kept, 0.5 * ~kept], 1).astype(
+        np.float32
+    )
 
 
 def _tone(probability: float, size: int, dice: _Dice) -> Draws:

@@ -6,6 +6,7 @@ from typing import Any
 
 from cpc.config.training import TrainConfig
 from cpc.modalities.image.corpus import image_corpus, image_sampler, open_images, suitable_size
+from cpc.modalities.image.scaling import pixel_settings
 from cpc.modalities.setup import Setup, Throughput
 from cpc.runtime.settings import override
 from encoders.errors import InputError
@@ -25,7 +26,7 @@ def set_up_images(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
     own_grid = (
         {} if declared is None else {"patch_size": declared.receptive_field, "patch_stride": declared.hop}
     )
-    config = override(config, {"image_size": size} | own_grid)
+    config = override(config, {"image_size": size} | own_grid | pixel_settings(config, opener, custom))
     grid = config.model.image.grid
     rows, first_step = grid.frames(size), _first_step(config)
     config = override(
@@ -34,7 +35,7 @@ def set_up_images(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
     model = build_model(config.model, *custom)
     assert isinstance(model, ImageModel)
 
-    corpus = image_corpus(opener, config.source, config.model.image.short_side)
+    corpus = image_corpus(opener, config.source, config.model.image)
     train, val, test = corpus.only("train"), corpus.only("val"), corpus.only("test")
     if not train.recordings:
         raise InputError("No image of the train split can be read. Mend them, or add others.")

@@ -18,13 +18,14 @@ from cpc.modalities.image.augment import augment_images
 from cpc.modalities.image.corpus import ImageCorpus, image_corpus, open_images
 from cpc.modalities.image.draws import draw_for_tuning
 from cpc.modalities.source import Extractor, Source, Variant, Variants
-from encoders.io.image import centre_square
+from encoders.io.image import as_colour, centre_square, model_pixels
 from encoders.kinds import Layer
 from encoders.models.image import ImageModel
-from encoders.networks.patches import cut_patches
+from encoders.networks.patches import cut_patches, to_unit
 
 # The input control's pixels, along each side. A linear classifier gains nothing from more.
 INPUT_SIDE = 16
+SHOWN_SIDE = 128
 # Pixels of all patches in a batch.
 CPU_BATCH_PIXELS, GPU_BATCH_PIXELS = 1 << 18, 1 << 21
 
@@ -46,7 +47,7 @@ class ImageSource(Source):
         # A pretrained model's images are large, and its features are cached in their place.
         skips_cache = self.model.name is not None and self.config.cache == "auto"
         config = replace(self.config, cache="off") if skips_cache else self.config
-        return image_corpus(self.opener, config, self.model.spec.image.short_side, self._completes_splits)
+        return image_corpus(self.opener, config, self.model.spec.image, self._completes_splits)
 
     @cached_property
     def recordings(self) -> Sequence[Recording]:
@@ -74,7 +75,12 @@ class ImageSource(Source):
         return self.corpus.read(recordings)
 
     def exhibit(self, recording: Recording, frames: range) -> Image.Image:
-        return self.opener.open(recording.source)
+        opened, spec = self.opener.open(recording.source), self.model.spec.image
+        if not spec.is_measured:
+            return as_colour(opened)
+        unit = to_unit(torch.from_numpy(model_pixels(opened, SHOWN_SIDE, spec)), spec).clamp(0, 1)
+        shown = unit[..., [0, 1, 2] if spec.bands >= 3 else [0, spec.bands - 1, 0]]
+        return Image.fromarray((255 * shown).round().byte().numpy())
 
     def collate(self, images: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
         pixels = torch.from_numpy(np.stack([centre_square(x, self.model.image_size) for x in images]))
@@ -83,8 +89,8 @@ class ImageSource(Source):
     def for_tuning(
         self, x: Tensor, lengths: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        draws = {} if rng is None else draw_for_tuning(rng, len(x))
-        return augment_images(x, self.model.image_size, as_tensors(draws)), lengths
+        draws = {} if rng is None else draw_for_tuning(rng, len(x), self.model.spec.image.is_measured)
+        return augment_images(x, self.model.spec.image, as_tensors(draws)), lengths
 
     def features_of(self, model: ImageModel, layer: Layer, pool: str) -> Extractor:
         """Make a model's extractor. A pooled image is one frame."""
@@ -110,13 +116,13 @@ class ImageSource(Source):
         return (nearest[:, None] * self.side + nearest).flatten()
 
     def raw_input(self, pool: str) -> Extractor:
-        geometry, by_patch = self.model.geometry, pool == "none"
+        spec, geometry, by_patch = self.model.spec.image, self.model.geometry, pool == "none"
         side = min(INPUT_SIDE, geometry.receptive_field if by_patch else self.model.image_size)
 
         def extract(x: Tensor, _: Tensor) -> Tensor:
             pixels = cut_patches(x, geometry).flatten(0, 2) if by_patch else x
-            return F.adaptive_avg_pool2d(pixels.permute(0, 3, 1, 2) / 255, side).reshape(
-                len(x), -1, 3 * side**2
+            return F.adaptive_avg_pool2d(to_unit(pixels, spec).permute(0, 3, 1, 2), side).reshape(
+                len(x), -1, spec.bands * side**2
             )
 
-        return Extractor(extract, 3 * side**2)
+        return Extractor(extract, spec.bands * side**2)
