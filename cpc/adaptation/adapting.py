@@ -15,11 +15,12 @@ from cpc.adaptation.examples import find_examples
 from cpc.adaptation.features import frozen_features, open_backbones
 from cpc.adaptation.method import Method, frozen_methods, make_head
 from cpc.adaptation.predictor import Predictor, require_room_for_predictor
-from cpc.adaptation.targets import read_targets
+from cpc.adaptation.targets import targets_of
 from cpc.data.hugging_face import with_paths
 from cpc.evaluation.comparison import comparison_terms
 from cpc.evaluation.featurisers import ClassicFeatures
 from cpc.evaluation.other_models import OWN_ROWS, take_against
+from cpc.evaluation.precision import METRIC
 from cpc.evaluation.wording import JOINED
 from cpc.heads.calibration import FOLDS
 from cpc.runtime.device import choose_device, memory_advice
@@ -96,12 +97,12 @@ def make_predictor(
             labels=examples.labels[kept],
             is_central=examples.is_central[kept],
         )
-    targets = read_targets(examples.labels, examples.name, config.task, config.source.reading.decimal)
+    targets = targets_of(examples, config)
     rows, regresses = np.flatnonzero(np.isfinite(targets.values)), targets.classes is None
     if config.refine and (regresses or len(examples.recordings) == len(rows)):
         raise InputError("--refine needs classes, and items without a label. Give some with --unlabelled.")
     head, frozen = (
-        make_head(config.head, regresses, backbone),
+        make_head(config.head, regresses, backbone, examples.sets is not None),
         frozen_features(backbones, examples, config.seed, device),
     )
     # The controls say whether pretraining helped, which is for the probe and fewshot to tell.
@@ -134,6 +135,7 @@ def make_predictor(
         "learning_rate": None if config.tuning.fine_tune == "none" else method.rate,
         "groups_are_stretches": examples.by_time,
         **comparison_terms(examples.source),
+        **({"metric": METRIC} if examples.sets else {}),
     }
     table, said = compare_rows(held, regresses, facts) if expected else ({}, None)
     for name in table.keys() & methods.keys():
@@ -150,5 +152,6 @@ def make_predictor(
         "model" if row == "tuned" else row,
         None if other in OWN_ROWS else backbones[other],
         classic.measured if row == "classic" else None,
+        examples.sets.separator if examples.sets else None,
     )
     return predictor.save(out, facts | {"rows": table, "verdict": said})

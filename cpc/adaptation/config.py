@@ -71,6 +71,8 @@ class AdaptConfig:
     image_size: int | None = None
     """For pretrained models, a smaller size than their own, which is faster."""
     tuning: TuningConfig = field(default_factory=TuningConfig)
+    label_separator: str | None = None
+    """What divides several labels in one cell, such as a comma, or none. By default, the labels tell."""
     seed: int = 0
     """Decides the episodes, folds and fine-tuning."""
     device: Device = "auto"

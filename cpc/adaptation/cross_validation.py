@@ -11,6 +11,7 @@ from cpc.adaptation.scores import average_precisions, by_row, marks
 from cpc.adaptation.targets import Targets
 from cpc.evaluation.comparison import accuracy_row, accuracy_verdict, gain, verdict
 from cpc.evaluation.intervals import is_unbalanced
+from cpc.evaluation.precision import METRIC, by_class, compare_precisions, precision_rows
 from cpc.heads.calibration import folds
 from encoders.messages import some
 
@@ -23,6 +24,7 @@ class HeldOutAnswers(NamedTuple):
     answers: np.ndarray
     """They are log probabilities. For regression they are `Fitted.estimates`, and the mean of the others."""
     truth: np.ndarray
+    """For items with several labels, it is (rows, classes)."""
     groups: np.ndarray
     folds: int
 
@@ -38,20 +40,23 @@ def cross_validate(
     """Answer each of `count` folds from the others, or give None if no group can be held out."""
     y, classes, found, scored = targets.values, targets.classes, [], []
     for held in folds(y[rows], groups[rows], count):
-        if len(np.unique(y[rows[~held]]) if classes else rows[~held]) < 2:
+        if len(np.unique(y[rows[~held]]) if classes and targets.is_of is None else rows[~held]) < 2:
             continue
         features, fitted = method.fit(rows[~held], rows[held])
         x = features.plain(rows[held])
         scored.append(rows[held])
         if classes is None:
             found.append(np.column_stack([fitted.estimates(x), np.full(len(x), y[rows[~held]].mean())]))
+        elif targets.is_of is not None:
+            found.append(fitted.log_probabilities(x))
         else:
             found.append(np.full((len(x), len(classes)), -np.inf))
             found[-1][:, fitted.head.classes_] = fitted.log_probabilities(x)
     if not found:
         return None
+    truth = y if targets.is_of is None else targets.is_of
     return HeldOutAnswers(
-        np.vstack(found), y[np.concatenate(scored)], groups[np.concatenate(scored)], len(found)
+        np.vstack(found), truth[np.concatenate(scored)], groups[np.concatenate(scored)], len(found)
     )
 
 
@@ -68,6 +73,15 @@ def expected_scores(
             "coverage": float(((low <= truth) & (truth <= high)).mean()),
             "widened_by": 1 / interval_calibration(held.answers[:, :3], truth),
         }
+    if held.truth.ndim == 2:
+        table = precision_rows({"model": np.exp(held.answers)}, held.truth, held.groups)[0]
+        own = {name: value for name, value in table["model"].items() if name != "gain"}
+        precisions = by_class(held.answers, held.truth, classes)
+        return (
+            facts
+            | own
+            | {"chance": table["chance"][METRIC], "unbalanced": False, "average_precision": precisions}
+        )
     answers, truth, groups, _ = held.scorable()
     if lonely := [name for number, name in enumerate(classes) if number not in truth]:
         log.warning(
@@ -91,6 +105,9 @@ def compare_rows(
     held: Mapping[str, HeldOutAnswers], regresses: bool, protocol: Mapping[str, Any]
 ) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
     """Score every row on the same folds, and give the scores with the verdict. Gains are the first row's."""
+    if (first := next(iter(held.values()))).truth.ndim == 2:
+        scores_of = {name: np.exp(each.answers) for name, each in held.items()}
+        return compare_precisions(scores_of, first.truth, first.groups, protocol)
     if not regresses:
         scorable = {name: each.scorable() for name, each in held.items()}
         _, truth, groups, _ = next(iter(scorable.values()))

@@ -12,11 +12,12 @@ from cpc.adaptation.examples import find_examples
 from cpc.adaptation.features import frozen_features, open_backbones
 from cpc.adaptation.method import Method, frozen_methods, make_head
 from cpc.adaptation.scores import by_row, marks, two_way_interval
-from cpc.adaptation.targets import read_targets
+from cpc.adaptation.targets import targets_of
 from cpc.data.hugging_face import with_paths
 from cpc.evaluation.comparison import comparison_terms, verdict
 from cpc.evaluation.intervals import accuracy_interval
 from cpc.evaluation.other_models import take_against
+from cpc.evaluation.precision import METRIC, mean_precision, shares_of_rows
 from cpc.runtime.console import track
 from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.settings import override
@@ -51,15 +52,16 @@ def label_efficiency(
     backbones = open_backbones(run, config, against)
     backbone = backbones["model"]
     examples = find_examples(backbone.model, config)
-    targets = read_targets(examples.labels, examples.name, config.task, config.source.reading.decimal)
+    targets = targets_of(examples, config)
     if targets.classes is None:
         raise InputError("Episodes need classes: give --task classes. For regression, use cpc adapt.")
     if (ways := asked.ways or min(len(targets.classes), MOST_USUAL_WAYS)) > len(targets.classes):
         raise InputError(f"--ways is {ways}, but {examples.name} has {len(targets.classes)} classes.")
     groups, is_test = (each[: len(targets.values)] for each in (examples.groups, examples.is_test))
-    sampler = Episodes(targets.values, targets.classes, groups, is_test, examples.is_central)
+    y = targets.values if targets.is_of is None else targets.is_of
+    sampler = Episodes(y, targets.classes, groups, is_test, examples.is_central)
     head, features = (
-        make_head(config.head, False, backbone),
+        make_head(config.head, False, backbone, y.ndim == 2),
         frozen_features(backbones, examples, config.seed, device),
     )
     methods = frozen_methods(features, backbone, examples, targets, head, config, device)
@@ -87,6 +89,7 @@ def label_efficiency(
         "refine": config.refine,
         "fine_tune": config.tuning.fine_tune,
         **comparison_terms(examples.source),
+        **({"metric": METRIC} if y.ndim == 2 else {}),
     }
     points = []
     with memory_advice("Give --device cpu, or fewer --blocks."):
@@ -99,13 +102,17 @@ def label_efficiency(
                 log.info("Computing the %s features.", name)
                 method.shared.plain(used)
         for shots, episodes in drawn.items():
-            found = {name: score_episodes(each, episodes, targets.values) for name, each in methods.items()}
+            found = {name: score_episodes(each, episodes, y) for name, each in methods.items()}
             rates = {name: methods[name].rate for name in ("tuned", "scratch") if name in methods}
             point: dict[str, Any] = {
                 "shots": shots,
                 "labels": float(np.mean([len(each.support) for each in episodes])),
             }
-            point["verdict"] = _verdict(found, episodes, groups, protocol)
+            chance = _chance(episodes, y, ways)
+            point |= {
+                "chance": float(chance.mean()),
+                "verdict": _verdict(found, chance, episodes, groups, protocol),
+            }
             points.append(point | summarise(found, episodes, groups) | {"learning_rates": rates})
     rows = {name: method.last_features.facts() for name, method in methods.items()}
     return {"curve": points, "rows": rows, "protocol": protocol}
@@ -137,27 +144,48 @@ def _draw(
 
 
 def score_episodes(method: Method, episodes: list[Episode], y: np.ndarray) -> np.ndarray:
-    """Fit each episode's support, and give the `marks` of all queries."""
+    """Fit each episode's support, and give the `marks` of all queries.
+
+    For items with several labels, it gives each query's share of the mean average precision.
+    """
     method.choose_rate(episodes[0].support)
     found = []
     for support, queries in episodes if method.tunes_each else track(episodes, "Episodes", len(episodes)):
         features, fitted = method.fit(support, queries)
         logs = fitted.log_probabilities(features.plain(queries))
-        found.append(marks(logs, np.searchsorted(fitted.head.classes_, y[queries])))
+        if y.ndim == 2:
+            taught = y[support].any(0)
+            found.append(shares_of_rows(logs[:, taught], y[queries][:, taught])[:, None])
+        else:
+            found.append(marks(logs, np.searchsorted(fitted.head.classes_, y[queries])))
     return np.vstack(found)
+
+
+def _chance(episodes: list[Episode], y: np.ndarray, ways: int) -> np.ndarray:
+    """What guessing would give each query."""
+    scores = [
+        mean_precision(None, y[queries][:, y[support].any(0)]) if y.ndim == 2 else 1 / ways
+        for support, queries in episodes
+    ]
+    return np.repeat(scores, [len(each.queries) for each in episodes])
 
 
 def summarise(found: dict[str, np.ndarray], episodes: list[Episode], groups: np.ndarray) -> dict[str, Any]:
     """Give each method's scores with their intervals, and the gains of the first over each other one."""
     numbers, groups = _of_each_query(episodes, groups)
-    values = {name: by_row(each) for name, each in found.items()}
+    values = {
+        name: by_row(each) if each.shape[1] > 1 else {METRIC: each[:, 0]} for name, each in found.items()
+    }
 
     def described(rows: np.ndarray) -> dict[str, Any]:
         return {"value": float(rows.mean()), "interval": two_way_interval(rows, numbers, groups)}
 
     scores = {name: {key: described(rows) for key, rows in own.items()} for name, own in values.items()}
     for name, own in values.items():
-        if own["accuracy"].mean() in (0, 1):  # No spread is seen, but few groups still leave doubt.
+        if "accuracy" in own and own["accuracy"].mean() in (
+            0,
+            1,
+        ):  # No spread is seen, but few groups still leave doubt.
             scores[name]["accuracy"]["interval"] = list(accuracy_interval(own["accuracy"], groups))
     (_, first), *others = values.items()
     return {
@@ -177,12 +205,14 @@ def _of_each_query(episodes: list[Episode], groups: np.ndarray) -> tuple[np.ndar
 
 
 def _verdict(
-    found: dict[str, np.ndarray], episodes: list[Episode], groups: np.ndarray, protocol: dict[str, Any]
+    found: dict[str, np.ndarray],
+    chance: np.ndarray,
+    episodes: list[Episode],
+    groups: np.ndarray,
+    protocol: dict[str, Any],
 ) -> dict[str, Any]:
     numbers, groups = _of_each_query(episodes, groups)
-    hits = {name: each[:, 0] for name, each in found.items()} | {
-        "chance": np.full(len(groups), 1 / protocol["ways"])
-    }
+    hits = {name: each[:, 0] for name, each in found.items()} | {"chance": chance}
 
     def is_above(better: str, worse: str) -> bool:
         interval = two_way_interval(hits[better] - hits[worse], numbers, groups)

@@ -22,7 +22,7 @@ def write_predictions(
     found: Predictions, out: Path, threshold: float, overwrite: bool, truth: Path | None
 ) -> None:
     """Write the table and the files of events. Nothing among the true marks is ever replaced."""
-    texts, source, table = dict[str, str](), found.source, found.table()
+    texts, source, table = dict[str, str](), found.source, found.table(threshold)
     if found.window and found.predictor.classes:
         by_file = defaultdict[Path, list[Event]](list)
         for rows in np.split(np.arange(len(table)), np.flatnonzero(np.diff(found.owners)) + 1):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from encoders.errors import InputError
 from encoders.messages import counted
@@ -25,7 +26,10 @@ class TooFew(InputError):
 
 
 class Episodes:
-    """Draws episodes from the `usable` rows. If any is in the test split, those are the queries."""
+    """Draws episodes from the `usable` rows. If any is in the test split, those are the queries.
+
+    `y` holds class numbers, or (rows, classes) for several labels. A row may then serve several classes.
+    """
 
     def __init__(
         self, y: np.ndarray, classes: list[str], groups: np.ndarray, is_test: np.ndarray, usable: np.ndarray
@@ -34,7 +38,8 @@ class Episodes:
         supports = usable & ~np.isin(groups, groups[is_test])
         queries = usable & is_test if self.has_test else usable
         self._supports, self._queries = (
-            [np.flatnonzero(each & (y == c)) for c in range(len(classes))] for each in (supports, queries)
+            [np.flatnonzero(each & (y[:, c] if y.ndim == 2 else y == c)) for c in range(len(classes))]
+            for each in (supports, queries)
         )
 
     def draw(self, shots: int | None, ways: int, queries: int, count: int, seed: int) -> list[Episode]:
@@ -70,7 +75,7 @@ class Episodes:
             ]
             lacking = [each for each, rows in zip(classes, found, strict=True) if not len(rows)]
             if not lacking:
-                return Episode(np.concatenate(support), np.concatenate(found))
+                return Episode(*(pd.unique(np.concatenate(each)) for each in (support, found)))
         raise TooFew(
             f"With --shots {shots or 'all'}, the class {self.classes[lacking[0]]} has no item left to be "
             "scored on. Label it in more groups, give fewer --shots, or choose another --group."

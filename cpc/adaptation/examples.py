@@ -11,6 +11,7 @@ import pandas as pd
 from cpc.adaptation.config import AdaptConfig
 from cpc.data.corpus import Recording
 from cpc.data.splits import with_test_named
+from cpc.evaluation.label_sets import LabelSets
 from cpc.evaluation.labels import Labels
 from cpc.modalities.sequence_source import SequenceSource, along_time
 from cpc.modalities.source import Source, open_source
@@ -43,6 +44,7 @@ class Examples:
     """In samples, if labels belong to moments."""
     by_time: bool = False
     """Whether the groups are only stretches of the same few recordings."""
+    sets: LabelSets | None = None
 
     @property
     def groups(self) -> np.ndarray:
@@ -72,7 +74,10 @@ def find_examples(model: Model, config: AdaptConfig) -> Examples:
             {(r.source, r.start, r.length): r for r in reversed(own) if r.item.path in listed}.values()
         )[::-1]
     rest = [r for r in recordings if config.unlabelled and r.item.path not in listed]
-    found = Labels(source, config.label, config.segments, [recording.item for recording in own])
+    found = Labels(
+        source, config.label, config.segments, [recording.item for recording in own], config.label_separator
+    )
+    sets, own = found.sets, list(found.each_once(own))
     name = found.name or "the marks"
     if found.in_time:
         return _in_time(along_time(source, "--segments"), list(marks_of(found, own)), own, rest, name, config)
@@ -86,7 +91,9 @@ def find_examples(model: Model, config: AdaptConfig) -> Examples:
             *(name, counted(len(missing), source.unit), some(r.item.name for r in missing)),
         )
     labels = np.array([found.of_item(recording) for recording in labelled], object)
-    return Examples(source, [*labelled, *missing, *rest], labels, np.ones(len(labels), bool), name, None)
+    return Examples(
+        source, [*labelled, *missing, *rest], labels, np.ones(len(labels), bool), name, None, sets=sets
+    )
 
 
 def unreadable(names: Sequence[str]) -> InputError:

@@ -15,8 +15,10 @@ from cpc.adaptation.examples import Examples, find_examples
 from cpc.adaptation.features import Features
 from cpc.adaptation.targets import Targets, read_targets
 from cpc.adaptation.tuning import fine_tuned
+from cpc.evaluation.precision import mean_precision
 from cpc.heads import BayesianRidge, GaussianBayes, Logistic, Prototypes, RidgeClassifier
 from cpc.heads.calibration import folds, log_softmax, sharpness
+from cpc.heads.label_sets import LabelSetRidge
 from cpc.heads.normaliser import Normaliser
 from cpc.incontext.estimators import open_head
 from encoders.errors import InputError
@@ -27,8 +29,10 @@ MOST_REFINING_ROWS, TUNED_POOL_ITEMS = 200, 200
 USUAL_COVERAGE = 0.9
 
 
-def make_head(name: str, regresses: bool, backbone: Backbone | None) -> Any:
+def make_head(name: str, regresses: bool, backbone: Backbone | None, for_sets: bool = False) -> Any:
     """Make an unfitted head. A head's folder must suit the `backbone`, if one is given."""
+    if for_sets:
+        return LabelSetRidge()
     if name not in HEADS:
         upgraded = dict if backbone is None else partial(in_todays_names, model=backbone.model)
         return open_head(name, regresses, None if backbone is None else backbone.identity(), upgraded)
@@ -48,7 +52,8 @@ class Fitted:
 
     def log_probabilities(self, x: np.ndarray) -> np.ndarray:
         """Give (rows, classes) log probabilities, in the order of the head's `classes_`."""
-        return log_softmax(self.calibration * self.head.predict_log_proba(self.normaliser(x, True)))
+        logs = self.head.predict_log_proba(self.normaliser(x, True))
+        return logs if isinstance(self.head, LabelSetRidge) else log_softmax(self.calibration * logs)
 
     def estimates(self, x: np.ndarray, coverage: float = USUAL_COVERAGE) -> np.ndarray:
         """Give (rows, 3): the mean, and the ends of the interval."""
@@ -120,7 +125,9 @@ class Method:
             self.rate = rate
             features, fitted = self.fit(rows[~held], rows[held])
             x = features.plain(rows[held])
-            if self._targets.classes is None:
+            if (is_of := self._targets.is_of) is not None:
+                loss, calibration = -mean_precision(fitted.log_probabilities(x), is_of[rows[held]]), 1.0
+            elif self._targets.classes is None:
                 estimates = fitted.estimates(x)
                 loss, calibration = (
                     np.abs(estimates[:, 0] - y[held]).mean(),
@@ -135,7 +142,8 @@ class Method:
 
     def fit(self, rows: np.ndarray, queries: np.ndarray) -> tuple[Features, Fitted]:
         """Fit a head on these rows. No row of the `queries`' groups refines it."""
-        y, config = self._targets.values[rows], self._config
+        targets, config = self._targets, self._config
+        y = (targets.values if targets.is_of is None else targets.is_of)[rows]
         if self.tunes_each:
             tuned = fine_tuned(
                 self._backbone, self._examples, rows, y, config.tuning, self.rate, config.seed, self._device
@@ -167,7 +175,9 @@ class Method:
 
     def _can_hold_out(self, y: np.ndarray, held: np.ndarray) -> bool:
         return (~held).sum() >= 2 and (
-            self._targets.classes is None or bool(np.isin(y[held], y[~held]).all())
+            self._targets.classes is None
+            or self._targets.is_of is not None
+            or bool(np.isin(y[held], y[~held]).all())
         )
 
     def _on_base_classes(self) -> Backbone:

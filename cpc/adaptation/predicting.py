@@ -17,6 +17,7 @@ from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
 from cpc.data.hugging_face import with_paths
 from cpc.evaluation.featurisers import vectors
+from cpc.evaluation.label_sets import LabelSets
 from cpc.evaluation.labels import Labels
 from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.source import Source, open_source
@@ -40,11 +41,19 @@ class Predictions(NamedTuple):
     answers: np.ndarray
     """The classes' probabilities, or the mean and the interval's ends."""
 
-    def table(self) -> pd.DataFrame:
+    @property
+    def has_true_sets(self) -> bool:
+        """Whether a predictor of several labels was given items that have its column."""
+        column = self.predictor.label
+        return self.predictor.separator is not None and any(
+            part.item.columns.get(column) for part in self.parts
+        )
+
+    def table(self, threshold: float = 0.5) -> pd.DataFrame:
         """Make the table that `cpc predict` writes."""
         # As objects, because pandas' own text cannot hold a name that is not UTF-8.
-        names = pd.Series([part.item.name for part in self.parts], dtype=object)
-        classes, columns = self.predictor.classes, dict[str, Any](path=names)
+        paths = pd.Series([part.item.name for part in self.parts], dtype=object)
+        classes, columns = self.predictor.classes, dict[str, Any](path=paths)
         is_cut = self.window or any(
             part.item.start is not None or part.item.end is not None for part in self.parts
         )
@@ -56,25 +65,35 @@ class Predictions(NamedTuple):
             return pd.DataFrame(
                 columns | dict(zip(("prediction", "low", "high"), self.answers.T, strict=True))
             )
-        columns |= {
-            "prediction": np.array(classes, object)[self.answers.argmax(1)],
-            "confidence": self.answers.max(1),
-        }
+        names = np.array(classes, object)
+        if (separator := self.predictor.separator) is None:
+            columns |= {"prediction": names[self.answers.argmax(1)], "confidence": self.answers.max(1)}
+        else:
+            is_present = self.answers >= threshold
+            columns["prediction"] = [(separator or ";").join(names[own]) for own in is_present]
+            columns["confidence"] = np.where(is_present, self.answers, 1 - self.answers).min(1)
         return pd.DataFrame(
             columns | {f"p({name})": each for name, each in zip(classes, self.answers.T, strict=True)}
         )
 
-    def average_precisions(self, segments: Path, label: str | None) -> dict[str, float]:
-        """Measure each class's average precision over the windows of marked recordings.
+    def average_precisions(self, segments: Path | None, label: str | None) -> dict[str, float]:
+        """Measure each class's average precision over the windows of marked recordings, or over items.
 
         A window is of a class if half of it, or half of a mark, is shared.
         """
         source, classes = self.source, self.predictor.classes
-        if classes is None or not source.has_time:
+        if segments and (classes is None or not source.has_time):
             raise InputError("--segments scores classes in time, which this predictor does not give.")
+        if classes is None:
+            return {}
+        labels = Labels(source, label or (None if segments else self.predictor.label), segments)
+        if not labels.in_time:
+            cells = np.array([labels.of_item(part) for part in self.parts], object)
+            is_of = LabelSets(classes, self.predictor.separator or "").of(cells[cells != ""])
+            return average_precisions(self.answers[cells != ""], is_of, classes, self.predictor.background)
         is_of, is_scored = np.zeros(self.answers.shape, bool), np.zeros(len(self.parts), bool)
         numbers = {id(recording): number for number, recording in enumerate(source.recordings)}
-        for recording, marks in marks_of(Labels(source, label, segments), source.recordings):
+        for recording, marks in marks_of(labels, source.recordings):
             is_scored[rows := np.flatnonzero(self.owners == numbers[id(recording)])] = True
             starts, size = (
                 np.array([self.parts[row].start for row in rows]) - recording.start,

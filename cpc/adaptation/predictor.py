@@ -51,6 +51,10 @@ class Predictor:
     other: Backbone | None = None
     classic: dict[str, Any] | None = None
     """These two hold the model of that row, or what its classic features measured."""
+    separator: str | None = None
+    """It is None unless items have several labels. Each class then has a probability of its own."""
+    label: str = ""
+    """The column that it learned from."""
 
     def featurisers(self, source: Source) -> list[Featuriser]:
         """Make what computes the head's features, in the order in which they stand side by side."""
@@ -92,6 +96,7 @@ class Predictor:
             "features": self.features,
             "other": None if self.other is None else self.other.identity(),
             "trust": self.fitted.calibration,
+            "separator": self.separator,
         }
         (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
         (folder / CLASSIC_FILE).unlink(missing_ok=True)
@@ -116,7 +121,7 @@ class Predictor:
             classic = json.loads((folder / CLASSIC_FILE).read_bytes()) if features == "classic" else None
             name = facts["head"] if facts["head"] in HEADS else str(folder / HEAD_FOLDER)
             head, arrays = (
-                make_head(name, facts["classes"] is None, None),
+                make_head(name, facts["classes"] is None, None, facts.get("separator") is not None),
                 safetensors.numpy.load_file(folder / FITTED_FILE),
             )
             normaliser = Normaliser(arrays.pop("mean"), arrays.pop("scale"))
@@ -132,6 +137,8 @@ class Predictor:
                 features,
                 other,
                 classic,
+                facts.get("separator"),
+                facts.get("label", ""),
             )
         except InputError:
             raise

@@ -2,9 +2,9 @@
 
 import numpy as np
 from scipy import stats
-from sklearn.metrics import average_precision_score
 
 from cpc.evaluation.intervals import TAIL, standard_error
+from cpc.evaluation.precision import by_class
 
 CONFIDENCE_BINS = 10
 # A class that the fit never saw has the probability 0, whose loss would be infinite.
@@ -52,8 +52,4 @@ def average_precisions(
 
     Classes that do not occur are left out.
     """
-    return {
-        name: float(average_precision_score(is_of[:, number], scores[:, number]))
-        for number, name in enumerate(classes)
-        if name != background and is_of[:, number].any()
-    }
+    return {name: value for name, value in by_class(scores, is_of, classes).items() if name != background}

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cpc.evaluation.task import MAX_CLASSES
+from cpc.adaptation.config import AdaptConfig
+from cpc.adaptation.examples import Examples
+from cpc.evaluation.label_sets import MAX_CLASSES
 from encoders.errors import InputError
 from encoders.io.tables.sheet import MISSING
 from encoders.messages import counted, some
@@ -23,6 +25,25 @@ class Targets(NamedTuple):
     """Class numbers, or floats with NaN for what is missing."""
     classes: list[str] | None
     """As typed; None for regression."""
+    is_of: np.ndarray | None = None
+    """(rows, classes), if items have several labels. `values` then number the different sets."""
+
+
+def targets_of(examples: Examples, config: AdaptConfig) -> Targets:
+    """Read the examples' labels as the settings say."""
+    if examples.sets is None or not len(examples.labels):
+        return read_targets(examples.labels, examples.name, config.task, config.source.reading.decimal)
+    if config.task == "regression" or config.refine or config.head != "ridge" or config.tuning.base:
+        raise InputError(
+            f"Items have several labels in {examples.name}, for which there is only the ridge head. Leave "
+            "out --head, --task, --refine and --base, or give --label-separator none."
+        )
+    is_of = examples.sets.of(examples.labels)
+    if len(sets := np.unique(is_of, axis=0)) < 2:
+        raise InputError(f"Every item has the same labels in {examples.name}. Label other items too.")
+    numbers = {each.tobytes(): number for number, each in enumerate(sets)}
+    classes = [name for name, occurs in zip(examples.sets.classes, is_of.any(0), strict=True) if occurs]
+    return Targets(np.array([numbers[row.tobytes()] for row in is_of]), classes, is_of[:, is_of.any(0)])
 
 
 def read_targets(labels: np.ndarray, name: str, task: str | None, decimal: str | None = None) -> Targets:

@@ -30,11 +30,15 @@ def fine_tuned(
     seed: int,
     device: torch.device,
 ) -> Backbone:
-    """Give a fine-tuned copy of the backbone. `targets` are those of `rows`, and floats mean regression."""
+    """Give a fine-tuned copy of the backbone. `targets` are those of `rows`.
+
+    They are class numbers, floats for regression, or (rows, classes) for items with several labels.
+    """
     tuned, rng = copy.deepcopy(backbone).to(device).requires_grad_(False), np.random.default_rng(seed)
-    regresses = targets.dtype.kind == "f"
+    # Whether each of several labels is present is regressed on, as the head will do.
+    regresses = targets.dtype.kind in "fb"
     y = (
-        (targets - targets.mean()) / (targets.std() or 1)
+        (targets - targets.mean(0)) / (targets.std() or 1)
         if regresses
         else np.unique(targets, return_inverse=True)[1]
     )
@@ -59,9 +63,12 @@ def fine_tuned(
     unused = {weight for weight in network.parameters() if weight.grad is None}
     network.requires_grad_(False).zero_grad()
     weights = trained_weights(network, config.blocks if config.fine_tune == "last" else None, unused)
+    kinds = y if y.ndim == 1 else np.arange(len(y))
     with torch.no_grad():
         sample = np.concatenate(
-            [rng.permutation(np.flatnonzero(y == c))[:20] for c in np.unique(y)][: 200 if regresses else None]
+            [rng.permutation(np.flatnonzero(kinds == c))[:20] for c in np.unique(kinds)][
+                : 200 if regresses else None
+            ]
         )
         first = torch.cat(
             [encode(part, False) for part in np.array_split(sample, -(-len(sample) // BATCH_ITEMS))]
@@ -69,7 +76,7 @@ def fine_tuned(
     # Starting from the prototypes spares the backbone the large gradients of a random layer.
     labels = torch.from_numpy(y).to(device)
     layer = nn.Parameter(
-        first.new_zeros(1, first.shape[1]) if regresses else _means(_unit(first), labels[sample])
+        first.new_zeros(y[0].size, first.shape[1]) if regresses else _means(_unit(first), labels[sample])
     )
     optimiser = torch.optim.AdamW([each.requires_grad_() for each in weights])
     optimiser.add_param_group({"params": [layer]})
@@ -79,7 +86,8 @@ def fine_tuned(
             group["lr"] = peak * share
         chosen = rng.permutation(len(y))[:BATCH_ITEMS] if regresses else _episode(y, rng)
         if regresses:
-            loss = F.mse_loss(_unit(encode(chosen, True)) @ layer[0] / TEMPERATURE, labels[chosen].float())
+            wanted = labels[chosen].float().view(len(chosen), -1)
+            loss = F.mse_loss(_unit(encode(chosen, True)) @ layer.T / TEMPERATURE, wanted)
         elif config.loss == "cross-entropy":
             loss = F.cross_entropy(_unit(encode(chosen, True)) @ layer.T / TEMPERATURE, labels[chosen])
         elif config.loss == "supcon":

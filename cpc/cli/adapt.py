@@ -10,7 +10,7 @@ from cpc.adaptation.config import AdaptConfig
 from cpc.cli.flags import AnyModel, Overwrite, parse_flags
 from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import accuracy_table, as_table
-from cpc.evaluation.wording import costs, data_names, short_title, title
+from cpc.evaluation.wording import costs, data_names, describe_precisions, short_title, title
 from encoders.messages import counted, some
 
 # With fewer, the calibration error is mostly chance.
@@ -91,6 +91,14 @@ def describe(facts: dict[str, Any]) -> str:
         )
         return "\n".join([*lines, f"  the 90% intervals covered {expected['coverage']:.0%}{widened}"])
     low, high = expected["interval"]
+    if "metric" in facts:
+        return "\n".join(
+            [
+                *lines,
+                f"  mean {describe_precisions(expected['average_precision'])}",
+                f"  its 95% interval is {low:.3f} to {high:.3f}; chance is {expected['chance']:.3f}",
+            ]
+        )
     lines += [
         f"  accuracy {expected['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}), balanced "
         f"{expected['balanced_accuracy']:.1%}; chance is {expected['chance']:.1%}",
@@ -108,9 +116,3 @@ def describe(facts: dict[str, Any]) -> str:
             "a speaker or another source, name its column with --group."
         )
     return "\n".join(lines)
-
-
-def describe_precisions(by_class: dict[str, float]) -> str:
-    """Put the classes' average precisions into words."""
-    each = some((f"{name} {value:.2f}" for name, value in by_class.items()), 10)
-    return f"average precision {sum(by_class.values()) / len(by_class):.3f} ({each})"

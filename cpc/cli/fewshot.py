@@ -15,7 +15,7 @@ from cpc.cli.results import (
     write_picture,
     write_result,
 )
-from cpc.evaluation.wording import costs, data_names, gain_in_points, short_title
+from cpc.evaluation.wording import costs, data_names, gain_in_points, metric_of, short_title
 from encoders.messages import counted
 
 
@@ -77,13 +77,14 @@ def describe(result: dict[str, Any]) -> str:
 
 
 def _row(name: str, point: dict[str, Any], protocol: dict[str, Any]) -> dict[str, str]:
-    scores, gain = point["scores"][name], point["gains"].get(name, {}).get("accuracy")
-    ends = (f"{min(max(end, 0), 1):.1%}" for end in scores["accuracy"]["interval"] or ())
+    key, metric = metric_of(protocol)
+    scores, gain = point["scores"][name], point["gains"].get(name, {}).get(key)
+    ends = (f"{min(max(end, 0), 1):.1%}" for end in scores[key]["interval"] or ())
     return {
         "features": short_title(name, protocol),
-        "accuracy": f"{scores['accuracy']['value']:.1%}",
+        metric: f"{scores[key]['value']:.1%}",
         "95% interval": " to ".join(ends) or "unknown",
         "gain over it (95%)": gain_in_points(gain | {"difference": gain["value"]}) if gain else "",
-        "NLL": f"{scores['nll']['value']:.2f}",
-        "calibration error": f"{scores['calibration_error']['value']:.3f}",
+        "NLL": f"{scores['nll']['value']:.2f}" if "nll" in scores else "",
+        "calibration error": f"{scores['calibration_error']['value']:.3f}" if "nll" in scores else "",
     }

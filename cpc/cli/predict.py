@@ -7,10 +7,10 @@ from typing import Annotated
 
 import tyro
 
-from cpc.cli.adapt import describe_precisions
 from cpc.cli.flags import Overwrite, parse_flags
 from cpc.cli.own_modules import OwnModules
 from cpc.data.config import DataConfig
+from cpc.evaluation.wording import describe_precisions
 from cpc.runtime.settings import Device
 from encoders.errors import require_range
 from encoders.messages import counted
@@ -29,13 +29,13 @@ class Flags:
     seconds: float | None = None
     """Slide a window of this length, in quarter steps. None is the predictor's, if it has one."""
     threshold: float = 0.5
-    """The probability from which a window counts as an event."""
+    """The probability from which a window counts as an event, or one of several labels as present."""
     coverage: float = 0.9
     """Of a regression's intervals."""
     segments: Path | None = None
     """The true marks, to measure average precision."""
     label: str | None = None
-    """The column or tier of --segments."""
+    """The column of true labels, to measure average precision. With --segments, its column or tier."""
     device: Device = "auto"
     overwrite: Overwrite = False
 
@@ -55,17 +55,18 @@ def run(flags: list[str]) -> None:
     found = apply(
         chosen.predictor, chosen.source, chosen.seconds, chosen.coverage, chosen.device, chosen.own.build()
     )
-    precisions = None if chosen.segments is None else found.average_precisions(chosen.segments, chosen.label)
+    is_scored = chosen.segments or chosen.label or found.has_true_sets
+    precisions = None if not is_scored else found.average_precisions(chosen.segments, chosen.label)
     if out:
         write_predictions(found, out, chosen.threshold, chosen.overwrite, chosen.segments)
         print(f"Wrote {counted(len(found.parts), 'prediction')} to {out / TABLE_FILE}")
     else:
-        table = found.table()
+        table = found.table(chosen.threshold)
         print(as_csv(list(table.columns), table.itertuples(index=False)).replace("\r\n", "\n"), end="")
     if precisions is not None:
         text = (
-            f"Over the windows: {describe_precisions(precisions)}"
+            f"Over the {'windows' if found.window else 'items'}: mean {describe_precisions(precisions)}"
             if precisions
-            else "No mark is of a known class."
+            else "No label is of a known class."
         )
         print(text, file=sys.stdout if out else sys.stderr)

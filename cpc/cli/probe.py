@@ -11,7 +11,7 @@ from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import accuracy_table, beside_run, require_file_name, write_result
 from cpc.evaluation.config import PROBE_FILE, ProbeConfig
 from cpc.evaluation.outcome import against_controls
-from cpc.evaluation.wording import adapt_flags, task_of, title
+from cpc.evaluation.wording import adapt_flags, describe_precisions, task_of, title
 from encoders.errors import InputError
 from encoders.messages import some
 
@@ -56,12 +56,12 @@ def describe(result: dict[str, Any]) -> str:
         result["interval"],
         result["verdict"],
     )
+    more = f"balanced accuracy {result['balanced_accuracy']:.1%}"
+    more = describe_precisions(result["average_precision"]) if "average_precision" in result else more
     lines = [
         f"{'kNN' if protocol['solver'] == 'knn' else 'Linear'} probe. {task_of(protocol)}",
         *accuracy_table(rows, protocol, protocol["unbalanced"]),
-        f"The 95% interval of {title('model', protocol)} is {low:.1%} to {high:.1%}, and its balanced "
-        "accuracy "
-        f"{result['balanced_accuracy']:.1%}.",
+        f"The 95% interval of {title('model', protocol)} is {low:.1%} to {high:.1%}, and its {more}.",
     ]
     if result["top5_accuracy"] is not None:
         controls = ", ".join(

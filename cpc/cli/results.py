@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from cpc.evaluation.wording import costs, gain_in_points, short_title
+from cpc.evaluation.wording import costs, gain_in_points, metric_of, short_title
 from cpc.runtime.console import speaks
 from encoders.errors import InputError
 from encoders.io.files import write_json
@@ -60,12 +60,12 @@ def accuracy_table(
     rows: Mapping[str, Mapping[str, Any]], protocol: Mapping[str, Any], with_f1: bool
 ) -> list[str]:
     """Set the rows of a comparison under each other. The gains are those of the first."""
-    first = next(iter(rows))
+    first, (key, metric) = next(iter(rows)), metric_of(protocol)
     return as_table(
         [
             {
                 "features": short_title(name, protocol),
-                "accuracy": f"{row['accuracy']:.1%}",
+                metric: f"{row[key]:.1%}",
                 "macro F1": f"{row['macro_f1']:.3f}" * with_f1,
                 "gain over it (95%)": gain_in_points(row["gain"]) * (name != first),
                 **costs(row, protocol),

@@ -41,6 +41,8 @@ class ProbeConfig:
     """None is 136 passes, as in the paper, but from 850 to 85,000 steps."""
     max_frames: int | None = None
     """With --pool none, use a fixed random sample of at most this many frames of each split."""
+    label_separator: str | None = None
+    """What divides several labels in one cell, such as a comma, or none. By default, the labels tell."""
     device: Device = "auto"
 
     def __post_init__(self) -> None:

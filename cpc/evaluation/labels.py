@@ -1,9 +1,11 @@
 """The one path from columns and alignments to labels, and from those to the rows that a probe classifies."""
 
+import json
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -14,9 +16,12 @@ from cpc.data.alignments import segment_at
 from cpc.data.corpus import Recording
 from cpc.data.items import Item
 from cpc.data.listing import require_column
+from cpc.data.tables import as_seconds
+from cpc.evaluation.label_sets import LabelSets, find_label_sets
 from cpc.modalities.sequence_source import along_time
 from cpc.modalities.source import Source
 from encoders.errors import InputError
+from encoders.io.tables.reading import NONE
 from encoders.io.text import column_name, respellings
 from encoders.messages import counted, some
 
@@ -70,31 +75,72 @@ class Labels:
     """Reads the labels that --label and --segments name. `items` are those that must have the column."""
 
     def __init__(
-        self, source: Source, label: str | None, segments: Path | None, items: Sequence[Item] | None = None
+        self,
+        source: Source,
+        label: str | None,
+        segments: Path | None,
+        items: Sequence[Item] | None = None,
+        separator: str | None = None,
     ) -> None:
-        self._source, self._alignments = source, None
+        self._source, self._alignments, self._separator = source, None, separator
+        self._items = source.items if items is None and segments is None else items or ()
         if segments is None:
-            label = label_column(source.items if items is None else items, label)
+            label = label_column(self._items, label)
         else:
             self._alignments = along_time(source, "--segments").alignments(segments, label)
         self.name, self.in_time = label, labels_change(source, label, segments)
-        if alike := respellings(self._all(source.items if items is None else items)):
+        if alike := respellings(self._all()):
             log.warning(
                 "These labels are spelled almost alike, but count as different classes: %s. If they mean "
                 "the same, mend them.",
                 some((" and ".join(map(repr, own)) for own in alike), separator="; "),
             )
 
-    def _all(self, items: Sequence[Item]) -> Iterator[str]:
+    def _all(self) -> Iterator[str]:
         if self._alignments is not None:
             return (label for each in self._alignments.values() for *_, label in each.segments)
         if self.in_time:
             return (mark.label for each in self._source.recordings for mark in self.marks(each) or ())
-        return (item.columns.get(self.name or "", "") for item in items)
+        return (item.columns.get(self.name or "", "") for item in self._items)
+
+    @cached_property
+    def sets(self) -> LabelSets | None:
+        """These are the classes, if whole items have several labels."""
+        if self.in_time:
+            if self._separator not in (None, NONE):
+                raise InputError("--label-separator is for labels of whole items, not for labels in time.")
+            return None
+        cells = [*self._all(), *self._merged.values()]
+        return find_label_sets(cells, str(self.name), self._separator)
+
+    @cached_property
+    def _merged(self) -> dict[object, str]:
+        """A manifest may repeat an item for each of its labels. Numbers are more likely several ratings."""
+        if (
+            self.in_time
+            or self._separator == NONE
+            or len(set(map(_identity, self._items))) == len(self._items)
+        ):
+            return {}
+        found = defaultdict[object, dict[str, None]](dict)
+        for item, label in zip(self._items, self._all(), strict=True):
+            found[_identity(item)].update({label: None} if label and as_seconds(label) is None else {})
+        return {key: json.dumps(list(own), ensure_ascii=False) for key, own in found.items() if len(own) > 1}
+
+    def each_once(self, recordings: Sequence[Recording]) -> Sequence[Recording]:
+        """Leave out the rows that only give an earlier one another label."""
+        if not self._merged:
+            return recordings
+        keys = (key if (key := _identity(each.item)) in self._merged else id(each) for each in recordings)
+        firsts = dict[object, Recording]()
+        for key, recording in zip(keys, recordings, strict=True):
+            firsts.setdefault(key, recording)
+        return list(firsts.values())
 
     def of_item(self, recording: Recording) -> str:
         """Give the label of a whole item, which is empty if it has none."""
-        return recording.item.columns.get(self.name or "", "")
+        merged = self._merged.get(_identity(recording.item)) if self._merged else None
+        return merged or recording.item.columns.get(self.name or "", "")
 
     def marks(self, recording: Recording) -> list[Mark] | None:
         """Give the labels in time. None means that nobody has looked through this recording."""
@@ -122,7 +168,7 @@ class Labels:
         source, labelled = self._source, []
         # Most images have the same rows, and a million of them should not each hold a copy.
         whole = lru_cache(MOST_SHARED_ROWS)(lambda frames, label: _rows(np.zeros(frames, int), [label], pool))
-        for recording in source.recordings:
+        for recording in self.each_once(source.recordings):
             frames = source.frames(recording, pool)
             if self.in_time and (marks := self.marks(recording)):
                 segments = segment_at(marks, source.model.geometry.centres(np.arange(frames)))
@@ -165,6 +211,10 @@ def count_unlabelled(
     if frames:
         log.info("Left out %s outside the labelled segments.", counted(frames, "frame"))
     return {"recordings": len(missing), "frames": frames}
+
+
+def _identity(item: Item) -> object:
+    return item.name, item.start, item.end
 
 
 def _rows(segments: np.ndarray, labels: list[str], pool: str) -> tuple[np.ndarray, np.ndarray]:

@@ -5,10 +5,14 @@ import torch
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.featurisers import NetworkFeatures, choices
 from cpc.evaluation.logistic import FIRST_PENALTY, LogisticProblem
+from cpc.evaluation.precision import mean_precision
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.sampling import QUICK, Budget
+from cpc.evaluation.set_ridge import SetRidge
 from encoders.models.base import Model
 from encoders.networks.numerics import evaluating
+
+SET_PENALTY = 0.1
 
 
 class ValidationProbe:
@@ -19,11 +23,15 @@ class ValidationProbe:
         self._variant = choices(model, config.layer, self._rows.pool)[0]
 
     def accuracy(self, device: torch.device) -> float:
-        """Score the model as it is now."""
+        """Score the model as it is now. For items with several labels, that is mean average precision."""
         features = NetworkFeatures(self._rows.source, self._model, [self._variant], self._rows.is_whole)
         with evaluating(self._model):
             store = self._rows.fill({"": features}, device)[""]
         task = self._rows.rounds[0].task
         (train, val, _), (train_y, val_y, _) = task.ranges, task.labels.split(task.sizes)
+        if task.is_of is not None:
+            ridge = SetRidge(lambda: iter([store.read(train)]), task.is_of[: train.stop])
+            scores = ridge.fit(SET_PENALTY).logits(store.read(val)).numpy()
+            return mean_precision(scores, task.is_of[val.start : val.stop].numpy())
         classifier = LogisticProblem(store.read(train), train_y, device).fit(FIRST_PENALTY)
         return float((classifier.logits(store.read(val)).argmax(1) == val_y).double().mean())

@@ -8,22 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from cpc.data.corpus import Recording
 from cpc.data.hugging_face import with_paths
 from cpc.data.listing import NoSuchColumn
 from cpc.data.seen import pretrained_on
-from cpc.evaluation.comparison import accuracy_row, accuracy_verdict, comparison_terms, gain
+from cpc.evaluation.comparison import comparison_terms
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.featurisers import ClassicFeatures, Featuriser, NetworkFeatures, choices
-from cpc.evaluation.intervals import is_unbalanced
 from cpc.evaluation.other_models import OtherModel, open_models, take_against
+from cpc.evaluation.probe_result import probe_result
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.sampling import Budget
 from cpc.evaluation.scoring import Score, Scorer
-from cpc.evaluation.solvers import Marks, choose_solver
+from cpc.evaluation.solvers import choose_solver
 from cpc.evaluation.task import SPLITS
 from cpc.evaluation.wording import JOINED
 from cpc.modalities.source import Variant, open_source
@@ -39,8 +36,6 @@ from encoders.models.pooling import POOLS_OVER_TIME
 from encoders.models.storage import fingerprint
 
 log = logging.getLogger(__name__)
-
-CONTROLS = ("chance", "input", "untrained")
 
 
 def probe(run: ModelOrRun, **settings: Any) -> dict[str, Any]:
@@ -108,7 +103,7 @@ def run_probe(
             **comparison_terms(rows.source),
             "fits": {name: score.fits[0] for name, score in scores.items()},
         }
-        return _result(rows, scores, protocol)
+        return probe_result(rows, scores, protocol)
 
 
 def _rows_with_the_runs_defaults(
@@ -173,65 +168,6 @@ def _score_all(
 
 def _place(path: Path | None) -> str | None:
     return None if path is None else str(path.expanduser().absolute())
-
-
-def _result(rows: ProbeRows, scores: Mapping[str, Score], protocol: dict[str, Any]) -> dict[str, Any]:
-    tasks = [each.task for each in rows.rounds]
-    names = list(dict.fromkeys(name for task in tasks for name in task.names))
-    # Each round has numbered the classes in its own way.
-    renumbered = [pd.Index(names).get_indexer(pd.Index(task.names)) for task in tasks]
-    own_truths = [task.labels.split(task.sizes)[2].numpy() for task in tasks]
-    if unseen := {
-        t.names[n] for t, own in zip(tasks, own_truths, strict=True) for n in own[own >= t.classes].tolist()
-    }:
-        log.warning("Test classes that train lacks count as errors: %s.", some(sorted(unseen)))
-    truth = np.concatenate([numbers[own] for numbers, own in zip(renumbered, own_truths, strict=True)])
-    tested = [each for task in tasks for each in task.labelled if each.recording.split == "test"]
-    groups = pd.factorize(np.array([each.recording.group for each in tested], object))[0]
-    groups = groups.repeat([len(each.labels) for each in tested])
-
-    marks = {}
-    for name, score in scores.items():
-        rounds = [
-            own._replace(guess=numbers[own.guess])
-            for numbers, own in zip(renumbered, score.marks, strict=True)
-        ]
-        marks[name] = Marks(*map(np.concatenate, zip(*rounds, strict=True)))
-    commonest = np.argsort(-np.bincount(truth), kind="stable")
-    marks["chance"] = Marks(
-        np.full_like(truth, commonest[0]), truth == commonest[0], np.isin(truth, commonest[:5])
-    )
-
-    hits = {name: each.top1 for name, each in marks.items()}
-    table = {
-        name: accuracy_row(each.guess, truth, groups)
-        | {"gain": gain(hits["model"], each.top1, groups)}
-        | (scores[name].facts if name in scores else {})
-        for name, each in marks.items()
-    }
-    pairs, counts = np.unique(np.stack([truth, marks["model"].guess], 1), axis=0, return_counts=True)
-    top5 = {
-        name: float(each.top5.mean()) if protocol["classes"] > 5 else None for name, each in marks.items()
-    }
-    protocol |= {"test_groups": int(groups.max()) + 1, "unbalanced": is_unbalanced(truth)}
-    result = {
-        **{key: table["model"][key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "interval")},
-        "controls": {name: table[name]["accuracy"] for name in CONTROLS},
-        "baselines": {name: table[name]["accuracy"] for name in ("classic", *protocol["against"])},
-        "gains": {name: table[name]["gain"] for name in CONTROLS},
-        "rows": table,
-        "verdict": accuracy_verdict(hits, groups, protocol),
-        "top5_accuracy": top5["model"],
-        "top5_controls": {name: top5[name] for name in CONTROLS},
-        "confusion": {"classes": names, "counts": np.column_stack([pairs, counts]).tolist()},
-        "protocol": protocol,
-    }
-    if len(rows.rounds) > 1:
-        result["folds"] = {
-            each.name: {name: float(score.marks[number].top1.mean()) for name, score in scores.items()}
-            for number, each in enumerate(rows.rounds)
-        }
-    return result
 
 
 def _leaks(run: Path | None, rows: ProbeRows) -> dict[str, Any]:

@@ -64,7 +64,8 @@ class ProbeRows:
         )
         model.require_pool(config.pool)
         model.choose_layer(config.layer)
-        labels = Labels(self.source, config.label, config.segments)
+        labels = Labels(self.source, config.label, config.segments, separator=config.label_separator)
+        self.sets = labels.sets
         self.pool = config.pool or ("none" if labels.in_time else None)
         """It is None where validation may choose."""
         if config.max_frames and (self.pool != "none" or not self.source.has_time):
@@ -75,7 +76,9 @@ class ProbeRows:
         self._folds = config.folds and require_column(self.source.items, config.folds, "--folds")
         self.label, self.is_whole = labels.name, not labels.in_time and self.pool != "none"
         labelled = labels.rows(self.pool or "mean")
-        self.unlabelled = count_unlabelled(self.source.recordings, labelled, self.source.unit)
+        self.unlabelled = count_unlabelled(
+            labels.each_once(self.source.recordings), labelled, self.source.unit
+        )
         self._divide(labelled, budget, config.max_frames)
         if not tests:
             self._set(self._parts | {"test": []})
@@ -145,7 +148,7 @@ class ProbeRows:
         if self._folds:
             self.rounds = list(map(self._round_of, parts))
         else:
-            self.rounds = [Round("test", ProbeTask.of(self.labelled), np.arange(self.count))]
+            self.rounds = [Round("test", ProbeTask.of(self.labelled, self.sets), np.arange(self.count))]
 
     def _by_fold(self, labelled: list[Labelled]) -> dict[str, list[Labelled]]:
         folds = defaultdict(list)
@@ -185,7 +188,7 @@ class ProbeRows:
         places = sorted(range(len(recordings)), key=lambda index: SPLITS.index(recordings[index].split))
         parts = by_split([replace(self.labelled[index], recording=recordings[index]) for index in places])
         order = np.concatenate([np.arange(self._edges[index], self._edges[index + 1]) for index in places])
-        return Round(test, ProbeTask.of([each for part in parts for each in part]), order)
+        return Round(test, ProbeTask.of([each for part in parts for each in part], self.sets), order)
 
     def _stored(
         self, featurisers: Mapping[str, Featuriser], found: Iterable[tuple[int, dict[str, np.ndarray]]]

@@ -20,7 +20,8 @@ from cpc.evaluation.discriminant import Discriminant
 from cpc.evaluation.featurisers import Featuriser
 from cpc.evaluation.rows import MAX_NUMBERS_IN_MEMORY, ProbeRows, Round
 from cpc.evaluation.sampling import Budget
-from cpc.evaluation.solvers import Marks, Solver, fit_and_score
+from cpc.evaluation.set_ridge import SetRidge
+from cpc.evaluation.solvers import Marks, Solver, fit_and_score, fit_and_score_sets
 from cpc.features.store import CHUNK_NUMBERS, FeatureStore
 from cpc.modalities.source import Variant
 from encoders.models.storage import write_tensors
@@ -38,7 +39,8 @@ MOST_NUMBERS_OF_VARIANTS = 1 << 28
 class Score(NamedTuple):
     """Holds the result of one kind of features. The lists have an entry for each round."""
 
-    marks: list[Marks]
+    marks: list[Any]
+    """`Marks`, or for items with several labels their scores (rows, classes)."""
     variants: list[Variant]
     fits: list[dict[str, Any]]
     facts: dict[str, Any]
@@ -57,7 +59,7 @@ class Scorer:
         self._rows, self._solver, self._device, self._world = rows, solver, device, rows.world
         self.scores: dict[str, Score] = {}
         self._held: dict[str, _Part] = {}
-        self._digest = None if rows.config.source.cache == "off" else rows.digest()
+        self._digest = None if rows.config.source.cache == "off" or rows.sets else rows.digest()
 
     def score(self, featurisers: Mapping[str, Featuriser], held: Collection[str] = ()) -> None:
         """Score these together, so that they can share one reading.
@@ -102,10 +104,12 @@ class Scorer:
             _write(file, score)
         return score
 
-    def _fit_each_round(self, parts: Sequence[_Part]) -> tuple[list[Marks], list[dict[str, Any]]]:
+    def _fit_each_round(self, parts: Sequence[_Part]) -> tuple[list[Any], list[dict[str, Any]]]:
         rounds = self._rows.rounds
         found = [
-            fit_and_score(
+            fit_and_score_sets(self._gathered(parts, number), each.task, len(rounds) > 1)
+            if self._rows.sets
+            else fit_and_score(
                 self._gathered(parts, number), each.task, self._solver, self._device, len(rounds) > 1
             )
             for number, each in enumerate(rounds)
@@ -168,6 +172,9 @@ def _best_variant(store: FeatureStore, columns: Mapping[Variant, np.ndarray], tu
 
     def accuracy(variant: Variant) -> float:
         own = torch.from_numpy(columns[variant])
+        if (is_of := turn.task.is_of) is not None:
+            ridge = SetRidge(lambda: iter([train_x[:, own]]), is_of[train], store.own_unit[own])
+            return ridge.fit_with_validation(lambda: iter([val_x[:, own]]), is_of[val])[1]
         analysis = Discriminant(train_x.index_select(1, own), train_y, store.own_unit[own])
         return analysis.fit_with_validation(val_x.index_select(1, own), val_y)[1]
 

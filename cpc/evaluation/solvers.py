@@ -9,10 +9,13 @@ from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.discriminant import Discriminant
 from cpc.evaluation.knn import Neighbours, choose_neighbours
 from cpc.evaluation.logistic import Classifier, LogisticProblem, fit_with_validation
+from cpc.evaluation.precision import METRIC
 from cpc.evaluation.rows import MAX_NUMBERS_IN_MEMORY
+from cpc.evaluation.set_ridge import Chunks, SetRidge, answers
 from cpc.evaluation.sgd import default_steps, fit_by_sgd
 from cpc.evaluation.task import ProbeTask
 from cpc.features.store import FeatureStore
+from encoders.errors import InputError
 
 # The cost of logistic regression grows with the classes, and that of discriminant analysis does not.
 MOST_LOGISTIC_CLASSES = 100
@@ -38,6 +41,10 @@ class Solver(NamedTuple):
 def choose_solver(config: ProbeConfig, task: ProbeTask, dim: int) -> Solver:
     """Resolve --solver for the model's features, which are this wide."""
     name = config.solver
+    if task.is_of is not None:
+        if name != "auto" or config.sgd_steps:
+            raise InputError("Items with several labels are probed by ridge regression. Leave out --solver.")
+        return Solver("ridge")
     if name == "auto":
         is_large = len(task.labels) * max(dim, task.classes) > MAX_NUMBERS_IN_MEMORY
         name = (
@@ -87,6 +94,30 @@ def fit_and_score(
         "val_accuracy": accuracy,
     }
     return mark(classifier, store, task.labels, test), fit
+
+
+def fit_and_score_sets(
+    store: FeatureStore, task: ProbeTask, refits: bool
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """Do the same for items with several labels, and give the test split's scores (rows, classes)."""
+    assert task.is_of is not None
+    (train, val, test), (train_y, val_y, _) = task.ranges, task.is_of.split(task.sizes)
+
+    def chunks(rows: range) -> Chunks:
+        return lambda: (x for _, x in store.chunks(rows))
+
+    classifier, score = SetRidge(chunks(train), train_y, store.own_unit).fit_with_validation(
+        chunks(val), val_y
+    )
+    if refits:
+        classifier = SetRidge(chunks(range(val.stop)), task.is_of[: val.stop], store.own_unit).fit(
+            classifier.penalty
+        )
+    return answers(classifier, chunks(test)), {
+        "solver": "ridge",
+        "penalty": classifier.penalty,
+        f"val_{METRIC}": score,
+    }
 
 
 def mark(

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from cpc.data.splits import carve
+from cpc.evaluation.label_sets import MAX_CLASSES, LabelSets
 from cpc.evaluation.labels import Labelled
 from encoders.errors import InputError
 from encoders.messages import some
 
 SPLITS = ("train", "val", "test")
-MAX_CLASSES = 5000
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,11 @@ class ProbeTask:
     names: list[str]
     classes: int
     sizes: list[int]
+    is_of: Tensor | None = None
+    """(rows, classes), if items have several labels. `labels` and `names` are then of whole cells."""
 
     @classmethod
-    def of(cls, labelled: list[Labelled]) -> "ProbeTask":
+    def of(cls, labelled: list[Labelled], sets: LabelSets | None = None) -> "ProbeTask":
         """Order the rows by split and number their classes."""
         parts = [[each for each in labelled if each.recording.split == split] for split in SPLITS]
         labelled = [each for part in parts for each in part]
@@ -37,6 +39,9 @@ class ProbeTask:
         # Numbered in order of appearance, so that the training classes come first.
         numbers, names = pd.factorize(np.concatenate([each.labels for each in labelled]))
         labels = torch.from_numpy(numbers)
+        if sets is not None:
+            is_of = torch.from_numpy(sets.of(names))[labels]
+            return cls(labelled, labels, list(names), len(sets.classes), sizes, is_of)
         classes = _check_classes(labels.split(sizes), list(names))
         return cls(labelled, labels, list(names), classes, sizes)
 

@@ -35,6 +35,18 @@ def data_names(paths: Iterable[Any]) -> str:
     return some(("/".join(parts) for parts in ends), 3)
 
 
+def metric_of(protocol: Mapping[str, Any]) -> tuple[str, str]:
+    """Give the key of the score that rows are compared by, and its name."""
+    key = protocol.get("metric", "accuracy")
+    return key, key.replace("_", " ")
+
+
+def describe_precisions(by_class: Mapping[str, float]) -> str:
+    """Put the classes' average precisions into words."""
+    each = some((f"{name} {value:.2f}" for name, value in by_class.items()), 10)
+    return f"average precision {sum(by_class.values()) / len(by_class):.3f} ({each})"
+
+
 def title(name: str, protocol: Mapping[str, Any]) -> str:
     """Name a row within a sentence."""
     own = protocol["run"] if protocol.get("is_pretrained") else "this run"

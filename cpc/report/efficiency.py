@@ -10,24 +10,25 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from cpc.evaluation.wording import short_title
+from cpc.evaluation.wording import metric_of, short_title
 from cpc.report.charts import COLOURS, JOINED, Chart, new_axes, render
 
 FEWSHOT_FILE = "fewshot.json"
 
 
 def draw_curve(result: dict[str, Any]) -> Figure:
-    """Draw each method's accuracy against the labels a class."""
-    axes, points, ways = new_axes("labels a class", "accuracy"), result["curve"], result["protocol"]["ways"]
+    """Draw each method's score against the labels a class."""
+    key, metric = metric_of(result["protocol"])
+    axes, points, ways = new_axes("labels a class", metric), result["curve"], result["protocol"]["ways"]
     places = [point["labels"] / ways for point in points]
     for colour, name in zip(itertools.cycle(COLOURS), points[0]["scores"]):
         # A dollar sign in a model's name would start a formula.
         title = short_title(name, result["protocol"]).replace("$", r"\$")[-40:]
-        own = [point["scores"][name]["accuracy"] for point in points]
+        own = [point["scores"][name][key] for point in points]
         axes.plot(places, [each["value"] for each in own], color=colour, label=title, **JOINED)
         edges = np.clip([each["interval"] or [each["value"]] * 2 for each in own], 0, 1)
         axes.fill_between(places, edges[:, 0], edges[:, 1], color=colour, alpha=0.1, linewidth=0)
-    axes.axhline(1 / ways, color="grey", linestyle="--", linewidth=1)
+    axes.axhline(points[0].get("chance", 1 / ways), color="grey", linestyle="--", linewidth=1)
     axes.set_xscale("log")
     axes.set_xticks(
         places, ["all" if point["shots"] == "all" else str(int(point["shots"])) for point in points]

@@ -97,7 +97,7 @@ class Run:
         """Read the run's probe.json, or give None if it is missing or damaged."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             result: dict[str, Any] = json.loads((self.path / PROBE_FILE).read_bytes())
-            if result["confusion"] and result["gains"] and result["protocol"]["model"]:
+            if "confusion" in result and result["gains"] and result["protocol"]["model"]:
                 return result
         return None
 

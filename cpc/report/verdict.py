@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from cpc.evaluation.outcome import against_controls, outcome_of
-from cpc.evaluation.wording import JOINED, adapt_flags, task_of
+from cpc.evaluation.wording import JOINED, adapt_flags, metric_of, task_of
 from cpc.modalities.table import KINDS
 from cpc.report.runs import Run, is_number
 from cpc.training.health import diagnose
@@ -74,7 +74,7 @@ def _progress(run: Run) -> Iterator[str]:
 
 
 def _gains(scores: dict[str, Any]) -> Iterator[str]:
-    gains = []
+    gains, (key, metric) = [], metric_of(scores["protocol"])
     for name, words in CONTROL_NAMES.items():
         points = 100 * scores["gains"][name]["difference"]
         gains.append(
@@ -84,7 +84,7 @@ def _gains(scores: dict[str, Any]) -> Iterator[str]:
         )
     yield (
         f"A {'kNN' if scores['protocol'].get('solver') == 'knn' else 'linear'} probe on its features "
-        f"scores {scores['accuracy']:.1%}: {gains[0]}, {gains[1]}, and "
+        f"scores {scores[key]:.1%}{f' in {metric}' * (key != 'accuracy')}: {gains[0]}, {gains[1]}, and "
         f"{gains[2]}."
     )
     if seen := scores["protocol"]["test_recordings_in_pretraining"]:
