@@ -190,6 +190,8 @@ class ModelSpec:
     network: NetworkSpec = field(default_factory=NetworkSpec)
     seed: int = 0
     """Decides the initial weights and every random draw of training."""
+    carve: Literal["by-name", "evenly"] = "evenly"
+    """How a missing split is drawn. With by-name, new files move no old ones. evenly gives exact shares."""
     read_with: Annotated[dict[str, Any], tyro.conf.Suppress] = field(default_factory=dict)
     """The flags that training read its tables with, as defaults for later ones."""
 

@@ -80,7 +80,9 @@ def main(
     for name in variants or changes:
         settings, start = common | changes[name], time.perf_counter()
         run = out / f"{preset}-{name}-{seed}"
-        model = cpc.train(cpc.make_config(preset, data=data / source, out=run, device=device, **settings))
+        model = cpc.train(
+            cpc.make_config(preset, data=data / source, out=run, device=device, carve="evenly", **settings)
+        )
         minutes = (time.perf_counter() - start) / 60
         phones, speakers = (
             ValidationProbe(model, each, BUDGET).accuracy(torch.device(device)) for each in probes

@@ -55,7 +55,9 @@ def main(out: Path = Path("runs/markov"), seed: int = 0, device: str = "auto") -
             data := Path(folder, "chains.txt"), chains(TRAINING_CHAINS, np.random.default_rng(0)), "%d"
         )
         start = time.perf_counter()
-        cpc.train(cpc.make_config(lexinvariant=True, data=data, out=out, seed=seed, device=device))
+        cpc.train(
+            cpc.make_config(lexinvariant=True, data=data, out=out, seed=seed, device=device, carve="evenly")
+        )
     minutes, test = (time.perf_counter() - start) / 60, chains(TEST_CHAINS, np.random.default_rng(1))
     own, best = (nats[:, -SCORED:].mean(1) for nats in (model_nats(out, test), bayes_nats(test)))
     error = np.std(own - best) / np.sqrt(len(test))

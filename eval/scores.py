@@ -72,7 +72,9 @@ def score(
     (source, settings), start = RECIPES[name], time.perf_counter()
     if "steps" in extra:
         settings = {key: value for key, value in settings.items() if key != "minutes"}
-    cpc.train(cpc.make_config(**settings | extra, data=data / source, out=run, device=device))
+    cpc.train(
+        cpc.make_config(**{"carve": "evenly"} | settings | extra, data=data / source, out=run, device=device)
+    )
     minutes = (time.perf_counter() - start) / 60
     source = BY_SPEAKER if source == ALL_SPEECH else source  # Only the smaller set has phone labels.
     tasks: dict[str, dict[str, Any]] = {

@@ -38,7 +38,7 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     manifest, run, start = out / "untested.tsv", out / preset, time.perf_counter()
     write_manifest(data, manifest)
-    cpc.train(cpc.make_config(preset, data=manifest, out=run, device=device))
+    cpc.train(cpc.make_config(preset, data=manifest, out=run, device=device, carve="evenly"))
     print(f"{preset}: {(time.perf_counter() - start) / 60:.1f} minutes")
     by_speaker, by_utterance = (DataConfig((data / name,)) for name in (BY_SPEAKER, BY_UTTERANCE))
     probes = {

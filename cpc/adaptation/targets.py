@@ -42,7 +42,7 @@ def targets_of(examples: Examples, config: AdaptConfig) -> Targets:
     if len(sets := np.unique(is_of, axis=0)) < 2:
         raise InputError(f"Every item has the same labels in {examples.name}. Label other items too.")
     numbers = {each.tobytes(): number for number, each in enumerate(sets)}
-    classes = [name for name, occurs in zip(examples.sets.classes, is_of.any(0), strict=True) if occurs]
+    classes = [name for name, column in zip(examples.sets.classes, is_of.T, strict=True) if column.any()]
     return Targets(np.array([numbers[row.tobytes()] for row in is_of]), classes, is_of[:, is_of.any(0)])
 
 

@@ -24,7 +24,7 @@ _MASKED = {"context": "transformer", "context_dim": 128, "context_delay": 0, "di
 _MASKED |= {"horizon": 1, "first_step": 1, "transformer_rate": 2e-3, "muon_rate": 0.01}
 
 PRESETS = {
-    name: override(TrainConfig(), settings | {"kind": kind, "preset": name})
+    name: override(TrainConfig(), settings | {"kind": kind, "preset": name, "carve": "by-name"})
     for kind, row in KINDS.items()
     for name, settings in row.presets.items()
 }

@@ -35,40 +35,51 @@ class Beside(NamedTuple):
     times: np.ndarray | None
 
 
-def array_sequences(
-    files: Sequence[Item], shaped: Callable[[Array, list[Array]], np.ndarray]
-) -> Iterator[Beside]:
-    """Yield each recording or window in these files.
+class Described(NamedTuple):
+    """Holds an array to learn from, with those that describe it."""
 
-    `shaped` gives an array as (time, channels) or (windows, time, channels), knowing those beside it.
-    """
+    content: Array
+    beside: list[Array]
+    has_siblings: bool
+
+    def rows(self, shaped: Callable[[Array, list[Array]], np.ndarray]) -> Iterator[Beside]:
+        """Yield each recording or window.
+
+        `shaped` gives the content as (time, channels) or (windows, time, channels).
+        """
+        return _rows(self.content, shaped(self.content, self.beside), self.beside, self.has_siblings)
+
+
+def described_sequences(files: Sequence[Item]) -> list[Described]:
+    """Find the arrays to learn from in these files, by their names and shapes alone."""
     arrays, homes, parallel = described_arrays(files), defaultdict(list), {}
     for array in arrays:
         path = array.file.path
         if path.suffix.lower() == ".npy" and path.parent.name.casefold() in LABEL_NAMES:
             parallel[path.parents[1], path.name] = replace(array, name="label")
-        elif array.values.size:
+        elif 0 not in array.shape:
             homes[array.home].append(array)
-    count = 0
+    found = []
     for home in homes.values():
         contents = _contents(home)
-        others = [array for array in home if all(array is not each for each in contents)]
+        taken = set(map(id, contents))
+        others = [array for array in home if id(array) not in taken]
         for content in contents:
             beside = others if len(contents) == 1 else _named_after(content, others)
             if twin := parallel.get((content.file.path.parent.parent, content.file.path.name)):
                 beside = [*beside, twin]
-            count += 1
-            yield from _rows(content, shaped(content, beside), beside, len(contents) > 1)
-    if not count:
+            found.append(Described(content, beside, len(contents) > 1))
+    if not found:
         raise InputError(
             f"Found only labels in {some(file.path for file in files)}: "
-            f"{some(f'{array.key} {array.values.shape}' for array in arrays)}. Call the array to learn "
+            f"{some(f'{array.key} {array.shape}' for array in arrays)}. Call the array to learn "
             f"from x."
         )
+    return found
 
 
 def _contents(home: list[Array]) -> list[Array]:
-    if named := [array for array in home if array.name in CONTENT_NAMES and array.values.ndim]:
+    if named := [array for array in home if array.name in CONTENT_NAMES and array.shape]:
         return named
     stems = {array.name for array in home}
 
@@ -77,13 +88,13 @@ def _contents(home: list[Array]) -> list[Array]:
         is_named_so = (
             is_label_name(array.name) or is_time_name(array.name) or (head in stems and is_label_name(tail))
         )
-        return is_named_so or (is_id_name(array.name) and array.values.ndim == 1 and len(home) > 1)
+        return is_named_so or (is_id_name(array.name) and len(array.shape) == 1 and len(home) > 1)
 
-    found = [array for array in home if array.values.ndim and not describes(array)]
-    most = max((array.values.ndim for array in found), default=0)
-    rows = {len(array.values) for array in found if array.values.ndim == most}
+    found = [array for array in home if array.shape and not describes(array)]
+    most = max((len(array.shape) for array in found), default=0)
+    rows = {array.shape[0] for array in found if len(array.shape) == most}
     # Whatever has one value for each row of a larger array describes that array.
-    return [a for a in found if a.values.ndim == most or len(a.values) not in rows]
+    return [a for a in found if len(a.shape) == most or a.shape[0] not in rows]
 
 
 def _named_after(content: Array, others: list[Array]) -> list[Array]:

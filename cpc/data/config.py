@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+import tyro
 
 from encoders.errors import require_choices
 from encoders.io.tables.reading import Reading
@@ -24,6 +26,8 @@ class DataConfig:
     """Where decoded data is kept. None is $CPC_CACHE_DIR, or else the user's cache folder."""
     cache: Literal["auto", "on", "off"] = "auto"
     """Decode the data once, or each time that it is used. auto caches all audio, and 4 GiB of images."""
+    knows_layouts: Annotated[bool, tyro.conf.Suppress] = True
+    """It is false while a run of the first release resumes, which took no split from names or metadata."""
     reading: Reading = field(default_factory=Reading)
 
     def __post_init__(self) -> None:

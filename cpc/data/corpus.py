@@ -2,7 +2,7 @@
 
 import logging
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,8 +46,18 @@ class Span(NamedTuple):
     end: int
 
 
-Seen = list[tuple[Item, list[Span]]]
-"""What a run trains on. An item's first span is the surest sign of its content."""
+@dataclass(frozen=True)
+class Seen:
+    """Lists what a run trains on. An item's first span is the surest sign of its content."""
+
+    recordings: Sequence[Recording]
+    spans: Callable[[Recording], Iterable[Span]]
+
+    def __len__(self) -> int:
+        return len(self.recordings)
+
+    def __iter__(self) -> Iterator[tuple[Item, Iterable[Span]]]:
+        return ((recording.item, self.spans(recording)) for recording in self.recordings)
 
 
 def dataset_length(dataset: Any) -> int:

@@ -40,6 +40,7 @@ class HeldSamples(Samples):
 
     def __init__(self, held: Sequence[Held], names: Sequence[str] = ()) -> None:
         self.held, self.channels, self.dtype = held, held[0].values.shape[1], held[0].values.dtype
+        self.dtype = np.dtype(np.int64) if self.dtype.kind == "i" else self.dtype  # As torch indexes.
         self.names = names
         """Of tokens, the one that each number stands for."""
         self.lengths = [len(each.values) for each in held]
@@ -51,7 +52,9 @@ class HeldSamples(Samples):
         return self._digests[source]
 
     def read(self, source: int, start: int, count: int) -> np.ndarray:
-        return self.held[source].values[start : start + count].copy()  # A mapped file is read-only.
+        return (
+            self.held[source].values[start : start + count].astype(self.dtype)
+        )  # A mapped file is read-only.
 
     def flat(self) -> Flat | None:
         if (

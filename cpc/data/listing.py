@@ -71,8 +71,8 @@ def list_items(config: DataConfig, types: FileTypes) -> list[Item]:
     """List the items of --data with their splits and columns, without decoding any."""
     if not config.data:
         raise InputError("Give --data: a folder, a file or a manifest.")
-    listed = [_items_at(_absolute(path.expanduser()), types, config.reading.encoding) for path in config.data]
-    items = _joined(listed, [_telling_name(path.expanduser()) for path in config.data])
+    listed = [_items_at(_absolute(path.expanduser()), types, config) for path in config.data]
+    items = _joined(listed, [_telling_name(path.expanduser()) * config.knows_layouts for path in config.data])
     if types.are_tables and all(split_in(os.path.basename(item.name)) for item in items):  # noqa: PTH119
         items = _joined([[item] for item in items], [item.path.name for item in items])
     if types.in_shards and any(is_shard_name(own[0].name) for own in listed):
@@ -137,13 +137,13 @@ def _absolute(path: Path | str) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
-def _items_at(path: Path, types: FileTypes, encoding: str | None) -> list[Item]:
+def _items_at(path: Path, types: FileTypes, config: DataConfig) -> list[Item]:
     """A shard is one item here."""
     if path.is_dir():
-        return _read_folder(path, types, encoding)
+        return _read_folder(path, types, config)
     if not path.exists():
         raise InputError(f"--data {path} does not exist. Give a folder, a file or a manifest.")
-    own, suffixes = suffix(path.name), SUFFIXES[types.kind]
+    own, suffixes, encoding = suffix(path.name), SUFFIXES[types.kind], config.reading.encoding
     if path.name == RECORDINGS_FILE and ".wav" in suffixes:
         return read_kaldi(path.parent, encoding)
     if types.in_shards and is_shard_name(path.name) and (own not in PARQUET_SUFFIXES or kinds_in_shard(path)):
@@ -160,10 +160,10 @@ def _items_at(path: Path, types: FileTypes, encoding: str | None) -> list[Item]:
     return [Item(path)]
 
 
-def _read_folder(folder: Path, types: FileTypes, encoding: str | None) -> list[Item]:
-    suffixes = SUFFIXES[types.kind]
+def _read_folder(folder: Path, types: FileTypes, config: DataConfig) -> list[Item]:
+    suffixes, encoding = SUFFIXES[types.kind], config.reading.encoding
     manifest = partial(read_manifest, suffixes=suffixes, has_time=types.has_time, encoding=encoding)
-    takes_audio = ".wav" in suffixes
+    takes_audio = ".wav" in suffixes and config.knows_layouts
     if takes_audio and (folder / RECORDINGS_FILE).is_file():
         return read_kaldi(folder, encoding)
     if takes_audio and (languages := _common_voice_in(folder)):
@@ -175,7 +175,7 @@ def _read_folder(folder: Path, types: FileTypes, encoding: str | None) -> list[I
         return shards
     if items := _data_files(items, suffixes) if types.are_tables else items:
         tables = (root / name for root, names in listing for name in METADATA_FILES if name in names)
-        described = [path for path in tables if is_manifest(path, suffixes)]
+        described = [path for path in tables if config.knows_layouts and is_manifest(path, suffixes)]
         return with_metadata(items, described, manifest) if described else items
     if types.unpack_arrays and (files := files_as_items(folder, listing, ARRAY_SUFFIXES)):
         return types.unpack_arrays(files)
@@ -197,7 +197,7 @@ def _common_voice_in(folder: Path) -> list[Path]:
 
 def _shards_in(folder: Path, listing: Listing) -> list[Item]:
     """A shard's split is in its own name, or else in that of the nearest folder."""
-    named = (root / name for root, names in listing for name in names if is_shard_name(name))
+    named = (root / name for root, names in listing for name in filter(is_shard_name, names))
     paths = [path for path in named if path.name not in METADATA_FILES]
     names = ["/".join(reversed(path.relative_to(folder).parts)) for path in paths]
     return _joined([[Item(path)] for path in paths], names)

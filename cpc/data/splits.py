@@ -1,12 +1,13 @@
 """Complete the train, val and test splits. Pretraining and the probe both call this, so they agree."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
+from cpc.data.carving import Roots, carving_roots, places_by_name
+from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, Recording
 from encoders.errors import InputError
 from encoders.kinds import Split
@@ -15,8 +16,8 @@ from encoders.models.sequence import SequenceModel
 # Not --seed: runs with different seeds must be tested on the same recordings.
 SPLIT_SEED = 0
 MAX_HELD_OUT_GROUPS = 2000
-# For a split by time, from the end backwards.
-TIME_SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}
+# Of the groups by name, or of the time from its end backwards.
+SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}
 GAP_SHARE, BLOCK_SAMPLES, MOST_BLOCKS = 0.01, 128, 10
 
 
@@ -27,8 +28,11 @@ def with_test_named(recordings: Sequence[Recording]) -> list[Recording]:
     return [replace(r, split="test") if r.split == "val" else r for r in recordings]
 
 
-def complete_splits(recordings: Sequence[Recording]) -> list[Recording]:
-    """Carve what is missing out of train, in whole groups, for as long as one group remains for train."""
+def complete_splits(recordings: Sequence[Recording], roots: Roots | None = None) -> list[Recording]:
+    """Carve what is missing out of train, in whole groups, for as long as one group remains for train.
+
+    With `roots`, groups are chosen by name, and else evenly.
+    """
     present = {recording.split for recording in recordings}
     if "train" not in present:
         raise InputError(
@@ -36,38 +40,58 @@ def complete_splits(recordings: Sequence[Recording]) -> list[Recording]:
             "Add one, or remove the split names to have them drawn."
         )
     if "test" not in present and "val" in present:
-        return carve(with_test_named(recordings), "val")
+        return carve(with_test_named(recordings), ["val"], roots)
     if present == {"train"} and len({recording.group for recording in recordings}) < 3:
         return list(recordings)
-    missing: list[Split] = [split for split in ("test", "val") if split not in present]
-    for split in missing:
-        recordings = carve(recordings, split)
-    return list(recordings)
+    return carve(recordings, [split for split in SHARES if split not in present], roots)
 
 
-def draw_splits(corpus: Corpus, model: SequenceModel, by_time: bool) -> list[Recording]:
+def draw_splits(corpus: Corpus, config: DataConfig, model: SequenceModel, by_time: bool) -> list[Recording]:
     """Complete the splits. With `by_time`, too few groups are split along their length instead."""
-    recordings = complete_splits(corpus.recordings)
+    recordings = complete_splits(corpus.recordings, carving_roots(config, model))
     return split_by_time(recordings, 2 * model.geometry.min_samples) if by_time else recordings
 
 
-def carve(recordings: Sequence[Recording], split: Split) -> list[Recording]:
-    """Move a tenth of the training groups to `split`. A small set gives a fifth to test, up to 50 groups."""
-    sizes: Counter[str] = Counter()
-    for recording in recordings:
+def carve(
+    recordings: Sequence[Recording], splits: Sequence[Split], roots: Roots | None = None
+) -> list[Recording]:
+    """Move some of the training groups to each of the `splits`."""
+    sizes, moved = dict[str, int](), dict[str, Split]()
+    for recording in recordings if splits else ():
         if recording.split == "train":
-            sizes[recording.group] += recording.length
-    # A group that is most of the audio stays in train.
-    total = sizes.total()
-    groups = sorted(group for group, size in sizes.items() if 2 * size <= total)
-    wanted = max(len(groups) / 10, min(len(groups) / 5, 50) if split == "test" else 0)
-    count = min(max(1, round(wanted)), len(groups), len(sizes) - 1, MAX_HELD_OUT_GROUPS)
-    if count < 1:
-        return list(recordings)
+            sizes[recording.group] = sizes.get(recording.group, 0) + recording.length
+    names = sorted(sizes)
+    lengths, is_left = np.fromiter(map(sizes.get, names), int, len(names)), np.ones(len(names), bool)
+    places = None if roots is None else places_by_name(names, roots)
+    for split in splits:
+        # A group that is most of the audio stays in train.
+        free = np.flatnonzero(is_left & (2 * lengths <= lengths[is_left].sum()))
+        if (most := min(len(free), int(is_left.sum()) - 1, MAX_HELD_OUT_GROUPS)) > 0:
+            chosen = free[
+                _evenly(len(free), split, most) if places is None else _by_name(places[free], split, most)
+            ]
+            is_left[chosen] = False
+            moved |= {names[index]: split for index in chosen}
+    return [
+        replace(r, split=moved[r.group]) if r.group in moved and r.split == "train" else r for r in recordings
+    ]
+
+
+def _evenly(groups: int, split: Split, most: int) -> np.ndarray:
+    """A tenth of them. A small set gives a fifth to test, up to 50 groups."""
+    wanted = max(groups / 10, min(groups / 5, 50) if split == "test" else 0)
+    count = min(max(1, round(wanted)), most)
     # One from each stretch of the sorted names spreads them over the folders, without reading a label.
-    edges = np.arange(count + 1) * len(groups) // count
-    chosen = {groups[index] for index in np.random.default_rng(SPLIT_SEED).integers(edges[:-1], edges[1:])}
-    return [replace(r, split=split) if r.split == "train" and r.group in chosen else r for r in recordings]
+    edges = np.arange(count + 1) * groups // count
+    return np.random.default_rng(SPLIT_SEED).integers(edges[:-1], edges[1:])
+
+
+def _by_name(places: np.ndarray, split: Split, most: int) -> np.ndarray:
+    """Test lies at one end of the places and val at the other. Only very few groups need that corrected."""
+    places = places if split == "test" else 1 - places
+    least = 2 if split == "test" and len(places) > 5 else 1
+    count = np.clip((places < SHARES[split]).sum(), least, max(least, len(places) // 2))
+    return np.argsort(places, kind="stable")[: min(count, most)]
 
 
 def hold_out_endings(recordings: Sequence[Recording], min_samples: int) -> list[Recording]:
@@ -89,7 +113,7 @@ def split_by_time(recordings: Sequence[Recording], least: int) -> list[Recording
 
     `least` is the shortest stretch worth keeping, and the shortest gap.
     """
-    missing = [split for split in TIME_SHARES if all(recording.split != split for recording in recordings)]
+    missing = [split for split in SHARES if all(recording.split != split for recording in recordings)]
     by_group: dict[str, list[Recording]] = {}
     for recording in recordings:
         if missing and recording.split == "train":
@@ -99,7 +123,7 @@ def split_by_time(recordings: Sequence[Recording], least: int) -> list[Recording
         total = stop = sum(recording.length for recording in own)
         gap, later = max(least, round(GAP_SHARE * total)), []
         for split in missing:
-            size = max(least, round(TIME_SHARES[split] * total))
+            size = max(least, round(SHARES[split] * total))
             if 2 * (stop - size - gap) < total:
                 break
             # Each block of the test is a group, or no interval could be given.

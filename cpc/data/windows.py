@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from cpc.data.cache_files import worker_count
 from cpc.data.corpus import Corpus
@@ -36,7 +37,9 @@ class WindowSampler:
         self._lengths = np.array([recording.length for recording in corpus.recordings])
         self._sources = np.array([recording.source for recording in corpus.recordings])
         self._starts = np.array([recording.start for recording in corpus.recordings])
-        self._groups = np.unique([recording.group for recording in corpus.recordings], return_inverse=True)[1]
+        self._groups = pd.factorize(np.array([each.group for each in corpus.recordings], object), sort=True)[
+            0
+        ]
         self._source_ids = np.concatenate([[0], np.cumsum(np.array(corpus.samples.lengths) // hop + 2)])
         # All recordings end to end, group by group: a random moment on that line picks by duration.
         self._order = np.argsort(self._groups, kind="stable")
@@ -100,13 +103,12 @@ class WindowSampler:
 
     def _weigh(self, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
         """The edges of the blocks on the line, and the total weight up to each."""
-        by_recording = np.split(weights.values, np.cumsum(-(-self._lengths // weights.block))[:-1])
-        starts = [
-            np.arange(end - self._lengths[i], end, weights.block)
-            for i, end in zip(self._order, self._ends, strict=True)
-        ]
-        edges = np.concatenate([*starts, self._ends[-1:]]).astype(float)
-        ordered = np.concatenate([by_recording[index] for index in self._order]).astype(float)
+        own = -(-self._lengths // weights.block)
+        counts = own[self._order]
+        within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+        starts = (self._ends - self._lengths[self._order]).repeat(counts) + within * weights.block
+        edges = np.append(starts, self._ends[-1]).astype(float)
+        ordered = weights.values[(own.cumsum() - own)[self._order].repeat(counts) + within].astype(float)
         # The floor keeps the total rising, so that it can be inverted even where all is silent.
         floored = np.maximum(ordered, max(1e-6 * ordered.mean(), 1e-200))
         return edges, np.concatenate([[0], (floored * np.diff(edges)).cumsum()])

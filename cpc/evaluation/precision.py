@@ -48,10 +48,10 @@ def pseudo_values(scores: np.ndarray | None, is_of: np.ndarray, groups: np.ndarr
     """
     blocks = np.unique(groups, return_inverse=True)[1] % JACKKNIFE_BLOCKS
     whole, count = class_precisions(scores, is_of), blocks.max() + 1
-    without = []
+    without = list[float]()
     for kept in (blocks != block for block in range(count if count > 1 else 0)):
         own = class_precisions(None if scores is None else scores[kept], is_of[kept])
-        without.append(np.nanmean(np.where(np.isnan(own), whole, own)))
+        without.append(float(np.nanmean(np.where(np.isnan(own), whole, own))))
     return np.nanmean(whole) + (count - 1) * (np.mean(without or [0]) - np.array(without or [0]))
 
 

@@ -31,7 +31,7 @@ from encoders.io.tables.reading import NONE
 from encoders.messages import counted, some
 from encoders.models.base import Model
 from encoders.models.build import ModelOrRun, run_name, untrained_twin
-from encoders.models.description import CONFIG_FILE, read_config
+from encoders.models.description import training_settings
 from encoders.models.pooling import POOLS_OVER_TIME
 from encoders.models.storage import fingerprint
 
@@ -110,7 +110,7 @@ def _rows_with_the_runs_defaults(
     model: Model, config: ProbeConfig, world: World, budget: Budget | None
 ) -> ProbeRows:
     """Without --data, the run's own serves. Its --group does too, wherever the data has that column."""
-    training, source = _training_settings(model.origin), config.source
+    training, source = training_settings(model.origin), config.source
     if not source.data:
         known = {
             name: getattr(source, name) or training.get(name)
@@ -129,10 +129,6 @@ def _rows_with_the_runs_defaults(
             return rows
     source = replace(source, group=None) if source.group == NONE else source
     return ProbeRows(model, replace(config, source=source), world, budget)
-
-
-def _training_settings(run: Path | None) -> dict[str, Any]:
-    return read_config(run).get("training", {}) if run is not None and (run / CONFIG_FILE).is_file() else {}
 
 
 def _score_all(
@@ -183,7 +179,7 @@ def _leaks(run: Path | None, rows: ProbeRows) -> dict[str, Any]:
         log.warning("%s puts these groups in both train and test: %s.", column, some(sorted(shared)))
     seen, run_group, overlap = (
         None if run is None else pretrained_on(run),
-        _training_settings(run).get("group"),
+        training_settings(run).get("group"),
         None,
     )
     if seen is not None:

@@ -51,7 +51,7 @@ def _result_for_sets(
     is_of, groups = np.concatenate(truths), _test_groups(rows)
     if not is_of.any():
         raise InputError("No item of the test split has any class, so there is nothing to score.")
-    if absent := [name for name, occurs in zip(rows.sets.classes, is_of.any(0), strict=True) if not occurs]:
+    if absent := [name for name, own in zip(rows.sets.classes, is_of.T, strict=True) if not own.any()]:
         log.warning("Classes that the test split lacks are not scored: %s.", some(absent))
     protocol |= {"metric": METRIC, "test_groups": int(groups.max()) + 1, "unbalanced": False}
     answers = {name: np.concatenate(score.marks) for name, score in scores.items()}

@@ -184,7 +184,7 @@ class ProbeRows:
             for name in names
             for each in self._parts[name]
         ]
-        recordings = recordings if len(names) > 2 else carve(recordings, "val")
+        recordings = recordings if len(names) > 2 else carve(recordings, ["val"])
         places = sorted(range(len(recordings)), key=lambda index: SPLITS.index(recordings[index].split))
         parts = by_split([replace(self.labelled[index], recording=recordings[index]) for index in places])
         order = np.concatenate([np.arange(self._edges[index], self._edges[index + 1]) for index in places])

@@ -54,7 +54,7 @@ class ProbeTask:
 def by_split(labelled: list[Labelled]) -> list[list[Labelled]]:
     """Divide the labelled items into train, val and test. A missing val is carved from train."""
     if not any(each.recording.split == "val" for each in labelled):
-        carved = carve([each.recording for each in labelled], "val")
+        carved = carve([each.recording for each in labelled], ["val"])
         labelled = [replace(each, recording=r) for each, r in zip(labelled, carved, strict=True)]
     parts = [[each for each in labelled if each.recording.split == split] for split in SPLITS]
     if empty := [split for split, part in zip(SPLITS, parts, strict=True) if not part]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from cpc.config.training import TrainConfig
-from cpc.data.corpus import MOST_READ_ITEMS, Corpus, NeedsFullRead, dataset_length
+from cpc.data.corpus import MOST_READ_ITEMS, Corpus, NeedsFullRead, Seen, dataset_length
 from cpc.data.dataset import ItemSampler
 from cpc.data.pairs import ItemPairSampler, PairSampler
 from cpc.data.sampler import Sampler
@@ -72,7 +72,9 @@ def split(
     least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
     if corpus.is_surveyed and corpus.recordings[0].length < max(least, model.geometry.min_samples):
         raise NeedsFullRead  # To find the few items that are long enough.
-    recordings = draw_splits(corpus.at_least(model, model.geometry.min_samples, "one frame"), model, by_time)
+    recordings = draw_splits(
+        corpus.at_least(model, model.geometry.min_samples, "one frame"), config.source, model, by_time
+    )
     test = replace(corpus, recordings=[r for r in recordings if r.split == "test"])
     corpus = replace(corpus, recordings=[r for r in recordings if r.split != "test"])
     corpus = corpus.at_least(model, least, "one prediction")
@@ -85,8 +87,10 @@ def split(
         corpus = replace(corpus, recordings=hold_out_endings(corpus.recordings, least))
     train, val = corpus.only("train"), corpus.only("val")
 
-    names = [recording.item.name for part in (train, val, test) for recording in part.recordings]
-    are_cut = len(set(names)) < len(names)
+    parts = (train, val, test)
+    are_cut = len({r.item.name for part in parts for r in part.recordings}) < sum(
+        len(p.recordings) for p in parts
+    )
     item = KINDS[model.spec.kind].item
     noun = "stretch" if are_cut and item == "recording" else item
 
@@ -143,7 +147,7 @@ def prepared(
             return subset(None)
         return pooled(corpus.recordings, subset, config.model.seed, config.schedule.batch_size)
 
-    seen = [(recording.item, [train.span(recording)]) for recording in train.recordings]
+    seen = Seen(train.recordings, lambda recording: [train.span(recording)])
     training = sampler(pairs if takes_pairs(config.model) else windows, train, weights)
     validation = sampler(windows, val, None) if val.recordings else None
     return Setup(config, model, training, validation, seen, throughput)

@@ -70,7 +70,7 @@ class SequenceSource(Source):
     @cached_property
     def recordings(self) -> Sequence[Recording]:
         return (
-            draw_splits(self.corpus, self.model, self.splits_by_time)
+            draw_splits(self.corpus, self.config, self.model, self.splits_by_time)
             if self._completes_splits
             else self.corpus.recordings
         )

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,9 +47,9 @@ class Setup:
         """Give the same run with this number of updates."""
         return replace(self, config=override(self.config, {"steps": steps}))
 
-    def spans(self) -> list[Span]:
-        """List the signs of all that the run trains on."""
-        return [span for _, spans in self.seen for span in spans]
+    def spans(self) -> Iterator[Span]:
+        """Yield the signs of all that the run trains on."""
+        return chain.from_iterable(map(self.seen.spans, self.seen.recordings))
 
     def batch(self, step: int, rows: Sequence[int] | None = None, cutter: Cutter = "host") -> HostBatch:
         """Draw the global batch. Given a rank's own `rows`, the others are left blank."""
@@ -70,4 +71,9 @@ class Setup:
 
     @cached_property
     def _data_digest(self) -> str:
-        return hashlib.sha256(json.dumps([spans[0] for _, spans in self.seen]).encode()).hexdigest()[:16]
+        """It is that of the JSON list of each item's first span."""
+        digest, firsts = hashlib.sha256(b"["), (next(iter(spans)) for _, spans in self.seen)
+        for number, some in enumerate(iter(lambda: list(islice(firsts, 4096)), [])):
+            digest.update(b", " * (number > 0) + json.dumps(some)[1:-1].encode())
+        digest.update(b"]")
+        return digest.hexdigest()[:16]

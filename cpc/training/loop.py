@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -137,7 +138,7 @@ def _start(
         )
     if init is not None:
         start_from(init, learner)
-        seen += pretrained_on(init) or []
+        seen = chain(seen, pretrained_on(init) or [])
         if len(set(world.everyones(checksum("", learner.state_dict())))) > 1:
             raise InputError(f"The ranks read different weights from {init}. Wait until that run has ended.")
     resumes_at = None if checkpoint is None else position.step

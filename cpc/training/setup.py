@@ -15,6 +15,7 @@ from cpc.modalities.table import modality_of
 from cpc.runtime.randomness import Purpose, generator, seeded_globals
 from cpc.runtime.settings import override
 from encoders.errors import InputError
+from encoders.models.description import training_settings
 from encoders.networks.custom import CustomModules
 
 LEAST_STREAMED_ITEMS, MOST_STREAMED_ITEMS = 4096, 1_000_000
@@ -35,6 +36,7 @@ def set_up(
     if isinstance(dataset, IterableDataset):
         with seeded_globals(generator(config.model.seed, Purpose.DATASET)):
             dataset = SpooledDataset(dataset, _items_to_stream(config), config.source.cache_dir)
+    config = _as_begun(config)
     custom = CustomModules(encoder, context)
     config = override(
         config, {role: "custom" for role, module in custom._asdict().items() if module is not None}
@@ -44,6 +46,16 @@ def set_up(
     if (epochs := config.schedule.epochs) is not None:
         settings["steps"] = math.ceil(epochs * setup.train.epoch / config.schedule.batch_size)
     return replace(setup, config=override(setup.config, settings))
+
+
+def _as_begun(config: TrainConfig) -> TrainConfig:
+    """A run that resumes keeps the splits that it began with, whatever this release's defaults are."""
+    saved = training_settings(config.run.out.expanduser() if config.run.resume and config.run.out else None)
+    if not saved:
+        return config
+    return override(
+        config, {"carve": saved.get("carve", "evenly"), "knows_layouts": saved.get("knows_layouts", False)}
+    )
 
 
 def _items_to_stream(config: TrainConfig) -> int:

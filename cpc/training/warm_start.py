@@ -16,7 +16,7 @@ from encoders.spec import ModelSpec
 log = logging.getLogger(__name__)
 
 # A lexinvariant model's alphabet sets how many candidates it meets, and is in none of its weights.
-MAY_CHANGE = ("seed", "read_with", "alphabet")
+MAY_CHANGE = ("seed", "read_with", "alphabet", "carve")
 
 
 def require_same_model(run: Path, spec: ModelSpec) -> None:

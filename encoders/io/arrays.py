@@ -1,7 +1,9 @@
 """Read .npy and .npz files. Nothing in them is ever unpickled."""
 
+import mmap
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from encoders.errors import InputError
 
 MAX_NPZ_BYTES = 1 << 32
+PART_NUMBERS = 1 << 20
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -37,6 +40,17 @@ def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     except (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error):
         return {}
     return shapes
+
+
+def in_parts(values: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield copies of an array's rows, a few at a time. A mapped file's pages are given back after each."""
+    size, base = max(1, PART_NUMBERS // max(1, values[:1].size)), values
+    while isinstance(base.base, np.ndarray):
+        base = base.base
+    for start in range(0, len(values), size):
+        yield np.array(values[start : start + size])
+        if isinstance(base.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            base.base.madvise(mmap.MADV_DONTNEED)
 
 
 def as_text(value: object) -> str:

@@ -57,7 +57,7 @@ def has_alpha(bands: Bands) -> bool:
         return False
     last, white = bands.values[..., -1], bands.white or _white_level(bands.values)
     return (
-        bool((last == white).any() and np.isin(last, (0, white)).mean() >= 0.5)
+        bool((last == white).any() and ((last == 0) | (last == white)).mean() >= 0.5)
         or 0 < last.min() == last.max()
     )
 

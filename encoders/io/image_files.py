@@ -3,7 +3,7 @@
 import io
 import math
 from contextlib import suppress
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -52,7 +52,7 @@ def open_image(file: File, least_side: int | None = None) -> Opened:
                 return bands
             stream.seek(0)
             if start[:4] != PNG_MARK:
-                return _read_picture(io.BufferedReader(stream), least_side)
+                return _read_picture(io.BufferedReader(cast(io.RawIOBase, stream)), least_side)
             content = _without_metadata(stream.read())
         is_deep_colour = start[24:25] == b"\x10" and start[25:] != b"\0"
         return _read_deep_png(content) if is_deep_colour else _read_picture(io.BytesIO(content), None)

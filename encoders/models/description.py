@@ -52,6 +52,11 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
+def training_settings(run: Path | None) -> dict[str, Any]:
+    """Give the settings that a run was trained with. A bare model, or none, has none."""
+    return read_config(run).get("training", {}) if run is not None and (run / CONFIG_FILE).is_file() else {}
+
+
 def read_spec(folder: Path) -> ModelSpec:
     """Read the description of the model in a folder."""
     config = read_config(folder)

@@ -2,16 +2,22 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from helpers import TINY
 from hypothesis import given
 from hypothesis import strategies as st
 
+import cpc
+import encoders
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording
 from cpc.data.items import Item
 from cpc.data.listing import list_items
+from cpc.data.seen import pretrained_on
 from cpc.data.splits import complete_splits
 from cpc.modalities.audio.corpus import AUDIO_FILES
+from cpc.modalities.source import open_source
 from encoders import InputError
 
 CLEAN = "path,start,end,split,speaker\nsub/caf\xe9.wav,0.5,1.25,train,007\nb b.wav,,,test,NA\n"
@@ -151,6 +157,42 @@ def test_carving_spreads_over_folders():
     carved = complete_splits(recordings([f"{folder}/{index:02}" for folder in "abcd" for index in range(25)]))
     assert Counter(r.group[0] for r in carved if r.split == "test") == dict.fromkeys("abcd", 5)
     assert Counter(r.split for r in carved) == {"train": 72, "val": 8, "test": 20}
+
+
+def splits_by_name(names, root="/data/"):
+    carved = complete_splits(recordings([root + name for name in names]), {root: ""})
+    return {name: r.split for name, r in zip(names, carved, strict=True)}
+
+
+@given(st.randoms(), st.integers(60, 200), st.integers(1, 200))
+def test_by_name_neither_new_files_nor_a_new_place_move_old_ones(random, count, added):
+    forms = ("{}/{:03}.wav", "{}/{:x}-take.mp3", "{1}{0}.png")
+    numbers = np.random.default_rng(random.getrandbits(9)).permutation(999)[: count + added]
+    names = [forms[number % 3].format("abcd"[number % 4], number) for number in numbers]
+    assert splits_by_name(names[:count]).items() <= splits_by_name(names, "/elsewhere/copy/").items()
+
+
+def test_by_name_numbered_files_spread_over_their_folders_and_others_get_their_shares():
+    splits = splits_by_name([f"{folder}/{index:02}.mp3" for folder in "abcd" for index in range(25)])
+    assert set(Counter(name[0] for name, split in splits.items() if split == "test").values()) <= {4, 5, 6}
+    counts = Counter(splits_by_name([f"{number:x}z.wav" for number in range(5000)]).values())
+    assert counts == pytest.approx({"train": 3500, "val": 500, "test": 1000}, abs=90)
+    assert set(splits_by_name(["a", "b", "c"]).values()) == {"train", "val", "test"}
+
+
+@pytest.mark.parametrize("carve", ["by-name", "evenly"])
+def test_a_run_keeps_its_splits_under_any_listing_and_when_it_resumes(tones, tmp_path, carve):
+    def splits(source):
+        return {
+            r.item.path: r.split for r in open_source(encoders.load(run), DataConfig((source,))).recordings
+        }
+
+    settings = TINY | {"data": tones, "out": (run := tmp_path / "run")}
+    cpc.train(cpc.make_config(**settings | {"steps": 1}, carve=carve))
+    (tmp_path / "all.csv").write_text("\n".join(["path", *map(str, tones.glob("*/*"))]))
+    assert splits(tmp_path / "all.csv") == splits(tones)
+    assert Counter(splits(tones).values())["train"] == len(pretrained_on(run))
+    assert cpc.train(cpc.make_config(**settings, resume=True)).spec.carve == carve
 
 
 def test_with_only_train_and_val_val_is_the_test():

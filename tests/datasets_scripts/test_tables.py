@@ -49,7 +49,9 @@ def test_trec_downloads_and_keeps_its_byte_that_is_not_utf8(script, served, tmp_
     result = script("trec", tmp_path / "new", "--download")
     config = cpc.make_config(data=result.manifest)
     found = read_all_documents(config.source, config.model)
-    assert [(item.split, each.content, each.columns["label"][0]) for item, each in found] == [
+    assert [
+        (each.item.split, found.whole(n), each.item.columns["label"]) for n, each in enumerate(found)
+    ] == [
         ("train", "Which sister\xf0city ?", "LOC"),
         ("train", "When was it ?", "NUM"),
         ("test", "Who is it ?", "HUM"),

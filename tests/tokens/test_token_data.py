@@ -15,7 +15,8 @@ from encoders.io.tokens import tokenise
 def documents(path, **settings):
     config = cpc.make_config(data=path, **settings)
     assert config.model.kind == "tokens"
-    return [each.content for _, each in read_all_documents(config.source, config.model)]
+    documents = read_all_documents(config.source, config.model)
+    return [documents.whole(number) for number in range(len(documents))]
 
 
 @pytest.mark.parametrize(

@@ -19,11 +19,12 @@ from encoders.io.text import as_label
 from encoders.kinds import PARQUET_SUFFIXES, SPLIT_NAMES, SUFFIXES, TAR_ENDINGS, Kind, Split
 
 VERSION = 1
+_ENDINGS = (*TAR_ENDINGS, *PARQUET_SUFFIXES)
 
 
 def is_shard_name(name: str) -> bool:
     """Say whether a file may be a shard, going by its name."""
-    return name.lower().endswith((*TAR_ENDINGS, *PARQUET_SUFFIXES))
+    return name.lower().endswith(_ENDINGS)
 
 
 def kinds_in_shard(path: Path) -> Counter[Kind]:

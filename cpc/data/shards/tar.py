@@ -102,7 +102,7 @@ class TarShard(Shard):
         if not isinstance(described, dict):
             return {}
         names = {key: column_name(key) if end == "json" else COLUMN_NAMES.get(key, key) for key in described}
-        return {names[key]: as_cell(value) for key, value in described.items()}
+        return {str(names[key]): as_cell(value) for key, value in described.items()}
 
     def _require_end(self, archive: tarfile.TarFile) -> None:
         """tarfile takes a damaged header for the end, and so does it where a file is cut off."""

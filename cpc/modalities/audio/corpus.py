@@ -78,7 +78,7 @@ def as_audio(channels: int, content: Any, name: str) -> np.ndarray:
 
 def _report(cache: AudioFiles) -> None:
     def names(chosen: np.ndarray) -> list[str]:
-        return [os.fspath(cache.files[source]) for source in np.flatnonzero(chosen)]
+        return [os.fspath(cache.files[source]) for source in np.flatnonzero(chosen).tolist()]
 
     warn_of_skipped(list(cache.skipped.values()), len(cache.files))
     lost = cache.entries["discarded_energy"]

@@ -1,10 +1,9 @@
 """The images in .npy and .npz files."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-
-import numpy as np
 
 from cpc.data.arrays import LABEL_NAMES, Array, described_arrays
 from cpc.data.items import Item
@@ -24,27 +23,27 @@ def array_items(files: Sequence[Item]) -> list[Item]:
     arrays = described_arrays(files)
     tables = defaultdict(list)
     for array in arrays:
-        if array.values.ndim:
-            tables[array.home, len(array.values)].append(array)
+        if array.shape:
+            tables[array.home, array.shape[0]].append(array)
     items = [item for table in tables.values() for item in _rows(table)]
     if not items:
         raise InputError(
             f"Found no images in {some(file.path for file in files)}, only "
-            f"{some(f'{array.key} {array.values.shape}' for array in arrays)}. Save them with the shape "
+            f"{some(f'{array.key} {array.shape}' for array in arrays)}. Save them with the shape "
             "(count, height, width) or (count, height, width, channels)."
         )
     return items
 
 
-def _holds_images(values: np.ndarray) -> bool:
+def _holds_images(shape: tuple[int, ...]) -> bool:
     # Three axes with at most four on the last are one colour image, not many grey ones.
-    if values.ndim == 3:
-        return min(values.shape[1:]) > 4
-    return values.ndim == 4 and min(values.shape[1], values.shape[3]) <= MAX_BANDS and values.size > 0
+    if len(shape) == 3:
+        return min(shape[1:]) > 4
+    return len(shape) == 4 and min(shape[1], shape[3]) <= MAX_BANDS and 0 not in shape
 
 
 def _rows(table: list[Array]) -> list[Item]:
-    candidates = [array for array in table if _holds_images(array.values)]
+    candidates = [array for array in table if _holds_images(array.shape)]
     images = [array for array in candidates if array.name in IMAGE_NAMES] or candidates
     if others := [array.key for array in candidates if all(array is not image for image in images)]:
         log.warning("Read the images in %s, and ignored %s.", images[0].key, some(others))
@@ -55,7 +54,7 @@ def _rows(table: list[Array]) -> list[Item]:
             as_label(as_text(value)) for value in array.values.flat
         ]
         for array in described
-        if array.values.size == len(array.values)
+        if math.prod(array.shape[1:]) == 1
     }
     return [
         Item(
@@ -66,5 +65,5 @@ def _rows(table: list[Array]) -> list[Item]:
             row=row,
         )
         for array in images
-        for row in range(len(array.values))
+        for row in range(array.shape[0])
     ]

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from cpc.data.cache_files import require_mostly_good
+from cpc.data.carving import Roots
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording, Span, dataset_length
 from cpc.data.device_jpeg import Jpeg, read_jpeg
@@ -86,14 +87,18 @@ class ImageCorpus:
             log.warning("Skipped %s:\n  %s", counted(len(new), "image"), "\n  ".join(new), extra=extra)
             self._reported.update(problems)
 
-    def spans(self, recording: Recording) -> list[Span]:
+    def spans(self, recording: Recording) -> Iterator[Span]:
         """Give the signs of an image: its pixels, or uncached its place in the set; and its path's end."""
         item = recording.item
         if isinstance(self.reader, ImageCache):
             surest = self.reader.entries["digest"][recording.source].decode()
         else:
             surest = _digest(self.total, item.name.removeprefix(self.root))
-        return [Span(surest, 0, 1), Span(_digest(item.path.parts[-3:], item.array, item.row), 0, 1)]
+        yield Span(surest, 0, 1)
+        parts = os.fspath(item.file).rsplit(os.sep, 4)
+        yield Span(
+            _digest(tuple(parts[-3:]) if len(parts) > 4 else item.path.parts[-3:], item.array, item.row), 0, 1
+        )
 
 
 def _digest(*facts: object) -> str:
@@ -118,7 +123,11 @@ def suitable_size(opener: ImageOpener) -> int:
 
 
 def image_corpus(
-    opener: ImageOpener, config: DataConfig, spec: ImageSpec, completes_splits: bool = True
+    opener: ImageOpener,
+    config: DataConfig,
+    spec: ImageSpec,
+    completes_splits: bool = True,
+    roots: Roots | None = None,
 ) -> ImageCorpus:
     """Cache the images as this model reads them, and draw their splits.
 
@@ -153,7 +162,7 @@ def image_corpus(
         for index, (item, name) in enumerate(zip(items, names, strict=True))
     ]
     # Bad images take part in the draw of the splits, which is thus the same with and without a cache.
-    recordings = complete_splits(recordings) if completes_splits else recordings
+    recordings = complete_splits(recordings, roots) if completes_splits else recordings
     root = os.path.dirname(os.path.commonprefix([item.name for item in items]))  # noqa: PTH120, RUF071
     usable = [r for r in recordings if r.source not in reader.problems]
     corpus = ImageCorpus(usable, reader, len(items), root, is_all_blank)

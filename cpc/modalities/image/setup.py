@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 from cpc.config.training import TrainConfig
+from cpc.data.carving import carving_roots
+from cpc.data.corpus import Seen
 from cpc.modalities.image.corpus import image_corpus, image_sampler, open_images, suitable_size
 from cpc.modalities.image.scaling import pixel_settings
 from cpc.modalities.setup import Setup, Throughput
@@ -35,7 +37,9 @@ def set_up_images(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
     model = build_model(config.model, *custom)
     assert isinstance(model, ImageModel)
 
-    corpus = image_corpus(opener, config.source, config.model.image)
+    corpus = image_corpus(
+        opener, config.source, config.model.image, roots=carving_roots(config.source, model)
+    )
     train, val, test = corpus.only("train"), corpus.only("val"), corpus.only("test")
     if not train.recordings:
         raise InputError("No image of the train split can be read. Mend them, or add others.")
@@ -50,7 +54,7 @@ def set_up_images(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
         image_sampler, patches=rows**2, seed=config.model.seed, batch_size=config.schedule.batch_size
     )
     validation = sampler(val) if val.recordings else None
-    seen = [(recording.item, train.spans(recording)) for recording in train.recordings]
+    seen = Seen(train.recordings, train.spans)
     return Setup(config, model, sampler(train), validation, seen, Throughput("images"), True)
 
 

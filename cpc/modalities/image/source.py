@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from cpc.data.batch import as_tensors
+from cpc.data.carving import carving_roots
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Recording, Span
 from cpc.modalities.image.augment import augment_images
@@ -47,14 +48,20 @@ class ImageSource(Source):
         # A pretrained model's images are large, and its features are cached in their place.
         skips_cache = self.model.name is not None and self.config.cache == "auto"
         config = replace(self.config, cache="off") if skips_cache else self.config
-        return image_corpus(self.opener, config, self.model.spec.image, self._completes_splits)
+        return image_corpus(
+            self.opener,
+            config,
+            self.model.spec.image,
+            self._completes_splits,
+            carving_roots(config, self.model),
+        )
 
     @cached_property
     def recordings(self) -> Sequence[Recording]:
         return self.corpus.recordings
 
     def spans(self, recording: Recording) -> list[Span]:
-        return self.corpus.spans(recording)
+        return list(self.corpus.spans(recording))
 
     def shape(self, recording: Recording) -> tuple[int, ...]:
         return self.side, self.side

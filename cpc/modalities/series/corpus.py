@@ -6,25 +6,22 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from cpc.data.array_sequences import array_sequences
-from cpc.data.arrays import Array
 from cpc.data.cache_files import spread
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, DatasetSamples, NeedsFullRead, dataset_corpus, dataset_items, held_corpus
 from cpc.data.held import Held, labelled
 from cpc.data.items import Item
 from cpc.data.listing import FileTypes, list_items
-from cpc.modalities.series.cache import Stretch, read_tables, usual_step
+from cpc.modalities.series.arrays import read_arrays_of_series
+from cpc.modalities.series.cache import read_tables
+from cpc.modalities.series.stretches import Stretch
 from encoders.errors import InputError
 from encoders.io.resampling import Resampler, as_floats
 from encoders.io.series import Signal, time_last_but_one
 from encoders.io.tables.files import holds_arrays
-from encoders.io.tables.reading import Remembered
-from encoders.io.tables.roles import Roles, looks_like_classes
-from encoders.io.tables.sheet import as_sheet, positional_names
-from encoders.io.tables.times import read_times
+from encoders.io.tables.roles import looks_like_classes
+from encoders.io.tables.sheet import positional_names
 from encoders.messages import counted, some
 from encoders.spec import ModelSpec
 
@@ -63,11 +60,15 @@ def read_series(config: DataConfig, spec: ModelSpec, dataset: Any = None, survey
         for item, x in dataset_items(dataset, surveyed):
             arrays.append((item, Signal(time_last_but_one(np.asarray(x), layout, channels, item.name))))
     elif len(tables) < len(files):
-        arrays = _read_arrays([file for file in files if is_array[file.path]], reading, channels)
+        listed = [file for file in files if is_array[file.path]]
+        cached, step = read_arrays_of_series(listed, config, reading, channels, step)
+        found += cached
     if not signals:
-        _warn_of_other_columns([signal.values for _, signal in spread(arrays, 200)])
-    signals = signals or positional_names(arrays[0][1].values.shape[-1])
-    step = step or usual_step([signal for _, signal in arrays])
+        unnamed = [signal.values for _, signal in arrays] or [own[0].values for _, own in found]
+        if not unnamed:
+            raise InputError("Every value of the arrays is missing. Check how they were saved.")
+        _warn_of_other_columns(spread(unnamed, 200))
+        signals = positional_names(unnamed[0].shape[-1])
     if surveyed:
         if any(np.isnan(as_floats(signal.values)).all(-1).any() for _, signal in arrays):
             raise NeedsFullRead  # To split the items at their gaps.
@@ -113,27 +114,6 @@ def _warn_of_other_columns(recordings: Sequence[np.ndarray]) -> None:
             "remove it, or save a table with named columns.",
             some(odd),
         )
-
-
-def _read_arrays(
-    files: Sequence[Item], reading: Remembered, channels: int | None
-) -> list[tuple[Item, Signal]]:
-    def shaped(array: Array, beside: list[Array]) -> np.ndarray:
-        values, layout = array.values, reading.layout
-        # With a label for each, short rows are samples, but long ones may be windows.
-        has_labelled_rows = values.ndim == 2 and any(each.values.shape == values.shape[:1] for each in beside)
-        if has_labelled_rows and len(values) < values.shape[1] and layout is None:
-            layout = "windows"
-        return time_last_but_one(values, layout, channels, f"{array.key} in {array.file.path}")
-
-    found = []
-    for item, values, columns, stamps in array_sequences(files, shaped):
-        origin, times = 0.0, None
-        if stamps is not None and reading.time != "none":
-            roles = Roles(as_sheet(pd.DataFrame({"time": stamps}), item.name), reading)
-            origin, times = read_times(roles.sheet, roles.numbers, ("time",), reading)[:2]
-        found.append((item, Signal(values, times, origin, columns=columns)))
-    return found
 
 
 def _held(item: Item, stretches: list[Stretch], step: float) -> Iterator[Held]:

@@ -35,9 +35,7 @@ class TokenSource(SequenceSource):
     def words(self, recording: Recording) -> Sequence[str]:
         """Give a recording's tokens as they were typed, whether or not the model knows them."""
         length = self.corpus.samples.lengths[recording.source]
-        tokens = tokenise(
-            self._documents[recording.source][1].content, self.model.spec.text.tokens or "words"
-        )
+        tokens = tokenise(self._documents.whole(recording.source), self.model.spec.text.tokens or "words")
         # The model's frames may be sentences or parts of words.
         return tokens[
             recording.start * len(tokens) // length : -(
