@@ -107,6 +107,8 @@ class Recipe(NamedTuple):
     per_thread: int = 4
     """This many results may wait for each thread. With 0, there are no threads."""
     noun: str = "file"
+    keeps_problems: bool = False
+    """Whether a file that failed is left alone until it changes. Its fault must then be its own."""
 
 
 @dataclass
@@ -243,7 +245,10 @@ def _build(recipe: Recipe, wanted: _Wanted, missing: list[int], journal: Journal
         if rows:
             wanted.take(rows)
             # A file that is missing or forbidden may come back with the same stamp.
-            if lasting := [row for row in rows if not row[6] or os.access(row[0], os.R_OK)]:
+            lasting = [
+                row for row in rows if not row[6] or (recipe.keeps_problems and os.access(row[0], os.R_OK))
+            ]
+            if lasting:
                 journal.append(lasting)
         rows.clear()
 

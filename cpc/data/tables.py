@@ -25,6 +25,7 @@ from encoders.kinds import JSON_SUFFIXES, PARQUET_SUFFIXES
 from encoders.messages import some
 
 PEEKED_BYTES = 1 << 16
+_OBJECT_SUFFIXES = (*JSON_SUFFIXES, ".json")
 
 
 @dataclass(frozen=True)
@@ -83,16 +84,17 @@ def table_start(path: Path, required: Required) -> Table:
         return _from_parquet(path, required, HEADER_SEARCH_LINES)
     start = first_lines(path)
     text = "\n".join(start[:-1] if file_size(path) > PEEKED_BYTES and len(start) > 1 else start)
-    try:
+    if path.suffix.lower() in _OBJECT_SUFFIXES:
         return parse_table(path, text, required)
-    except InputError:  # Faults in the rows are for the full reading to name.
-        names = layout_with(path, text, required).names
-        return Table(path, names, [], [])
+    names = layout_with(path, text, required).names
+    with suppress(InputError):  # Faults in the rows are for the full reading to name.
+        return parse_table(path, text, required)
+    return Table(path, names, [], [])
 
 
 def parse_table(path: Path, text: str, required: Required) -> Table:
     """Do the same as `read_table` for text that has been read already."""
-    if path.suffix.lower() in (*JSON_SUFFIXES, ".json"):
+    if path.suffix.lower() in _OBJECT_SUFFIXES:
         return _from_objects(path, json_rows(path, text), required)
     return _from_delimited(path, text, required)
 

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from cpc.data.cache_files import worker_count
 from cpc.data.corpus import Corpus
@@ -37,9 +36,8 @@ class WindowSampler:
         self._lengths = np.array([recording.length for recording in corpus.recordings])
         self._sources = np.array([recording.source for recording in corpus.recordings])
         self._starts = np.array([recording.start for recording in corpus.recordings])
-        self._groups = pd.factorize(np.array([each.group for each in corpus.recordings], object), sort=True)[
-            0
-        ]
+        numbers = {group: n for n, group in enumerate(sorted({each.group for each in corpus.recordings}))}
+        self._groups = np.array([numbers[recording.group] for recording in corpus.recordings])
         self._source_ids = np.concatenate([[0], np.cumsum(np.array(corpus.samples.lengths) // hop + 2)])
         # All recordings end to end, group by group: a random moment on that line picks by duration.
         self._order = np.argsort(self._groups, kind="stable")

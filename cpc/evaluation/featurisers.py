@@ -196,7 +196,7 @@ class NetworkFeatures(Featuriser):
             if self.is_whole
             else [repr(self.source.model.geometry), hashlib.sha256(each.rows.tobytes()).hexdigest()]
         )
-        return cache_name([self.own.spans(own)[-1], *frames], [own.item.path])
+        return cache_name([self.own.spans(own)[-1], *frames], [own.item.file])
 
     def _reduced(self, each: Labelled, frames: Tensor) -> np.ndarray:
         self._amount += self.source.amount(each.recording)

@@ -116,7 +116,7 @@ class ProbeRows:
     def digest(self) -> str:
         """Tell these rows, with their content, labels, splits and groups, from any others."""
         digest = hashlib.sha256(
-            cache_name([], dict.fromkeys(e.recording.item.path for e in self.labelled)).encode()
+            cache_name([], dict.fromkeys(e.recording.item.file for e in self.labelled)).encode()
         )
         for each in self.labelled:
             place = (self.source.spans(each.recording)[-1], each.recording.group, each.labels.tolist())

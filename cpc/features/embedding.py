@@ -144,7 +144,7 @@ def _begin(out: Path, source: Source, facts: dict[str, Any], overwrite: bool, he
     except Timeout:
         raise InputError(f"Another job is writing {out}. Stop it, or choose another --out.") from None
     before = {} if overwrite or not (out / DESCRIPTION_FILE).exists() else _embedded(out, source, facts)
-    now = lines_for([recording.item for recording in source.recordings], before)
+    now = lines_for(source, before)
     patterns = (".*.partial", "*.npy") if overwrite else (".*.partial",)
     outdated = [f"{line.name}.npy" for key, line in now.items() if before.get(key, line) != line]
     for folder in (out / FEATURES, out / SURPRISE):
@@ -181,7 +181,7 @@ def _embedded(out: Path, source: Source, facts: dict[str, Any]) -> Ledger:
     changed = [name for name in ("model", "layer", "pool", "surprise") if saved.get(name) != facts[name]]
     items = [recording.item for recording in source.recordings]
     if (ledger := read_ledger(out)) is None:  # The first release kept one digest of all the data.
-        ledger = lines_for(items, {}) if saved.get("data") == _digest(source) else {}
+        ledger = lines_for(source, {}) if saved.get("data") == _digest(source) else {}
     if ledger.keys().isdisjoint(keys_of(items)) or saved.get("reading", facts["reading"]) != facts["reading"]:
         changed.append("data")
     if changed:

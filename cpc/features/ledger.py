@@ -1,14 +1,17 @@
 """Which file of features belongs to which item, so that only new and changed items are embedded again."""
 
 import json
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cpc.data.cache_files import file_stamp
+from cpc.data.corpus import Recording
 from cpc.data.items import Item
 from cpc.features.naming import distinct_names, names_beside
+from cpc.modalities.source import Source
 from encoders.errors import InputError
 from encoders.io.files import storage_of, write_atomically
 
@@ -48,14 +51,21 @@ def read_ledger(folder: Path) -> Ledger | None:
     return ledger
 
 
-def lines_for(items: Sequence[Item], before: Ledger) -> Ledger:
-    """Make the lines of these items, in their order. Those that were embedded before keep their names."""
+def lines_for(source: Source, before: Ledger) -> Ledger:
+    """Make the lines of the source's recordings, in their order. Those from before keep their names."""
+
+    def stamp(recording: Recording) -> int:
+        # A series may depend on further files. An image has no sign of its content before it is decoded.
+        content = source.spans(recording)[0].digest if source.has_time else ""
+        return file_stamp(storage_of(recording.item.file)[0]) ^ zlib.crc32(content.encode())
+
+    items = [recording.item for recording in source.recordings]
     keys, fresh = keys_of(items), distinct_names(items)
     new = {key: name for key, name in zip(keys, fresh, strict=True) if key not in before}
     names = names_beside(new, (line.name for line in before.values()))
     return {
-        key: Line(names[key] if key in new else before[key].name, file_stamp(storage_of(item.file)[0]))
-        for key, item in zip(keys, items, strict=True)
+        key: Line(names[key] if key in new else before[key].name, stamp(recording))
+        for key, recording in zip(keys, source.recordings, strict=True)
     }
 
 

@@ -98,6 +98,14 @@ def joins_records(path: Path) -> bool:
     return False
 
 
+def files_beside(path: Path) -> list[Path]:
+    """List the files that hold a WFDB header's samples. Any other file has none."""
+    with suppress(InputError):
+        text = read_text(path, "utf-8", 1 << 20) if path.suffix.lower() == ".hea" else ""
+        return [path.parent / name for name in dict.fromkeys(re.findall(r"(?m)^\s*([^#\s]\S*)", text)[1:])]
+    return []
+
+
 @contextmanager
 def _reading(path: Path, form: str) -> Iterator[None]:
     """Both libraries raise many types on a damaged file, and edfio only warns of one that is cut off."""

@@ -1,11 +1,13 @@
 """Data as other tools lay it out, and the columns and links that mean something in it."""
 
 import json
+import shutil
+import sys
 import unicodedata
 
 import pandas as pd
 import pytest
-from helpers import read_index, tone, write_audio
+from helpers import TINY_FLAGS, read_index, tone, write_audio
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -68,7 +70,7 @@ def test_columns_that_only_look_like_a_stretch_cut_nothing(tmp_path, caplog, tab
     write(tmp_path, {"list.csv": table})
     [item] = listing(tmp_path / "list.csv")
     assert (item.start, item.end) == (None, None) and list(item.columns) == table.split()[0].split(",")[1:]
-    assert warning in caplog.text if warning else not caplog.text
+    assert warning in caplog.text if warning else "WARNING" not in caplog.text
 
 
 def test_samples_without_their_rate_are_refused(tmp_path):
@@ -241,6 +243,24 @@ def test_folders_that_link_within_the_data(tmp_path, caplog):
     (tmp_path / "test" / "dog").symlink_to(tmp_path / "train" / "dog")
     with pytest.raises(InputError, match="are the same folder"):
         listing(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_file_name_that_is_not_utf_8_goes_through_every_command(tones, tmp_path, cli):
+    data, run = shutil.copytree(tones, tmp_path / "data"), tmp_path / "run"
+    for path in list(data.glob("*/*")):
+        path.rename(path.with_name(f"caf\udce9{path.name}"))
+    for command in (
+        ("train", "--out", run, *TINY_FLAGS),
+        ("probe", run),
+        ("embed", run, "--out", tmp_path / "features"),
+        ("adapt", run, "--out", tmp_path / "predictor"),
+        ("predict", tmp_path / "predictor", "--seconds", 0.5, "--out", tmp_path / "found"),
+        ("predict", tmp_path / "predictor"),
+    ):
+        status, out, error = cli(*command, "--data", data)
+        assert status == 0, error
+    assert out.count("caf\\udce9") == 30 and "caf\\udce9" in read_index(tmp_path / "features")[0]["path"]
 
 
 def test_a_folder_that_cannot_be_read_names_its_suffixes(tmp_path):

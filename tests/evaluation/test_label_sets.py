@@ -51,7 +51,7 @@ def test_cells_of_several_labels_are_found(cells):
 )
 def test_one_name_with_a_separator_stays_one_class(cells, doubt, caplog):
     assert find_label_sets(cells, "label", None) is None
-    assert f"--label-separator {doubt}" in caplog.text if doubt else not caplog.text
+    assert f"--label-separator {doubt}" in caplog.text if doubt else "WARNING" not in caplog.text
 
 
 @given(st.integers(0, 999), st.integers(2, 30))

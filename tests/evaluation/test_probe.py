@@ -26,7 +26,7 @@ def test_the_command_prints_and_saves_the_score_beside_its_controls(cli, tiny_ru
     assert status == 0 and all(word in out for word in ("untrained", "input", "chance", "95% interval"))
     assert (result["accuracy"], result["balanced_accuracy"]) == (1, 1)
     assert result["interval"] == pytest.approx([0.025 ** (1 / 6), 1])
-    assert result["controls"] == {"chance": 0.5, "input": 1, "untrained": 1}
+    assert result["controls"] == {"chance": 4 / 6, "input": 1, "untrained": 1}
     assert "Pretraining did not help" in out
     for gain in result["gains"].values():
         gain |= {"difference": 0.1, "above": False}

@@ -167,9 +167,9 @@ def test_a_model_of_pictures_says_what_it_cannot_take(image_run, tmp_path, cli, 
 
 
 @pytest.mark.parametrize("cache", ["on", "off"])
-def test_blank_images_are_refused(tmp_path, cli, cache):
+def test_blank_images_are_named(tmp_path, cli, cache):
     for number in range(6):
         write_image(tmp_path / "data" / f"{number}.png", np.full((16, 16, 3), 40 * number, np.uint8))
     flags = ("--data", tmp_path / "data", "--out", tmp_path / "run", "--cache", cache, *as_flags(TINY_IMAGES))
     status, _, error = cli("train", *flags)
-    assert status == 2 and "Every image is blank" in error and "0.png" in error
+    assert status == 0 and "Every image is blank" in error and "0.png" in error

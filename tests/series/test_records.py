@@ -78,6 +78,12 @@ def test_a_damaged_record_is_named(tmp_path, name, damaged, keeps):
         read(path)
 
 
+def test_a_record_is_read_again_when_only_its_samples_change(tmp_path):
+    read(path := write_record(tmp_path / "a.hea"))
+    (tmp_path / "a.dat").write_bytes(DIGITS[::-1].astype("<i2").tobytes())
+    np.testing.assert_array_equal(read(path)[2][0][0], VALUES[::-1])
+
+
 ROWS = np.sin(np.arange(40) / 9 + np.random.default_rng(0).uniform(0, 6, (12, 1))).round(4)
 CLASSES = [1, -1] * 6
 TABLE = pd.DataFrame(ROWS).add_prefix("t")

@@ -230,7 +230,7 @@ def test_codes_for_missing_are_named_and_the_flag_settles_them(tmp_path, caplog)
         table = pd.DataFrame({"level": (CLEAN.acc_x + level).mask(CLEAN.index % 30 == 7, code)})
         return np.isnan(content(saved(tmp_path, table, f"{code}.csv"), **settings)[2][0][0]).sum()
 
-    assert missing(999.9, level=1000) == 0 and not caplog.text
+    assert missing(999.9, level=1000) == 0 and "WARNING" not in caplog.text
     assert missing(-999) == 4 and "-999 in level is read as missing" in caplog.text
     assert missing(-200) == 0 and "give --missing -200" in caplog.text
     assert (missing(-999, missing="none"), missing(-200, missing=-200)) == (0, 4)

@@ -155,6 +155,8 @@ def test_help_shows_twenty_flags_and_help_all_the_rest(cli):
         "--alphabet",
         "--read-with",
         "--given",
+        "--band-ranges",
+        "--knows-layouts",
     }
 
 

@@ -284,7 +284,9 @@ def test_a_run_that_read_its_dataset_in_full_resumes_that_way(tmp_path, monkeypa
 def test_jpegs_left_to_the_device_show_the_same_squares(tmp_path):
     """torchvision's decoder for the CPU stands in for the card's."""
     cut = write_photographs(tmp_path, 40) / "07.jpg"
-    setup = set_up(cpc.make_config(data=tmp_path, cache="off", centre_crop=0.9, batch_size=200))
+    setup = set_up(
+        cpc.make_config(data=tmp_path, cache="off", centre_crop=0.9, batch_size=200, carve="evenly")
+    )
     cut.write_bytes(cut.read_bytes()[:-200])
     host, device = (setup.batch(0, cutter=cutter) for cutter in ("host", "jpeg"))
     left = {int(host.sources[row]) for row in device.jpegs}

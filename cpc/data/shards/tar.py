@@ -19,6 +19,7 @@ from encoders.io.text import column_name
 # What WebDataset's ends of names mean. Any other small file of text is a column of its own name.
 COLUMN_NAMES = {"cls": "label", "cls2": "label", "class": "label", "txt": "text", "transcript": "text"}
 TEXT_ENDS = frozenset({*COLUMN_NAMES, "text", "label", "speaker", "id", "index", "inx"})
+CHECKED_END_BYTES = 1 << 23
 MOST_COLUMN_BYTES, MOST_ROLES, PEEKED_MEMBERS = 1 << 20, 4, 200
 
 
@@ -107,7 +108,7 @@ class TarShard(Shard):
     def _require_end(self, archive: tarfile.TarFile) -> None:
         """tarfile takes a damaged header for the end, and so does it where a file is cut off."""
         archive.fileobj.seek(archive.offset)
-        rest = archive.fileobj.read(BLOCK_BYTES)
+        rest = archive.fileobj.read(CHECKED_END_BYTES)
         if rest.strip(b"\0") or len(rest) < tarfile.BLOCKSIZE:
             raise tarfile.ReadError(f"it breaks off after {archive.offset:,} bytes")
 

@@ -85,7 +85,15 @@ class AudioCache(AudioFiles):
     def _recipe(self) -> Recipe:
         settings: list[object] = [LAYOUT_VERSION, self.rate, self.channels]
         make = self._by_number(self._decode)
-        return Recipe("audio", f"audio at {self.rate:,} Hz", settings, ENTRY, make, self._require_room)
+        return Recipe(
+            "audio",
+            f"audio at {self.rate:,} Hz",
+            settings,
+            ENTRY,
+            make,
+            self._require_room,
+            keeps_problems=True,
+        )
 
     def _require_room(self, numbers: list[int], folder: Path) -> None:
         total, longest = decoded_samples([self.files[number] for number in numbers], self.rate)

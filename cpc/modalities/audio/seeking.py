@@ -108,7 +108,14 @@ class SeekingReader(AudioFiles):
 
     def _recipe(self) -> Recipe:
         settings: list[object] = [LAYOUT_VERSION, self.rate, self.channels]
-        return Recipe("lengths", "lengths of audio", settings, ENTRY, self._by_number(self._describe))
+        return Recipe(
+            "lengths",
+            "lengths of audio",
+            settings,
+            ENTRY,
+            self._by_number(self._describe),
+            keeps_problems=True,
+        )
 
     def _describe(self, file: File) -> Made:
         if (known := seekable_format(file)) and (length := self._length(*known)):

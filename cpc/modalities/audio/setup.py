@@ -85,7 +85,7 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
     if not front_ends and asked.min_hz is not None and asked != AudioSpec(asked.sample_rate, channels):
         log.warning("This encoder reads the waveform; the log-mel flags affect only the probe's input.")
     train, val = split(corpus(), config, model, False, lambda samples: f"{samples / rate / 60:,.1f} min")
-    _require_sound(train)
+    _warn_of_silence(train)
     throughput = Throughput("audio_seconds", rate)
     setup = prepared(config, model, train, val, window, throughput, _weights(config, train, window))
     for front_end in front_ends:
@@ -94,16 +94,13 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
     return replace(setup, backgrounds=stock_of_backgrounds(setup, window)) if config.augment.mix else setup
 
 
-def _require_sound(train: Corpus) -> None:
+def _warn_of_silence(train: Corpus) -> None:
     files = train.samples
     if (
         isinstance(files, AudioFiles)
         and files.entries["is_silent"][[r.source for r in train.recordings]].all()
     ):
-        raise InputError(
-            f"Every training file is silent, such as {train.recordings[0].item.name}, so there is nothing to "
-            "learn. Check how they were recorded or converted."
-        )
+        log.warning("Every training file is silent, so there is nothing to learn. Check how they were saved.")
 
 
 def _rate_and_band(audio: AudioSpec, items: Sequence[Item], samples: DatasetSamples | None) -> Settings:

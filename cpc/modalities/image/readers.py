@@ -115,7 +115,7 @@ class ImageCache:
             require_space(own, cache_bytes(len(indices), self.spec), "The cache", ", or give --cache off")
 
         holds, settings = f"images at {self.side} pixels", list[object]([LAYOUT_VERSION, self.side, form])
-        recipe = Recipe("images", holds, settings, ENTRY, make, require_room, IMAGES_A_THREAD, "image")
+        recipe = Recipe("images", holds, settings, ENTRY, make, require_room, IMAGES_A_THREAD, "image", True)
         parts = ["" if item.array is None else f":{item.array}[{item.row}]" for item in items]
         self._cached = cached(recipe, [item.file for item in items], folder, parts)
         self.entries, self.problems = self._cached.facts, self._cached.problems

@@ -44,7 +44,7 @@ def set_up_images(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
     if not train.recordings:
         raise InputError("No image of the train split can be read. Mend them, or add others.")
     if corpus.is_all_blank:
-        raise InputError("Every image is blank, so there is nothing to learn. Check how they were saved.")
+        log.warning("Every image is blank, so there is nothing to learn. Check how they were saved.")
     log.info(
         "%d pixels, %dx%d patches of %d: %s to pretrain on, %s to validate on, and %s held out to test.",
         *(size, rows, rows, grid.receptive_field),

@@ -14,7 +14,7 @@ from cpc.data.config import DataConfig
 from cpc.modalities.series.description import describe, doubts
 from cpc.modalities.series.stretches import Stretch, read_stretches, stored_stretches
 from encoders.errors import InputError
-from encoders.io.records import Record, differing_units, open_record
+from encoders.io.records import Record, differing_units, files_beside, open_record
 from encoders.io.series import Signal, choose_signals, table_signals
 from encoders.io.tables.files import TableFile
 from encoders.io.tables.roles import Roles
@@ -51,7 +51,7 @@ def read_tables(paths: Sequence[Path], config: DataConfig, spec: ModelSpec) -> T
             builder.signals = tuple(signals)
         settings += [builder.signals, builder.step]
         recipe = Recipe("series", "series", settings, object, lambda n: builder.build(paths[n]), per_thread=0)
-        found = cached(recipe, paths, folder)
+        found = cached(recipe, paths, folder, [cache_name([], files_beside(path)) for path in paths])
     recordings = dict[Path, dict[str, list[Stretch]]]()
     for number in (number for number in range(len(paths)) if number not in found.problems):
         content, own = found.bytes_of(number), found.facts[number]
