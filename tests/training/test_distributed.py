@@ -6,6 +6,7 @@ import signal
 
 import pytest
 import safetensors.torch
+import soundfile
 import torch
 from helpers import (
     ALL_IMAGE_EFFECTS,
@@ -125,7 +126,8 @@ def test_two_machines_build_one_cache_and_speak_once(tones, tmp_path):
     jobs = [launch("--nnodes=2", f"--node-rank={node}", *flags, port=port) for node in range(2)]
     (out, err), (other_out, other_err) = finish(*jobs)
     assert "Saved the run" in out and "2 cpu processes" in err and not other_out and "loss" not in other_err
-    assert len(list((tmp_path / "cache").glob("*.int16"))) == 1
+    [content] = (tmp_path / "cache").glob("audio-*/content-*")
+    assert content.stat().st_size == sum(2 * soundfile.info(path).frames for path in tones.glob("*/*"))
 
 
 @pytest.mark.slow
