@@ -9,6 +9,7 @@ Layer = str
 VectorPooling = Literal["mean", "mean-std", "mean-max", "mean-std-max", "2x2", "cls"]
 Pooling = Literal["none", VectorPooling]
 Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),

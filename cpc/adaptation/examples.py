@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cpc.adaptation.config import AdaptConfig
-from cpc.data.corpus import Recording
+from cpc.data.recordings import Recording
 from cpc.data.splits import with_test_named
 from cpc.evaluation.label_sets import LabelSets
 from cpc.evaluation.labels import Labels

@@ -14,8 +14,8 @@ from cpc.adaptation.method import USUAL_COVERAGE
 from cpc.adaptation.predictor import Predictor
 from cpc.adaptation.scores import average_precisions
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Recording
 from cpc.data.hugging_face import with_paths
+from cpc.data.recordings import Recording
 from cpc.evaluation.featurisers import vectors
 from cpc.evaluation.label_sets import LabelSets
 from cpc.evaluation.labels import Labels

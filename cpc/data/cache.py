@@ -8,11 +8,12 @@ import json
 import os
 import time
 import uuid
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -120,6 +121,7 @@ class Cached:
     facts: np.ndarray
     problems: dict[int, str]
     content: np.ndarray
+    stamps: np.ndarray
 
     def bytes_of(self, number: int) -> np.ndarray:
         """Give one file's part of the content."""
@@ -136,14 +138,23 @@ class Cached:
         return [self.content[start:stop] for start, stop in edges], (sizes.cumsum() - sizes)[places]
 
 
-def cached(recipe: Recipe, files: Sequence[File], folder: Path | None, parts: Sequence[str] = ()) -> Cached:
-    """Give what the recipe makes of each file, or of that part of it. Ranks wait while one of them builds."""
-    wanted = _Wanted(files, parts, recipe.facts)
+def cached(
+    recipe: Recipe,
+    files: Sequence[File],
+    folder: Path | None,
+    parts: Sequence[str] = (),
+    stamps: np.ndarray | None = None,
+) -> Cached:
+    """Give what the recipe makes of each file, or of that part of it. Ranks wait while one of them builds.
+
+    The `stamps` of another result spare a second look at each file.
+    """
+    wanted = _Wanted(files, parts, recipe.facts, stamps)
     journal = _journal_for(recipe, wanted, cache_folder(folder))
     with journal.lock:
         if (header := journal.header()) is None or not wanted.find_in(journal, header["content"]):
             journal.rewrite(recipe.holds, wanted.root)
-            wanted = _Wanted(files, parts, recipe.facts)
+            wanted = _Wanted(files, parts, recipe.facts, wanted.stamps)
         header = journal.header()
         assert header is not None
         content = journal.path.with_name(header["content"])
@@ -166,37 +177,48 @@ def kept_in(config: DataConfig) -> Iterator[Path]:
 
 
 class _Wanted:
-    """Collects the rows of some files, in arrays, because there may be millions."""
+    """Collects the rows of some files, in arrays, because there may be millions.
 
-    def __init__(self, files: Sequence[File], parts: Sequence[str], facts: DTypeLike) -> None:
-        self._files, self._parts, self.numbers = files, parts, dict[str, int]()
-        self._firsts, self.stamps = np.empty(len(files), int), np.empty(len(files), np.int64)
-        last, stamp = None, 0
-        for number in range(len(files)):
-            stored, part = self.key(number)
-            last, stamp = stored, stamp if stored == last else file_stamp(stored)
-            self.stamps[number] = stamp
-            self._firsts[number] = self.numbers.setdefault(f"{stored}\0{part}" if part else stored, number)
-        self.root = os.path.dirname(os.path.commonprefix(list(self.numbers)).partition("\0")[0])  # noqa: PTH120, RUF071
+    A file is found by a hash of 64 bits. Two of a million agree in one set out of 30 million.
+    """
+
+    def __init__(
+        self, files: Sequence[File], parts: Sequence[str], facts: DTypeLike, stamps: np.ndarray | None
+    ) -> None:
+        self._files, self._parts, hashes, own_stamps, ends = files, parts, array("q"), array("q"), list[str]()
+        keys = map(_key, files, parts) if any(parts) else map(storage_of, files)
+        while some := list(islice(keys, ROWS_A_LINE)):
+            hashes.extend(map(hash, some))
+            stored = [path for path, _ in some]
+            ends += min(stored), max(stored)
+            if stamps is None:
+                own_stamps.extend(map({path: file_stamp(path) for path in set(stored)}.__getitem__, stored))
+        self.stamps = np.asarray(own_stamps) if stamps is None else stamps
+        self._hashes, self._numbers, places = np.unique(hashes, return_index=True, return_inverse=True)
+        self._firsts, self.distinct = self._numbers[places], len(self._hashes)
+        self.root = os.path.dirname(os.path.commonprefix(ends))  # noqa: PTH120, RUF071
         self._extents, self._facts = np.full((len(files), 2), -1), np.zeros(len(files), facts)
         self.problems: dict[int, str] = {}
 
     def key(self, number: int) -> tuple[str, str]:
-        stored, member = storage_of(self._files[number])
-        return stored, member + self._parts[number] if self._parts else member
+        return _key(self._files[number], self._parts[number] if self._parts else "")
 
-    def numbers_of(self, rows: list[Row]) -> list[int]:
-        return [self.numbers.get(f"{row[0]}\0{row[1]}" if row[1] else row[0], -1) for row in rows]
+    def numbers_of(self, rows: list[Row]) -> np.ndarray:
+        hashes = np.array([hash((row[0], row[1])) for row in rows])
+        places = self._hashes.searchsorted(hashes).clip(max=self.distinct - 1)
+        return np.where(self._hashes[places] == hashes, self._numbers[places], -1)
 
     def take(self, rows: list[Row]) -> None:
-        numbers = np.array(self.numbers_of(rows))
-        own = np.flatnonzero((numbers >= 0) & (self.stamps[numbers] == [row[2] for row in rows]))
-        for number, (*_, offset, size, facts, problem) in ((numbers[i], rows[i]) for i in own.tolist()):
-            self._extents[number] = offset, size
-            if problem:
-                self.problems[int(number)] = problem
-            else:
-                self._facts[number] = tuple(facts) if self._facts.dtype.names else facts
+        numbers = self.numbers_of(rows)
+        is_own = (numbers >= 0) & (self.stamps[numbers] == [row[2] for row in rows])
+        if not (rows := list(compress(rows, is_own.tolist()))):
+            return
+        numbers, (*_, offsets, sizes, facts, problems) = numbers[is_own], zip(*rows, strict=True)
+        self._extents[numbers] = np.array([offsets, sizes]).T
+        self.problems |= compress(zip(numbers.tolist(), problems, strict=True), problems)
+        is_good = [not problem for problem in problems]
+        good = compress(facts, is_good)
+        self._facts[numbers[is_good]] = list(map(tuple, good) if self._facts.dtype.names else good)
 
     def find_in(self, journal: Journal, content_name: str) -> bool:
         """False means that the content is shorter than the journal says."""
@@ -219,8 +241,14 @@ class _Wanted:
     def result(self, content: np.ndarray) -> Cached:
         bad = np.flatnonzero(np.isin(self._firsts, list(self.problems))).tolist()
         problems = {number: self.problems[self._firsts[number]] for number in bad}
-        offsets, sizes = self._extents[self._firsts].T
-        return Cached(offsets, sizes, self._facts[self._firsts], problems, content)
+        order = self._firsts if self.distinct < len(self._firsts) else slice(None)
+        offsets, sizes = self._extents[order].T
+        return Cached(offsets, sizes, self._facts[order], problems, content, self.stamps)
+
+
+def _key(file: File, part: str) -> tuple[str, str]:
+    stored, member = storage_of(file)
+    return stored, member + part
 
 
 def _journal_for(recipe: Recipe, wanted: _Wanted, folder: Path) -> Journal:
@@ -230,7 +258,7 @@ def _journal_for(recipe: Recipe, wanted: _Wanted, folder: Path) -> Journal:
         for other in map(Journal, sorted(folder.glob(f"{prefix}*"))):
             theirs = (header := other.header()) and Path(header["root"])
             is_near = theirs and (root.is_relative_to(theirs) or theirs.is_relative_to(root))
-            if is_near and any(max(wanted.numbers_of(rows)) >= 0 for rows in other.lines()):
+            if is_near and any(wanted.numbers_of(rows).max() >= 0 for rows in other.lines()):
                 return other
     own.mkdir(exist_ok=True)
     return Journal(own)
@@ -261,7 +289,7 @@ def _build(recipe: Recipe, wanted: _Wanted, missing: list[int], journal: Journal
                 rows.append([*wanted.key(number), int(wanted.stamps[number]), *extent, facts, problem])
                 if problem:
                     problems.append(problem)
-                    require_mostly_good(problems, len(wanted.numbers), recipe.noun)
+                    require_mostly_good(problems, wanted.distinct, recipe.noun)
                 if len(rows) >= ROWS_A_LINE or time.monotonic() - written_at >= SECONDS_A_LINE:
                     commit()
                     written_at = time.monotonic()

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cpc.data.cache_files import spread
+from cpc.data.compact import ints
 from cpc.data.config import DataConfig
 from cpc.data.held import Held, HeldSamples
 from cpc.data.items import Item
 from cpc.data.listing import require_column
+from cpc.data.recordings import Recording, Recordings
 from cpc.data.samples import Samples
 from encoders.errors import InputError
 from encoders.kinds import Split
@@ -24,18 +26,6 @@ log = logging.getLogger(__name__)
 
 # A Dataset of up to so many items is read whole: that costs no more than its first updates.
 MOST_READ_ITEMS, SURVEYED_ITEMS = 256, 64
-
-
-@dataclass(frozen=True, slots=True)
-class Recording:
-    """This is `length` samples from `start` on, of the file or Dataset item numbered `source`."""
-
-    item: Item
-    source: int
-    start: int
-    length: int
-    group: str
-    split: Split
 
 
 class Span(NamedTuple):
@@ -50,14 +40,15 @@ class Span(NamedTuple):
 class Seen:
     """Lists what a run trains on. An item's first span is the surest sign of its content."""
 
-    recordings: Sequence[Recording]
-    spans: Callable[[Recording], Iterable[Span]]
+    items: Sequence[Item]
+    spans: Callable[[], Iterable[Iterable[Span]]]
+    """Goes through the spans of each item."""
 
     def __len__(self) -> int:
-        return len(self.recordings)
+        return len(self.items)
 
     def __iter__(self) -> Iterator[tuple[Item, Iterable[Span]]]:
-        return ((recording.item, self.spans(recording)) for recording in self.recordings)
+        return zip(self.items, self.spans(), strict=True)
 
 
 def dataset_length(dataset: Any) -> int:
@@ -118,7 +109,7 @@ class DatasetSamples(Samples):
 class Corpus:
     """Holds recordings, with the source of their samples and its rate."""
 
-    recordings: Sequence[Recording]
+    recordings: Recordings
     samples: Samples
     rate: float
 
@@ -138,7 +129,21 @@ class Corpus:
 
     def only(self, split: Split) -> "Corpus":
         """Keep the recordings of one split."""
-        return replace(self, recordings=[r for r in self.recordings if r.split == split])
+        return self.picked(self.recordings.is_in(split))
+
+    def picked(self, which: np.ndarray) -> "Corpus":
+        """Keep the recordings with these numbers, or those that a mask marks."""
+        return replace(self, recordings=self.recordings.picked(which))
+
+    def seen(self) -> Seen:
+        """List all recordings with their spans."""
+        own = self.recordings
+
+        def spans() -> Iterable[Iterable[Span]]:
+            digests = map(self.samples.digest, ints(own.sources))
+            return zip(map(Span, digests, ints(own.starts), ints(own.starts + own.lengths)))
+
+        return Seen(own.items, spans)
 
     def span(self, recording: Recording) -> Span:
         """Give the sign by which a recording is recognised under any name."""
@@ -148,16 +153,16 @@ class Corpus:
 
     def at_least(self, model: SequenceModel, samples: int, purpose: str) -> "Corpus":
         """Leave out the recordings that are shorter than `samples`, and name them in a warning."""
-        kept = [r for r in self.recordings if r.length >= samples]
-        short = [r.item.name for r in self.recordings if r.length < samples]
+        is_kept = self.recordings.lengths >= samples
+        short = [r.item.name for r in self.recordings.picked(~is_kept)]
         need = f"the {model.duration(samples)} that {purpose} needs"
-        if not kept:
+        if not is_kept.any():
             raise InputError(f"Every recording is shorter than {need}. Use longer ones, or shorter frames.")
         if short:
             log.warning(
                 "Skipped %s shorter than %s: %s.", counted(len(short), "recording"), need, some(short, 20)
             )
-        return replace(self, recordings=kept)
+        return self.picked(is_kept)
 
 
 def dataset_corpus(samples: DatasetSamples, rate: float) -> Corpus:
@@ -166,7 +171,7 @@ def dataset_corpus(samples: DatasetSamples, rate: float) -> Corpus:
         Recording(Item(Path(f"item {index}")), index, 0, length, f"{index:012}", "train")
         for index, length in enumerate(samples.lengths)
     ]
-    return Corpus(recordings, samples, rate)
+    return Corpus(Recordings.of(recordings), samples, rate)
 
 
 def held_corpus(held: Sequence[Held], config: DataConfig, rate: float, names: Sequence[str] = ()) -> Corpus:
@@ -183,4 +188,4 @@ def held_corpus(held: Sequence[Held], config: DataConfig, rate: float, names: Se
         )
         for index, each in enumerate(held)
     ]
-    return Corpus(recordings, HeldSamples(held, names), rate)
+    return Corpus(Recordings.of(recordings), HeldSamples(held, names), rate)

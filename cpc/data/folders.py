@@ -7,7 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cpc.data.items import Item
+import numpy as np
+
+from cpc.data.compact import FolderFiles
+from cpc.data.items import Item, Items
 from encoders.errors import InputError
 from encoders.io.files import File
 from encoders.io.text import as_label
@@ -80,15 +83,14 @@ def places_of(folders: Iterable[tuple[str, ...]], root: object) -> dict[tuple[st
     return places
 
 
-def files_as_items(folder: Path, listing: Listing, suffixes: frozenset[str]) -> list[Item]:
+def files_as_items(folder: Path, listing: Listing, suffixes: frozenset[str]) -> Items:
     """Make an item of each listed file that has one of the suffixes."""
     matches = ((root, [name for name in names if suffix(name) in suffixes]) for root, names in listing)
     found = {root.relative_to(folder).parts: names for root, names in matches if names}
-    items = list[Item]()
-    for parts, (split, columns) in _each_once(folder, places_of(found, folder)).items():
-        start = os.path.join(folder, *parts, "")  # noqa: PTH118
-        items += [Item(start + name, split, None, None, columns) for name in found[parts]]
-    return items
+    places = _each_once(folder, places_of(found, folder))
+    files = FolderFiles((os.path.join(folder, *parts, ""), found[parts]) for parts in places)  # noqa: PTH118
+    models = [Item("", split, None, None, columns) for split, columns in places.values()]
+    return Items(files, models, np.arange(len(models)).repeat([len(found[parts]) for parts in places]))
 
 
 def _each_once(root: Path, places: dict[tuple[str, ...], Place]) -> dict[tuple[str, ...], Place]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from cpc.data.config import DataConfig
 from cpc.data.folders import Listing, files_as_items, suffix, visible_folders
-from cpc.data.items import Item
+from cpc.data.items import Item, Items
 from cpc.data.kaldi import RECORDINGS_FILE, read_kaldi
 from cpc.data.manifest import (
     METADATA_FILES,
@@ -67,7 +67,7 @@ class NoSuchColumn(InputError):
     """A flag names a column that the data lacks."""
 
 
-def list_items(config: DataConfig, types: FileTypes) -> list[Item]:
+def list_items(config: DataConfig, types: FileTypes) -> Items:
     """List the items of --data with their splits and columns, without decoding any."""
     if not config.data:
         raise InputError("Give --data: a folder, a file or a manifest.")
@@ -84,8 +84,9 @@ def list_items(config: DataConfig, types: FileTypes) -> list[Item]:
         ]
     if config.train_split or config.test_split:
         items = _apply_split_lists(items, config.train_split, config.test_split, config.reading.encoding)
-    _require_separate_splits(items)
-    return items
+    if not isinstance(items, Items):  # The files of one folder are distinct.
+        _require_separate_splits(items)
+    return Items.of(items)
 
 
 def _telling_name(path: Path) -> str:
@@ -95,8 +96,10 @@ def _telling_name(path: Path) -> str:
     return path.name if is_shard_name(path.name) or is_manifest(path) else ""
 
 
-def _joined(parts: list[list[Item]], names: Sequence[str]) -> list[Item]:
+def _joined(parts: Sequence[Sequence[Item]], names: Sequence[str]) -> Sequence[Item]:
     """Names such as train.csv and test.csv give the splits, if one is train and no split is known yet."""
+    if len(parts) == 1:
+        return parts[0]
     splits = [split_in(name) for name in names]
     items = [item for part in parts for item in part]
     if "train" not in splits or any(item.split != "train" for item in items):
@@ -109,7 +112,7 @@ def _joined(parts: list[list[Item]], names: Sequence[str]) -> list[Item]:
     ]
 
 
-def _require_separate_splits(items: list[Item]) -> None:
+def _require_separate_splits(items: Sequence[Item]) -> None:
     held_out = {item.name for item in items if item.split != "train"}
     ends: dict[str, dict[Split, float]] = defaultdict(dict)
     for item in sorted((item for item in items if item.name in held_out), key=lambda item: item.start or 0):
@@ -125,7 +128,7 @@ def _require_separate_splits(items: list[Item]) -> None:
 
 def require_column(items: Sequence[Item], typed: str, flag: str) -> str:
     """Give the name under which the items hold the column that `flag` asks for."""
-    known = dict.fromkeys(name for item in items for name in item.columns)
+    known = dict.fromkeys(name for item in Items.of(items).models for name in item.columns)
     if column_name(typed) not in known:
         choices = f"The columns are {some(known, 20)}" if known else "Use a manifest, or one folder per value"
         raise NoSuchColumn(f"{flag} {typed}: the data has no such column. {choices}.")
@@ -137,7 +140,7 @@ def _absolute(path: Path | str) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
-def _items_at(path: Path, types: FileTypes, config: DataConfig) -> list[Item]:
+def _items_at(path: Path, types: FileTypes, config: DataConfig) -> Sequence[Item]:
     """A shard is one item here."""
     if path.is_dir():
         return _read_folder(path, types, config)
@@ -160,7 +163,7 @@ def _items_at(path: Path, types: FileTypes, config: DataConfig) -> list[Item]:
     return [Item(path)]
 
 
-def _read_folder(folder: Path, types: FileTypes, config: DataConfig) -> list[Item]:
+def _read_folder(folder: Path, types: FileTypes, config: DataConfig) -> Sequence[Item]:
     suffixes, encoding = SUFFIXES[types.kind], config.reading.encoding
     manifest = partial(read_manifest, suffixes=suffixes, has_time=types.has_time, encoding=encoding)
     takes_audio = ".wav" in suffixes and config.knows_layouts
@@ -169,7 +172,7 @@ def _read_folder(folder: Path, types: FileTypes, config: DataConfig) -> list[Ite
     if takes_audio and (languages := _common_voice_in(folder)):
         return [item for each in languages for item in read_common_voice(each, manifest)]
     listing = list(visible_folders(folder))
-    items = files_as_items(folder, listing, suffixes)
+    items: Sequence[Item] = files_as_items(folder, listing, suffixes)
     shards = _shards_in(folder, listing) if types.in_shards else []
     if shards and len(items) <= len(shards):  # A set's card may come with a few pictures or examples.
         return shards
@@ -195,7 +198,7 @@ def _common_voice_in(folder: Path) -> list[Path]:
     return [each.parent for each in sorted(below) if is_common_voice(each.parent)]
 
 
-def _shards_in(folder: Path, listing: Listing) -> list[Item]:
+def _shards_in(folder: Path, listing: Listing) -> Sequence[Item]:
     """A shard's split is in its own name, or else in that of the nearest folder."""
     named = (root / name for root, names in listing for name in filter(is_shard_name, names))
     paths = [path for path in named if path.name not in METADATA_FILES]
@@ -214,7 +217,7 @@ def _nothing_in(folder: Path, listing: Listing, types: FileTypes) -> InputError:
     return InputError(f"--data {folder} holds no {types.many}. {what}.{hint}")
 
 
-def _data_files(items: list[Item], suffixes: frozenset[str]) -> list[Item]:
+def _data_files(items: Sequence[Item], suffixes: frozenset[str]) -> list[Item]:
     """Notes, manifests and lists of names often lie beside the data, and are much smaller."""
     if records := [item for item in items if suffix(item.name) in RECORD_SUFFIXES]:
         return [item for item in records if not joins_records(item.path)]
@@ -236,7 +239,7 @@ def _data_files(items: list[Item], suffixes: frozenset[str]) -> list[Item]:
 
 
 def _apply_split_lists(
-    items: list[Item], train: Path | None, test: Path | None, encoding: str | None
+    items: Sequence[Item], train: Path | None, test: Path | None, encoding: str | None
 ) -> list[Item]:
     """With a test list alone, the other items keep their split; with a train list, they are left out."""
     index = UtteranceIndex(item.path for item in items)

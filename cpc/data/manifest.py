@@ -104,7 +104,7 @@ def _as_on_disk(path: str) -> str:
 
 
 def with_metadata(
-    items: list[Item], tables: Sequence[Path], read: Callable[[Path], list[Item]]
+    items: Sequence[Item], tables: Sequence[Path], read: Callable[[Path], list[Item]]
 ) -> list[Item]:
     """Give a folder's items what its metadata files say of them. A file that none lists stays as it is."""
     rows = dict[str, list[Item]]()

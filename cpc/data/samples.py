@@ -1,6 +1,6 @@
 """Where a corpus's samples come from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ class Samples:
     """Reads numbered sources of (time, channels) samples: files, arrays or the items of a Dataset."""
 
     channels: int
-    lengths: list[int]
+    lengths: Sequence[int]
     dtype: np.dtype = np.dtype(np.float32)
     decodes = False
     """Whether each read decodes part of a file, which threads can do side by side."""

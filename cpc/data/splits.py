@@ -7,10 +7,12 @@ from itertools import pairwise
 import numpy as np
 
 from cpc.data.carving import Roots, carving_roots, places_by_name
+from cpc.data.compact import Picked
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Corpus, Recording
+from cpc.data.corpus import Corpus
+from cpc.data.recordings import Recording, Recordings
 from encoders.errors import InputError
-from encoders.kinds import Split
+from encoders.kinds import SPLITS, Split
 from encoders.models.sequence import SequenceModel
 
 # Not --seed: runs with different seeds must be tested on the same recordings.
@@ -28,41 +30,42 @@ def with_test_named(recordings: Sequence[Recording]) -> list[Recording]:
     return [replace(r, split="test") if r.split == "val" else r for r in recordings]
 
 
-def complete_splits(recordings: Sequence[Recording], roots: Roots | None = None) -> list[Recording]:
+def complete_splits(recordings: Sequence[Recording], roots: Roots | None = None) -> Recordings:
     """Carve what is missing out of train, in whole groups, for as long as one group remains for train.
 
     With `roots`, groups are chosen by name, and else evenly.
     """
-    present = {recording.split for recording in recordings}
+    recordings = Recordings.of(recordings)
+    present = {split for split in SPLITS if recordings.is_in(split).any()}
     if "train" not in present:
         raise InputError(
             f"The data has no train split, only {' and '.join(sorted(present))}. "
             "Add one, or remove the split names to have them drawn."
         )
     if "test" not in present and "val" in present:
-        return carve(with_test_named(recordings), ["val"], roots)
-    if present == {"train"} and len({recording.group for recording in recordings}) < 3:
-        return list(recordings)
+        return carve(recordings.moved(recordings.is_in("val"), "test"), ["val"], roots)
+    if present == {"train"} and np.count_nonzero(np.bincount(recordings.groups)) < 3:
+        return recordings
     return carve(recordings, [split for split in SHARES if split not in present], roots)
 
 
-def draw_splits(corpus: Corpus, config: DataConfig, model: SequenceModel, by_time: bool) -> list[Recording]:
+def draw_splits(corpus: Corpus, config: DataConfig, model: SequenceModel, by_time: bool) -> Recordings:
     """Complete the splits. With `by_time`, too few groups are split along their length instead."""
     recordings = complete_splits(corpus.recordings, carving_roots(config, model))
-    return split_by_time(recordings, 2 * model.geometry.min_samples) if by_time else recordings
+    return Recordings.of(split_by_time(recordings, 2 * model.geometry.min_samples)) if by_time else recordings
 
 
-def carve(
-    recordings: Sequence[Recording], splits: Sequence[Split], roots: Roots | None = None
-) -> list[Recording]:
+def carve(recordings: Sequence[Recording], splits: Sequence[Split], roots: Roots | None = None) -> Recordings:
     """Move some of the training groups to each of the `splits`."""
-    sizes, moved = dict[str, int](), dict[str, Split]()
-    for recording in recordings if splits else ():
-        if recording.split == "train":
-            sizes[recording.group] = sizes.get(recording.group, 0) + recording.length
-    names = sorted(sizes)
-    lengths, is_left = np.fromiter(map(sizes.get, names), int, len(names)), np.ones(len(names), bool)
-    places = None if roots is None else places_by_name(names, roots)
+    recordings = Recordings.of(recordings)
+    is_train = recordings.is_in("train")
+    groups, own = np.unique(recordings.groups[is_train], return_inverse=True)
+    lengths, is_left = np.bincount(own, recordings.lengths[is_train]), np.ones(len(groups), bool)
+    places = (
+        places_by_name(Picked(recordings.group_names, groups), roots)
+        if splits and roots is not None
+        else None
+    )
     for split in splits:
         # A group that is most of the audio stays in train.
         free = np.flatnonzero(is_left & (2 * lengths <= lengths[is_left].sum()))
@@ -71,10 +74,8 @@ def carve(
                 _evenly(len(free), split, most) if places is None else _by_name(places[free], split, most)
             ]
             is_left[chosen] = False
-            moved |= {names[index]: split for index in chosen}
-    return [
-        replace(r, split=moved[r.group]) if r.group in moved and r.split == "train" else r for r in recordings
-    ]
+            recordings = recordings.moved(is_train & np.isin(recordings.groups, groups[chosen]), split)
+    return recordings
 
 
 def _evenly(groups: int, split: Split, most: int) -> np.ndarray:

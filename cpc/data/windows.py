@@ -22,7 +22,7 @@ class Weights(NamedTuple):
 
     def of(self, corpus: Corpus, numbers: np.ndarray) -> "Weights":
         """Keep the weights of the corpus's recordings that have these rising numbers."""
-        counts = -(-np.array([recording.length for recording in corpus.recordings]) // self.block)
+        counts = -(-corpus.recordings.lengths // self.block)
         return Weights(self.values[np.isin(np.arange(len(counts)), numbers).repeat(counts)], self.block)
 
 
@@ -33,11 +33,9 @@ class WindowSampler:
 
     def __init__(self, corpus: Corpus, window: int, hop: int, weights: Weights | None = None) -> None:
         self._corpus, self._window, self._hop = corpus, window, hop
-        self._lengths = np.array([recording.length for recording in corpus.recordings])
-        self._sources = np.array([recording.source for recording in corpus.recordings])
-        self._starts = np.array([recording.start for recording in corpus.recordings])
-        numbers = {group: n for n, group in enumerate(sorted({each.group for each in corpus.recordings}))}
-        self._groups = np.array([numbers[recording.group] for recording in corpus.recordings])
+        own = corpus.recordings
+        self._lengths, self._sources, self._starts = own.lengths, own.sources, own.starts
+        self._groups = np.unique(own.groups, return_inverse=True)[1]
         self._source_ids = np.concatenate([[0], np.cumsum(np.array(corpus.samples.lengths) // hop + 2)])
         # All recordings end to end, group by group: a random moment on that line picks by duration.
         self._order = np.argsort(self._groups, kind="stable")

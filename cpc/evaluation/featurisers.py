@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from cpc.data.cache_files import cache_name
-from cpc.data.corpus import Recording
+from cpc.data.recordings import Recording
 from cpc.evaluation.labels import Labelled
 from cpc.features.extraction import extract
 from cpc.features.finite import require_finite

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cpc.data.alignments import segment_at
-from cpc.data.corpus import Recording
 from cpc.data.items import Item
 from cpc.data.listing import require_column
+from cpc.data.recordings import Recording
 from cpc.data.tables import as_seconds
 from cpc.evaluation.label_sets import LabelSets, find_label_sets
 from cpc.modalities.sequence_source import along_time

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cpc.data.corpus import Recording
 from cpc.data.hugging_face import with_paths
 from cpc.data.listing import NoSuchColumn
+from cpc.data.recordings import Recording
 from cpc.data.seen import pretrained_on
 from cpc.evaluation.comparison import comparison_terms
 from cpc.evaluation.config import ProbeConfig

@@ -20,12 +20,12 @@ from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.featurisers import Featuriser, NetworkFeatures, together
 from cpc.evaluation.labels import Labelled, Labels, count_unlabelled, sample_frames
 from cpc.evaluation.sampling import Budget, thin
-from cpc.evaluation.task import SPLITS, ProbeTask, by_split
+from cpc.evaluation.task import ProbeTask, by_split
 from cpc.features.store import FeatureStore
 from cpc.modalities.source import open_source
 from cpc.runtime.world import ALONE, World
 from encoders.errors import InputError
-from encoders.kinds import Split
+from encoders.kinds import SPLITS, Split
 from encoders.messages import some
 from encoders.models.base import Model
 
@@ -126,7 +126,7 @@ class ProbeRows:
         return digest.hexdigest()
 
     def _divide(self, labelled: list[Labelled], budget: Budget | None, max_frames: int | None) -> None:
-        by_name = (
+        by_name: dict[str, list[Labelled]] = (
             self._by_fold(labelled) if self._folds else dict(zip(SPLITS, by_split(labelled), strict=True))
         )
         if budget is not None:
@@ -184,7 +184,7 @@ class ProbeRows:
             for name in names
             for each in self._parts[name]
         ]
-        recordings = recordings if len(names) > 2 else carve(recordings, ["val"])
+        recordings = recordings if len(names) > 2 else list(carve(recordings, ["val"]))
         places = sorted(range(len(recordings)), key=lambda index: SPLITS.index(recordings[index].split))
         parts = by_split([replace(self.labelled[index], recording=recordings[index]) for index in places])
         order = np.concatenate([np.arange(self._edges[index], self._edges[index + 1]) for index in places])

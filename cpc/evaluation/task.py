@@ -12,9 +12,8 @@ from cpc.data.splits import carve
 from cpc.evaluation.label_sets import MAX_CLASSES, LabelSets
 from cpc.evaluation.labels import Labelled
 from encoders.errors import InputError
+from encoders.kinds import SPLITS
 from encoders.messages import some
-
-SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True)

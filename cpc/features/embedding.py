@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cpc.data.cache_files import cache_name, require_mostly_good
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Recording
+from cpc.data.recordings import Recording
 from cpc.features.extraction import frames_of
 from cpc.features.ledger import LEDGER_FILE, Ledger, keys_of, lines_for, read_ledger, write_ledger
 from cpc.features.surprise import measure_of

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpc.data.corpus import Recording
+from cpc.data.recordings import Recording
 from cpc.features.finite import require_finite
 from cpc.modalities.source import Extractor, Source
 from cpc.runtime.console import track

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cpc.data.cache_files import file_stamp
-from cpc.data.corpus import Recording
 from cpc.data.items import Item
+from cpc.data.recordings import Recording
 from cpc.features.naming import distinct_names, names_beside
 from cpc.modalities.source import Source
 from encoders.errors import InputError

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cpc.data.corpus import Recording
+from cpc.data.recordings import Recording
 
 
 class Classic:

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from cpc.config.training import TrainConfig
-from cpc.data.corpus import MOST_READ_ITEMS, Corpus, NeedsFullRead, Seen, dataset_length
+from cpc.data.corpus import MOST_READ_ITEMS, Corpus, NeedsFullRead, dataset_length
 from cpc.data.dataset import ItemSampler
 from cpc.data.pairs import ItemPairSampler, PairSampler
+from cpc.data.recordings import Recordings
 from cpc.data.sampler import Sampler
 from cpc.data.shards.pools import pooled
 from cpc.data.splits import draw_splits, hold_out_endings
@@ -40,7 +42,7 @@ def window_of_frames(config: TrainConfig, model: SequenceModel) -> int:
 
 def typical_length(corpus: Corpus) -> int:
     """Give the length of the recording that a random sample lies in, as a median."""
-    lengths = np.sort([recording.length for recording in corpus.recordings])
+    lengths = np.sort(corpus.recordings.lengths)
     return int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
 
 
@@ -75,27 +77,26 @@ def split(
     recordings = draw_splits(
         corpus.at_least(model, model.geometry.min_samples, "one frame"), config.source, model, by_time
     )
-    test = replace(corpus, recordings=[r for r in recordings if r.split == "test"])
-    corpus = replace(corpus, recordings=[r for r in recordings if r.split != "test"])
-    corpus = corpus.at_least(model, least, "one prediction")
-    if not corpus.only("train").recordings:
+    corpus = replace(corpus, recordings=recordings)
+    test = corpus.only("test")
+    corpus = corpus.picked(~recordings.is_in("test")).at_least(model, least, "one prediction")
+    if not corpus.recordings.is_in("train").any():
         raise InputError(
             "Every training recording is too short to predict from. Lower --first-step, or use shorter "
             "frames."
         )
-    if not corpus.only("val").recordings:
-        corpus = replace(corpus, recordings=hold_out_endings(corpus.recordings, least))
+    if not corpus.recordings.is_in("val").any():
+        corpus = replace(corpus, recordings=Recordings.of(hold_out_endings(corpus.recordings, least)))
     train, val = corpus.only("train"), corpus.only("val")
 
     parts = (train, val, test)
-    are_cut = len({r.item.name for part in parts for r in part.recordings}) < sum(
-        len(p.recordings) for p in parts
-    )
+    names = np.sort(np.fromiter(map(hash, chain(*(part.recordings.items.names for part in parts))), int))
+    are_cut = (names[1:] == names[:-1]).any()
     item = KINDS[model.spec.kind].item
     noun = "stretch" if are_cut and item == "recording" else item
 
     def describe(part: Corpus) -> str:
-        amount = length(sum(recording.length for recording in part.recordings))
+        amount = length(int(part.recordings.lengths.sum()))
         return f"{counted(len(part.recordings), noun)} ({'about ' * part.is_surveyed}{amount})"
 
     log.info(
@@ -106,7 +107,7 @@ def split(
         log.warning(
             "Without --group, each file is a group. For negatives of one speaker, add --group speaker."
         )
-    if len({recording.source for recording in val.recordings}) < 2:
+    if len(np.unique(val.recordings.sources)) < 2:
         log.info("The information bound needs two validation files, so it will be null.")
     return train, val
 
@@ -140,17 +141,15 @@ def prepared(
         def subset(numbers: np.ndarray | None) -> Sampler:
             if numbers is None:
                 return make(corpus, all_weights)
-            part = replace(corpus, recordings=[corpus.recordings[number] for number in numbers.tolist()])
-            return make(part, all_weights and all_weights.of(corpus, numbers))
+            return make(corpus.picked(numbers), all_weights and all_weights.of(corpus, numbers))
 
         if not corpus.samples.decodes:
             return subset(None)
         return pooled(corpus.recordings, subset, config.model.seed, config.schedule.batch_size)
 
-    seen = Seen(train.recordings, lambda recording: [train.span(recording)])
     training = sampler(pairs if takes_pairs(config.model) else windows, train, weights)
     validation = sampler(windows, val, None) if val.recordings else None
-    return Setup(config, model, training, validation, seen, throughput)
+    return Setup(config, model, training, validation, train.seen(), throughput)
 
 
 def surveying(set_up: Callable[[bool], Setup], config: TrainConfig, dataset: Any) -> Setup:

@@ -14,9 +14,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cpc.data.alignments import Alignment, read_alignments
-from cpc.data.corpus import Corpus, Recording, Span
+from cpc.data.corpus import Corpus, Span
 from cpc.data.held import HeldSamples
 from cpc.data.items import Item
+from cpc.data.recordings import Recording
 from cpc.data.splits import draw_splits
 from cpc.modalities.exhibits import Strip
 from cpc.modalities.source import Extractor, Source, Unreadable, Variant, Variants
@@ -69,7 +70,7 @@ class SequenceSource(Source):
 
     @cached_property
     def recordings(self) -> Sequence[Recording]:
-        return (
+        return list(
             draw_splits(self.corpus, self.config, self.model, self.splits_by_time)
             if self._completes_splits
             else self.corpus.recordings

@@ -49,7 +49,7 @@ class Setup:
 
     def spans(self) -> Iterator[Span]:
         """Yield the signs of all that the run trains on."""
-        return chain.from_iterable(map(self.seen.spans, self.seen.recordings))
+        return chain.from_iterable(self.seen.spans())
 
     def batch(self, step: int, rows: Sequence[int] | None = None, cutter: Cutter = "host") -> HostBatch:
         """Draw the global batch. Given a rank's own `rows`, the others are left blank."""
@@ -72,7 +72,7 @@ class Setup:
     @cached_property
     def _data_digest(self) -> str:
         """It is that of the JSON list of each item's first span."""
-        digest, firsts = hashlib.sha256(b"["), (next(iter(spans)) for _, spans in self.seen)
+        digest, firsts = hashlib.sha256(b"["), (next(iter(spans)) for spans in self.seen.spans())
         for number, some in enumerate(iter(lambda: list(islice(firsts, 4096)), [])):
             digest.update(b", " * (number > 0) + json.dumps(some)[1:-1].encode())
         digest.update(b"]")

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Recording, Span
+from cpc.data.corpus import Span
 from cpc.data.items import Item
+from cpc.data.recordings import Recording
 from cpc.modalities.exhibits import Content
 from cpc.modalities.table import KINDS, modality_of
 from encoders.errors import InputError
@@ -84,7 +85,7 @@ class Source:
 
     @cached_property
     def recordings(self) -> Sequence[Recording]:
-        """These are the usable items, with their splits and groups."""
+        """These are the usable items, with their splits and groups. They keep their identity."""
         raise NotImplementedError
 
     def spans(self, recording: Recording) -> list[Span]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from sklearn.manifold import TSNE
 
-from cpc.data.corpus import Recording
+from cpc.data.recordings import Recording
 from cpc.evaluation.featurisers import labelled_features
 from cpc.evaluation.labels import Labelled, sample_frames
 from cpc.evaluation.sampling import Budget, thin

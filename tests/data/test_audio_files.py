@@ -166,7 +166,7 @@ def test_without_a_cache_odd_files_give_what_the_cache_holds(tmp_path):
     for path, content in zip(paths, contents, strict=True):
         path.write_bytes(content)
     cached, seeking = AudioCache(paths, RATE, 1), SeekingReader(paths, RATE, 1)
-    assert seeking.lengths == cached.lengths == [20_000, 20_000, 40_000, 40_000, 20_000]
+    assert list(seeking.lengths) == list(cached.lengths) == [20_000, 20_000, 40_000, 40_000, 20_000]
     assert [bool(seekable_format(path)) for path in paths[:4]] == [True, True, False, False]
     for source, length in enumerate(cached.lengths):
         np.testing.assert_allclose(

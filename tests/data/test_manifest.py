@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import cpc
 import encoders
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Recording
 from cpc.data.items import Item
 from cpc.data.listing import list_items
+from cpc.data.recordings import Recording
 from cpc.data.seen import pretrained_on
 from cpc.data.splits import complete_splits
 from cpc.modalities.audio.corpus import AUDIO_FILES
@@ -30,7 +30,7 @@ def touch(folder, *names):
 
 
 def listing(*paths, **options):
-    return list_items(DataConfig(paths, **options), AUDIO_FILES)
+    return list(list_items(DataConfig(paths, **options), AUDIO_FILES))
 
 
 def test_a_plain_folder_works_and_strays_are_ignored(tmp_path):

@@ -126,6 +126,15 @@ def test_ucr_files_give_splits_and_may_be_long_and_padded(tmp_path):
     assert found == [(1130, "test"), (1100, "test"), (1130, "train"), (1100, "train")]
 
 
+def test_a_word_in_the_first_row_of_a_ucr_file_is_named_and_makes_no_header(tmp_path):
+    text = "".join(f"{1 + row % 2}" + f"\t{row}.25" * 30 + "\n" for row in range(6))
+    (path := tmp_path / "A_TRAIN.TSV").write_text(text)
+    assert [len(values) for values, *_ in read(path)[2]] == [30] * 6
+    path.write_text(text.replace("0.25", "about 0.25", 1))
+    with pytest.raises(InputError, match=r"line 1: a sample is 'about 0\.25'"):
+        read(path)
+
+
 def test_rows_that_look_like_series_are_named_and_a_narrow_table_refuses_the_flag(tmp_path, caplog):
     TABLE.to_csv(tmp_path / "wide.csv", index=False)
     assert len(read(tmp_path / "wide.csv")[0]) == 40 and "give --layout windows" in caplog.text

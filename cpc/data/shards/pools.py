@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from cpc.data.corpus import Recording
+from cpc.data.recordings import Recordings
 from cpc.data.sampler import Cutter, HostBatch, Sampler
 from cpc.data.shards.members import KEPT_BYTES, READER, streamed
 from cpc.runtime.randomness import Purpose, generator
@@ -24,9 +24,9 @@ Subset = Callable[[np.ndarray | None], Sampler]
 """Makes the sampler of the recordings with these numbers, or of all."""
 
 
-def pooled(recordings: Sequence[Recording], subset: Subset, seed: int, batch_size: int) -> Sampler:
+def pooled(recordings: Recordings, subset: Subset, seed: int, batch_size: int) -> Sampler:
     """Make a sampler that reads the files themselves. It needs pools only for streams that exceed one."""
-    if not any(streamed(recording.item.file) for recording in recordings):
+    if not any(map(streamed, recordings.items.files)):
         return subset(None)
     numbers, sizes = dict[object, list[int]](), dict[object, dict[int, int]]()
     for number, recording in enumerate(recordings):

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.data.corpus import Recording
 from cpc.data.listing import require_column
+from cpc.data.recordings import Recording
 from cpc.evaluation.abx.cells import average, cell_errors, cells
 from cpc.evaluation.abx.tokens import Token, read_item_file, triphones
 from cpc.evaluation.config import AbxConfig

@@ -6,6 +6,7 @@ keeps quiet and over-range float files intact, and takes half the space of float
 
 import math
 import os
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -51,8 +52,12 @@ class AudioFiles(Samples):
     def __init__(self, files: Sequence[File], rate: int, channels: int, folder: Path | None = None) -> None:
         self.files, self.rate, self.channels, self._folder = files, rate, channels, cache_folder(folder)
         self._cached: Cached = cached(self._recipe(), files, self._folder)
-        self.entries, self.skipped = self._cached.facts, self._cached.problems
-        self.lengths = self.entries["length"].tolist()
+        self.entries, self.skipped, self.stamps = (
+            self._cached.facts,
+            self._cached.problems,
+            self._cached.stamps,
+        )
+        self.lengths = array("q", self.entries["length"].tobytes())
 
     def digest(self, source: int) -> str:
         return str(self.entries["digest"][source].decode())

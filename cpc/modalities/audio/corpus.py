@@ -10,9 +10,10 @@ import numpy as np
 
 from cpc.data.cache_files import require_mostly_good, warn_of_skipped
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Corpus, Recording
-from cpc.data.items import Item, distinct_files
+from cpc.data.corpus import Corpus
+from cpc.data.items import Item, Items
 from cpc.data.listing import FileTypes, require_column
+from cpc.data.recordings import Recordings
 from cpc.modalities.audio.cache import AudioCache, AudioFiles
 from cpc.modalities.audio.seeking import SeekingReader
 from encoders.errors import InputError
@@ -34,32 +35,35 @@ def audio_corpus(
     items: Sequence[Item], config: DataConfig, rate: int, channels: int, strict: bool = False
 ) -> Corpus:
     """Decode or index the files, and make a recording of each item that can be used."""
+    items = Items.of(items)
     group = config.group and require_column(items, config.group, "--group")
-    files = (distinct_files(items), rate, channels, config.cache_dir)
-    cache = SeekingReader(*files, strict) if config.cache == "off" else AudioCache(*files)
-    sources = {file: index for index, file in enumerate(cache.files)}
-    if cache.skipped:
-        problems = (cache.skipped.get(sources[item.file]) for item in items)
-        require_mostly_good([problem for problem in problems if problem], len(items), "row")
+    files, sources = items.distinct
+    reading = (files, rate, channels, config.cache_dir)
+    cache = SeekingReader(*reading, strict) if config.cache == "off" else AudioCache(*reading)
+    is_bad = np.isin(sources, list(cache.skipped))
+    require_mostly_good([cache.skipped[source] for source in sources[is_bad].tolist()], len(items), "row")
     _report(cache)
-    recordings = []
-    for item in items:
-        if (source := sources[item.file]) in cache.skipped:
-            continue
-        duration = (length := cache.lengths[source]) / rate
-        if (last := max(item.start or 0, item.end or 0)) > duration + END_TOLERANCE_SECONDS:
-            if item.end is None or abs(item.end - (item.start or 0) - duration) > CUT_TOLERANCE_SECONDS:
-                raise InputError(
-                    f"The manifest asks for {item.path} up to {last:g} s, but it lasts {duration:.2f} s. "
-                    "Give start and end in seconds."
-                )
-            item = replace(item, start=None, end=None)
-        start = round((item.start or 0) * rate)
-        end = length if item.end is None else min(length, round(item.end * rate))
-        # A row with no value in the group column is a group of its own file.
-        name = (group and item.columns.get(group)) or item.name
-        recordings.append(Recording(item, source, start, end - start, name, item.split))
-    return Corpus(recordings, cache, rate)
+    starts, lengths = np.zeros_like(sources), cache.entries["length"][sources]
+    if (is_cut := items.each(lambda item: item.start is not None or item.end is not None, bool)).any():
+        listed = list(items)
+        for number in np.flatnonzero(is_cut & ~is_bad).tolist():
+            item = listed[number] = _within(listed[number], (length := int(lengths[number])) / rate)
+            starts[number] = start = round((item.start or 0) * rate)
+            lengths[number] = (length if item.end is None else min(length, round(item.end * rate))) - start
+        items = Items.of(listed)
+    return Corpus(Recordings.of_items(items, sources, starts, lengths, group).picked(~is_bad), cache, rate)
+
+
+def _within(item: Item, duration: float) -> Item:
+    """Refuse a span beyond its file's end, unless the file was cut to that span."""
+    if (last := max(item.start or 0, item.end or 0)) <= duration + END_TOLERANCE_SECONDS:
+        return item
+    if item.end is None or abs(item.end - (item.start or 0) - duration) > CUT_TOLERANCE_SECONDS:
+        raise InputError(
+            f"The manifest asks for {item.path} up to {last:g} s, but it lasts {duration:.2f} s. "
+            "Give start and end in seconds."
+        )
+    return replace(item, start=None, end=None)
 
 
 def as_audio(channels: int, content: Any, name: str) -> np.ndarray:

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from cpc.data.cache import Made, Recipe, cached
-from cpc.data.corpus import Corpus, Recording
+from cpc.data.corpus import Corpus
+from cpc.data.recordings import Recording
 from cpc.data.windows import Weights
 from cpc.modalities.audio.cache import AudioFiles
 from encoders.io.audio import BLOCK_SAMPLES
@@ -20,7 +21,7 @@ def relative_weights(corpus: Corpus, window: int, power: float, folder: Path | N
 
     A quiet recording is then drawn as often as a loud one.
     """
-    lengths = np.array([recording.length for recording in corpus.recordings])
+    lengths = corpus.recordings.lengths
     block = max(1, window // BLOCKS_PER_WINDOW, int(lengths.sum()) // MOST_BLOCKS)
     values, counts = block_energies(corpus, block, folder) ** power, -(-lengths // block)
     means = (np.add.reduceat(values, counts.cumsum() - counts) / counts).repeat(counts)
@@ -41,8 +42,10 @@ def block_energies(corpus: Corpus, block: int, folder: Path | None) -> np.ndarra
 
     settings: list[object] = [type(files).__name__, corpus.rate, files.channels, block]
     recipe = Recipe("energy", "loudness of audio", settings, bool, make, per_thread=0)
-    parts = [f"@{r.start}+{r.length}" if r.length < files.lengths[r.source] else "" for r in recordings]
-    found = cached(recipe, [each.item.file for each in recordings], folder, parts)
+    parts = [""] * len(recordings)
+    for number in np.flatnonzero(recordings.lengths < files.entries["length"][recordings.sources]).tolist():
+        parts[number] = f"@{recordings.starts[number]}+{recordings.lengths[number]}"
+    found = cached(recipe, recordings.items.files, folder, parts, files.stamps[recordings.sources])
     counts = found.sizes // 8
     places = np.arange(counts.sum()) + (found.offsets // 8 - (counts.cumsum() - counts)).repeat(counts)
     return found.content.view(np.float64)[places]

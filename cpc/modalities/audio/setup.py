@@ -1,7 +1,7 @@
 """The model and samplers of a run on audio."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, cast
@@ -11,8 +11,9 @@ import torch
 
 from cpc.config.training import MAX_WINDOW_FRAMES, TrainConfig
 from cpc.data.cache_files import spread
+from cpc.data.compact import Picked
 from cpc.data.corpus import SURVEYED_ITEMS, Corpus, DatasetSamples, dataset_corpus
-from cpc.data.items import Item, distinct_files
+from cpc.data.items import Items
 from cpc.data.listing import list_items
 from cpc.data.windows import Weights
 from cpc.modalities.audio.backgrounds import stock_of_backgrounds
@@ -54,7 +55,7 @@ def set_up_audio(config: TrainConfig, dataset: Any, custom: CustomModules) -> Se
 def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: bool) -> Setup:
     if dataset is not None and not config.model.audio.sample_rate:
         raise InputError("With a dataset of audio, set `sample_rate`.")
-    items = list_items(config.source, AUDIO_FILES) if dataset is None else []
+    items = list_items(config.source, AUDIO_FILES) if dataset is None else Items.of([])
     channels = config.model.audio.channels
     samples = (
         None if dataset is None else DatasetSamples(dataset, channels, partial(as_audio, channels), surveyed)
@@ -96,20 +97,19 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
 
 def _warn_of_silence(train: Corpus) -> None:
     files = train.samples
-    if (
-        isinstance(files, AudioFiles)
-        and files.entries["is_silent"][[r.source for r in train.recordings]].all()
-    ):
+    if isinstance(files, AudioFiles) and files.entries["is_silent"][train.recordings.sources].all():
         log.warning("Every training file is silent, so there is nothing to learn. Check how they were saved.")
 
 
-def _rate_and_band(audio: AudioSpec, items: Sequence[Item], samples: DatasetSamples | None) -> Settings:
-    rate = audio.sample_rate or native_rate(distinct_files(items))
+def _rate_and_band(audio: AudioSpec, items: Items, samples: DatasetSamples | None) -> Settings:
+    rate = audio.sample_rate or native_rate(items.distinct[0])
     if audio.min_hz is not None:
         return {"sample_rate": rate}
     heard: Iterable[tuple[float, np.ndarray]]
     if samples is None:
-        heard = excerpts(distinct_files(item for item in items if item.split not in ("val", "test")))
+        files, places = items.distinct
+        is_heard = items.each(lambda item: item.split not in ("val", "test"), bool)
+        heard = excerpts(Picked(files, np.flatnonzero(np.bincount(places[is_heard]))))
     else:
         heard = (
             (rate, samples.read(i, 0, BLOCK_SAMPLES))

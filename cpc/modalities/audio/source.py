@@ -11,8 +11,10 @@ from torch import Tensor
 from cpc.data.alignments import Alignment, read_alignments
 from cpc.data.batch import as_tensors
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Corpus, Recording
+from cpc.data.corpus import Corpus
+from cpc.data.items import Items
 from cpc.data.listing import list_items
+from cpc.data.recordings import Recording
 from cpc.modalities.audio.augment import augment_waveform
 from cpc.modalities.audio.cache import AudioFiles
 from cpc.modalities.audio.classic import log_mel_frames
@@ -34,6 +36,7 @@ class AudioSource(SequenceSource):
     """Reads audio files, whose raw input is log-mel frames."""
 
     model: AudioModel
+    items: Items
     splits_by_time, speed_unit = False, "x real time"
 
     def __init__(self, model: AudioModel, config: DataConfig, completes_splits: bool) -> None:

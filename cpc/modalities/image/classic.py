@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpc.data.corpus import Recording
+from cpc.data.recordings import Recording
 from cpc.modalities.classic import Classic
 from cpc.modalities.image.readers import ImageDecoder
 from encoders.io.image import centre_square

@@ -14,11 +14,13 @@ import numpy as np
 
 from cpc.data.cache_files import require_mostly_good
 from cpc.data.carving import Roots
+from cpc.data.compact import ints
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Recording, Span, dataset_length
+from cpc.data.corpus import Seen, Span, dataset_length
 from cpc.data.device_jpeg import Jpeg, read_jpeg
 from cpc.data.items import Item
 from cpc.data.listing import FileTypes, list_items, require_column
+from cpc.data.recordings import Recording, Recordings
 from cpc.data.sampler import Cutter, HostBatch, Sampler, left_to_device
 from cpc.data.shards.pools import pooled
 from cpc.data.splits import complete_splits
@@ -55,7 +57,7 @@ IMAGE_FILES = FileTypes(
 class ImageCorpus:
     """Holds the usable images, and their reader."""
 
-    recordings: Sequence[Recording]
+    recordings: Recordings
     """An image is a recording of length 1, so that splits and groups work as they do for audio."""
     reader: ImageCache | ImageDecoder
     total: int
@@ -67,7 +69,12 @@ class ImageCorpus:
 
     def only(self, split: Split) -> "ImageCorpus":
         """Keep the images of one split."""
-        return replace(self, recordings=[r for r in self.recordings if r.split == split])
+        return replace(self, recordings=self.recordings.picked(self.recordings.is_in(split)))
+
+    def seen(self) -> Seen:
+        """List all images with their signs."""
+        items = self.recordings.items
+        return Seen(items, lambda: map(self.spans, items, ints(self.recordings.sources)))
 
     def read(self, recordings: Sequence[Recording]) -> list[np.ndarray | None]:
         """Read each image as (height, width, bands).
@@ -87,11 +94,10 @@ class ImageCorpus:
             log.warning("Skipped %s:\n  %s", counted(len(new), "image"), "\n  ".join(new), extra=extra)
             self._reported.update(problems)
 
-    def spans(self, recording: Recording) -> Iterator[Span]:
+    def spans(self, item: Item, source: int) -> Iterator[Span]:
         """Give the signs of an image: its pixels, or uncached its place in the set; and its path's end."""
-        item = recording.item
         if isinstance(self.reader, ImageCache):
-            surest = self.reader.entries["digest"][recording.source].decode()
+            surest = self.reader.entries["digest"][source].decode()
         else:
             surest = _digest(self.total, item.name.removeprefix(self.root))
         yield Span(surest, 0, 1)
@@ -156,15 +162,12 @@ def image_corpus(
             ),
         )
     is_all_blank = len(blank) + len(reader.problems) == seen > 0
-    names = ((group and item.columns.get(group)) or item.own_group for item in items)
-    recordings = [
-        Recording(item, index, 0, 1, name, item.split)
-        for index, (item, name) in enumerate(zip(items, names, strict=True))
-    ]
+    sources = np.arange(len(items))
+    recordings = Recordings.of_items(items, sources, np.zeros_like(sources), np.ones_like(sources), group)
     # Bad images take part in the draw of the splits, which is thus the same with and without a cache.
     recordings = complete_splits(recordings, roots) if completes_splits else recordings
-    root = os.path.dirname(os.path.commonprefix([item.name for item in items]))  # noqa: PTH120, RUF071
-    usable = [r for r in recordings if r.source not in reader.problems]
+    root = os.path.dirname(os.path.commonprefix([min(names := items.names), max(names)]))  # noqa: PTH120, RUF071
+    usable = recordings.picked(~np.isin(sources, list(reader.problems)))
     corpus = ImageCorpus(usable, reader, len(items), root, is_all_blank)
     corpus.report_problems()
     return corpus
@@ -174,7 +177,7 @@ def image_sampler(corpus: ImageCorpus, patches: int, seed: int, batch_size: int)
     """Make the sampler of one split."""
 
     def subset(numbers: np.ndarray | None) -> ImageSampler:
-        chosen = corpus.recordings if numbers is None else [corpus.recordings[n] for n in numbers.tolist()]
+        chosen = corpus.recordings if numbers is None else corpus.recordings.picked(numbers)
         return ImageSampler(replace(corpus, recordings=chosen), patches)
 
     is_cached = isinstance(corpus.reader, ImageCache)
@@ -188,8 +191,9 @@ class ImageSampler:
 
     def __init__(self, corpus: ImageCorpus, patches: int) -> None:
         self._corpus, self._patches = corpus, patches
-        self._sources, numbers = np.array([each.source for each in corpus.recordings]), dict[str, int]()
-        self._groups = np.array([numbers.setdefault(r.group, len(numbers)) for r in corpus.recordings])
+        _, firsts, groups = np.unique(corpus.recordings.groups, return_index=True, return_inverse=True)
+        # Groups are numbered as they first occur.
+        self._sources, self._groups = corpus.recordings.sources, firsts.argsort().argsort()[groups]
         self._order = np.argsort(self._groups, kind="stable")
         self._group_edges = np.concatenate([[0], np.bincount(self._groups).cumsum()])
 

@@ -12,7 +12,7 @@ import numpy as np
 from cpc.data.cache import Made, Recipe, cached
 from cpc.data.cache_files import require_space, worker_count
 from cpc.data.corpus import dataset_content
-from cpc.data.items import Item
+from cpc.data.items import Item, Items
 from cpc.data.shards.members import surveyed
 from encoders.errors import InputError
 from encoders.io.arrays import read_arrays
@@ -41,10 +41,10 @@ class ImageOpener:
     """Opens an item, whether it is a file, a row of an array, or an item of a torch Dataset."""
 
     def __init__(self, items: Sequence[Item], dataset: Any = None) -> None:
-        self.items, self.dataset = items, dataset
+        self.items, self.dataset = Items.of(items), dataset
         self._arrays: dict[tuple[Path, str], tuple[np.ndarray, float]] = {}
         """Each with one value of white, so that a dark image is not mistaken for one in 0..1."""
-        wanted = {(item.path, item.array) for item in items if item.array is not None}
+        wanted = {(item.path, item.array) for item in self.items.models if item.array is not None}
         for path in sorted({path for path, _ in wanted}):
             for key, values in read_arrays(path).items():
                 if (path, key) in wanted:
@@ -52,7 +52,7 @@ class ImageOpener:
 
     def surveyed(self, most: int) -> Sequence[int]:
         """Pick the numbers of at most so many items, for a survey."""
-        return surveyed(len(self.items), lambda index: self.items[index].file, most)
+        return surveyed(len(self.items), self.items.files.__getitem__, most)
 
     def open(self, index: int, least_side: int | None = None) -> Opened:
         """Open an item. A JPEG may be decoded smaller, down to `least_side`."""
@@ -116,8 +116,10 @@ class ImageCache:
 
         holds, settings = f"images at {self.side} pixels", list[object]([LAYOUT_VERSION, self.side, form])
         recipe = Recipe("images", holds, settings, ENTRY, make, require_room, IMAGES_A_THREAD, "image", True)
-        parts = ["" if item.array is None else f":{item.array}[{item.row}]" for item in items]
-        self._cached = cached(recipe, [item.file for item in items], folder, parts)
+        parts = items.each(
+            lambda item: "" if item.array is None else f":{item.array}[{item.row}]", object
+        ).tolist()
+        self._cached = cached(recipe, items.files, folder, parts)
         self.entries, self.problems = self._cached.facts, self._cached.problems
         self.shapes = np.column_stack([self.entries["height"], self.entries["width"]]).astype(int)
 

@@ -32,10 +32,10 @@ def pixel_settings(config: TrainConfig, opener: ImageOpener, custom: CustomModul
     # An earlier run, or a user's encoder, has its number of channels already.
     if asked.is_measured or asked.pixels == "colour" or run.init or (custom.encoder and not asked.pixels):
         return {}
-    train = [index for index, item in enumerate(opener.items) if item.split == "train"]
+    train = np.flatnonzero(opener.items.each(lambda item: item.split == "train", bool))
 
     def some_of(most: int) -> list[int]:
-        return [train[n] for n in surveyed(len(train), lambda n: opener.items[train[n]].file, most)]
+        return [int(train[n]) for n in surveyed(len(train), lambda n: opener.items.files[train[n]], most)]
 
     votes = []
     for index in () if asked.pixels else some_of(FIRST_IMAGES):

@@ -6,7 +6,6 @@ from typing import Any
 
 from cpc.config.training import TrainConfig
 from cpc.data.carving import carving_roots
-from cpc.data.corpus import Seen
 from cpc.modalities.image.corpus import image_corpus, image_sampler, open_images, suitable_size
 from cpc.modalities.image.scaling import pixel_settings
 from cpc.modalities.setup import Setup, Throughput
@@ -54,8 +53,7 @@ def set_up_images(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
         image_sampler, patches=rows**2, seed=config.model.seed, batch_size=config.schedule.batch_size
     )
     validation = sampler(val) if val.recordings else None
-    seen = Seen(train.recordings, train.spans)
-    return Setup(config, model, sampler(train), validation, seen, Throughput("images"), True)
+    return Setup(config, model, sampler(train), validation, train.seen(), Throughput("images"), True)
 
 
 def _first_step(config: TrainConfig) -> int:

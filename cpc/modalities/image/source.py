@@ -14,7 +14,8 @@ from torch import Tensor
 from cpc.data.batch import as_tensors
 from cpc.data.carving import carving_roots
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Recording, Span
+from cpc.data.corpus import Span
+from cpc.data.recordings import Recording
 from cpc.modalities.image.augment import augment_images
 from cpc.modalities.image.corpus import ImageCorpus, image_corpus, open_images
 from cpc.modalities.image.draws import draw_for_tuning
@@ -58,10 +59,10 @@ class ImageSource(Source):
 
     @cached_property
     def recordings(self) -> Sequence[Recording]:
-        return self.corpus.recordings
+        return list(self.corpus.recordings)
 
     def spans(self, recording: Recording) -> list[Span]:
-        return list(self.corpus.spans(recording))
+        return list(self.corpus.spans(recording.item, recording.source))
 
     def shape(self, recording: Recording) -> tuple[int, ...]:
         return self.side, self.side

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from cpc.data.batch import as_tensors
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Corpus, Recording
+from cpc.data.corpus import Corpus
+from cpc.data.recordings import Recording
 from cpc.modalities.exhibits import Strip, Trace
 from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.series.augment import axis_groups, draw_variation, find_axes, vary

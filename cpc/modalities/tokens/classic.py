@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 
 from cpc.data.cache_files import spread
-from cpc.data.corpus import Recording
+from cpc.data.recordings import Recording
 from cpc.modalities.classic import Classic
 
 MOST_TERMS_OF_ITEM, MOST_TERMS_OF_FRAME, MEASURED_ITEMS = 4000, 1000, 100_000

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpc.data.corpus import Corpus, Recording
+from cpc.data.corpus import Corpus
 from cpc.data.held import HeldSamples
+from cpc.data.recordings import Recording
 from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.source import Extractor
 from cpc.modalities.tokens.corpus import read_all_documents, token_corpus

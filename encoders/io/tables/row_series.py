@@ -15,7 +15,7 @@ from encoders.io.tables.files import read_sheet
 from encoders.io.tables.numbers import Numbers
 from encoders.io.tables.reading import Remembered
 from encoders.io.tables.roles import is_id_name, is_label_name
-from encoders.io.tables.sheet import Sheet, with_rows
+from encoders.io.tables.sheet import Sheet, positional_names, with_rows
 from encoders.io.text import as_label, read_text
 from encoders.kinds import JSON_SUFFIXES, TABLE_SUFFIXES
 
@@ -33,7 +33,7 @@ class Case(NamedTuple):
 
 def is_named_as_ucr(path: Path) -> bool:
     """Say whether a file is named as the UCR archive's are."""
-    return bool(re.fullmatch(r".+_(TRAIN|TEST)\.(tsv|txt|csv)", path.name))
+    return bool(re.fullmatch(r".+_(TRAIN|TEST)\.(?i:tsv|txt|csv)", path.name))
 
 
 def read_row_series(path: Path, reading: Remembered, known: Sequence[str]) -> list[Case] | None:
@@ -42,7 +42,7 @@ def read_row_series(path: Path, reading: Remembered, known: Sequence[str]) -> li
     may_be = reading.layout == "windows" or (reading.layout is None and is_named_as_ucr(path))
     if not may_be or (len(known) > 1 and not is_asked):
         return None
-    sheet, has_header = _read_wide(path, reading.encoding)
+    sheet, has_header = _read_wide(path, reading)
     names = [str(name) for name in sheet.cells]
     asked = {sheet.find(name) for name in (*reading.label_columns, *reading.id)}
     if has_header:
@@ -78,11 +78,15 @@ def rows_look_like_series(values: np.ndarray) -> bool:
     return bool(2 * along < down)
 
 
-def _read_wide(path: Path, encoding: str | None) -> tuple[Sheet, bool]:
+def _read_wide(path: Path, reading: Remembered) -> tuple[Sheet, bool]:
     if path.suffix.lower() not in TABLE_SUFFIXES - JSON_SUFFIXES:
-        sheet = read_sheet(path, encoding)
+        sheet = read_sheet(path, reading.encoding)
     else:
-        layout = find_layout(path, text := read_text(path, encoding), MAX_SAMPLES)
+        layout = find_layout(path, text := read_text(path, reading.encoding), MAX_SAMPLES)
+        fractions = sum(bool(re.search(r"\d[.,]\d", cell)) for cell in layout.header or ())
+        if reading.layout is None and 2 * fractions > len(layout.names):
+            # UCR's files have no header. A cell that is no number must not make a row pass for one.
+            layout = layout._replace(names=list(positional_names(len(layout.names))), header=None, first=0)
         sheet = with_rows(Sheet(str(path), read_cells(path, text, layout, 0), layout.separator))
     return sheet, "column_2" not in sheet.cells
 

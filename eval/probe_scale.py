@@ -1,11 +1,8 @@
-"""Time and peak memory of listing a million images and of probing a million rows. Linux only."""
+"""Time and peak memory of probing a million rows. Linux only."""
 
-import io
 import multiprocessing
-import os
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -13,34 +10,17 @@ import numpy as np
 import torch
 import tyro
 from benchmarking import process_bytes
-from PIL import Image
 
-import cpc
-from cpc.data.corpus import Recording
 from cpc.data.items import Item
+from cpc.data.recordings import Recording
 from cpc.evaluation.labels import Labelled
 from cpc.evaluation.sgd import BATCH_SIZE
 from cpc.evaluation.solvers import Solver, fit_and_score
 from cpc.evaluation.task import ProbeTask
 from cpc.features.store import FeatureStore
-from cpc.training.setup import set_up
 from encoders.kinds import Split
 
 CLASSES, DIM, PASSES = 1000, 1024, 1
-
-
-def listing(count: int, folder: Path) -> tuple[float, str]:
-    """From --data to the first batch: detecting the kind, listing, and drawing the splits."""
-    Image.new("RGB", (64, 64)).save(jpeg := io.BytesIO(), "JPEG")
-    for number in range(CLASSES):
-        (place := folder / f"n{number:08}").mkdir()
-        (first := place / "0.JPEG").write_bytes(jpeg.getvalue())
-        for index in range(1, count // CLASSES):
-            os.link(first, place / f"{index}.JPEG")
-    start = time.perf_counter()
-    setup = set_up(cpc.make_config(data=folder, cache="off"))
-    setup.batch(0)
-    return time.perf_counter() - start, f"{len(setup.seen):,} to pretrain on"
 
 
 def probing(count: int, folder: Path) -> tuple[float, str]:
@@ -59,24 +39,23 @@ def probing(count: int, folder: Path) -> tuple[float, str]:
     return time.perf_counter() - start, f"top-1 {marks.top1.mean():.1%}, top-5 {marks.top5.mean():.1%}"
 
 
-def measure(job: Callable[[int, Path], tuple[float, str]], count: int, scratch: Path | None) -> str:
+def measure(count: int, scratch: Path | None) -> str:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        seconds, result = job(count, Path(folder))
-    return f"{job.__name__:8}{count:11,}{seconds:9.1f}{process_bytes('VmHWM') / 1e9:9.2f}   {result}"
+        seconds, result = probing(count, Path(folder))
+    return f"{count:11,}{seconds:9.1f}{process_bytes('VmHWM') / 1e9:9.2f}   {result}"
 
 
 def main(counts: tuple[int, ...] = (250_000, 1_000_000), scratch: Path | None = None) -> None:
     """Each line is measured in a process of its own.
 
     Args:
-        counts: Numbers of images and rows.
+        counts: Numbers of rows.
         scratch: A folder on disk with 5 GB free. None is the system's temporary folder.
     """
-    print(f"{'':8}{'count':>11}{'seconds':>9}{'peak GB':>9}")
-    for job in (listing, probing):
-        for count in counts:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                print(pool.submit(measure, job, count, scratch).result(), flush=True)
+    print(f"{'count':>11}{'seconds':>9}{'peak GB':>9}")
+    for count in counts:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print(pool.submit(measure, count, scratch).result(), flush=True)
 
 
 if __name__ == "__main__":
