@@ -41,8 +41,8 @@ def product_rate(device: str = "cpu", dtype: torch.dtype = torch.float32) -> flo
     return 2 * size**3 / 1e9 / median_seconds(lambda: torch.mm(a, b, out=result), device, seconds=1)
 
 
-def process_bytes(field: str) -> int:
+def process_bytes(field: str, process: int | str = "self") -> int:
     """VmRSS, its peak VmHWM, or RssAnon, which leaves out mapped files. Linux only."""
-    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
     assert found
     return 1024 * int(found[1])

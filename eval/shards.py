@@ -59,7 +59,7 @@ def train(data: Path, steps: int) -> tuple[float, float]:
     return (times[-2] - times[1]) / (LOG_EVERY * (len(times) - 3)), process_bytes("VmHWM") / 1e9
 
 
-def main(shards: tuple[int, ...] = (10, 100), steps: int = 200, rounds: int = 3) -> None:
+def main(shards: tuple[int, ...] = (20, 200), steps: int = 120, rounds: int = 2) -> None:
     """Trains without a cache, where the source matters most. Each run has a process of its own.
 
     Args:

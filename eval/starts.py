@@ -1,4 +1,4 @@
-"""Time and peak memory of `train.py --steps 1` on very many files, the first time and again. Linux only."""
+"""Time and peak memory of a second `train.py --steps 1` on very many files. Linux only."""
 
 import io
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import tyro
+from benchmarking import process_bytes
 from PIL import Image
 
 TRAIN = Path(__file__).parents[1] / "train.py"
@@ -37,13 +38,20 @@ def write(data: Path, kind: str, count: int) -> None:
 
 def start(data: Path) -> str:
     flags = ["--data", str(data), "--out", f"{data}-run", "--cache-dir", f"{data}-cache", "--steps", "1"]
-    began = time.perf_counter()
-    with data.with_suffix(".log").open("w") as log:
-        job = subprocess.Popen([sys.executable, TRAIN, *flags, "--overwrite"], stdout=log, stderr=log)
+    command, began, said = [sys.executable, TRAIN, *flags, "--overwrite"], time.perf_counter(), list[str]()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as job:
+        for line in job.stderr or ():
+            said.append(line)
+            if line.startswith("Training on"):
+                ready = _columns(time.perf_counter() - began, process_bytes("VmHWM", job.pid))
         _, status, usage = os.wait4(job.pid, 0)
     if status:
-        raise SystemExit(f"Training failed. See {log.name}.")
-    return f"{time.perf_counter() - began:10.1f} s{usage.ru_maxrss * 1024 / 1e9:6.2f} GB"
+        raise SystemExit("".join(said))
+    return ready + _columns(time.perf_counter() - began, usage.ru_maxrss * 1024)
+
+
+def _columns(seconds: float, peak_bytes: int) -> str:
+    return f"{seconds:10.1f} s{peak_bytes / 1e9:6.2f} GB"
 
 
 def main(
@@ -56,12 +64,13 @@ def main(
         counts: Numbers of files.
         kinds: Their suffixes.
     """
-    print(f"{'':5}{'files':>10}{'first start':>21}{'second start':>21}")
+    print(f"{'':5}{'files':>10}{'to the first update':>21}{'to the end':>21}")
     for kind in kinds:
         for count in counts:
             if not (data := scratch / f"{kind}-{count}").exists():
                 write(data, kind, count)
-            print(f"{kind:5}{count:10,}{start(data)}{start(data)}", flush=True)
+            start(data)  # This one builds the cache.
+            print(f"{kind:5}{count:10,}{start(data)}", flush=True)
 
 
 if __name__ == "__main__":

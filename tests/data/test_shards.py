@@ -119,6 +119,19 @@ def test_streams_are_drawn_from_pools_evenly_and_resume_exactly(
     assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*")) < 40_000
 
 
+def test_validation_reads_only_a_few_of_the_streams_that_it_is_scattered_over(
+    pictures, tmp_path, monkeypatch
+):
+    content = next(pictures.glob("*/*")).read_bytes()
+    for shard in range(12):
+        splits = [*["train"] * 18, "val", "test"]
+        files = {f"{split}/{shard}-{n}.png": content for n, split in enumerate(splits)}
+        write_tar(tmp_path / f"part-{shard}.tar.gz", files)
+    monkeypatch.setattr(pools, "POOL_BYTES", 90 * len(content))
+    setup = set_up(cpc.make_config(**TINY_IMAGES, data=tmp_path, cache="off"))
+    assert len(setup.val.spread(np.random.default_rng(0), 128).x) == 3
+
+
 def test_names_and_folders_of_shards_give_splits_and_columns(tmp_path):
     files = {f"{n}.{end}": b"x" for n in range(5) for end in ("mask.png", "jpg")}
     write_tar(

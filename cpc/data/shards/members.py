@@ -65,6 +65,11 @@ class Member(Packed):
     def position(self) -> tuple[int, ...]:
         return self.stream, self.block, self.place
 
+    @property
+    def bytes_so_far(self) -> int:
+        """About so much of its stream must be read to reach its end, whichever split the others are in."""
+        return self.block * BLOCK_BYTES + min(self.place * self.size, BLOCK_BYTES) + self.size
+
     def read_bytes(self) -> bytes:
         if self.size > MAX_MEMBER_BYTES:
             raise InputError("it is larger than 2 GiB, the limit for a file in a shard; unpack it")

@@ -28,14 +28,14 @@ def pooled(recordings: Recordings, subset: Subset, seed: int, batch_size: int) -
     """Make a sampler that reads the files themselves. It needs pools only for streams that exceed one."""
     if not any(map(streamed, recordings.items.files)):
         return subset(None)
-    numbers, sizes = dict[object, list[int]](), dict[object, dict[int, int]]()
+    numbers, sizes = dict[object, list[int]](), dict[object, int]()
     for number, recording in enumerate(recordings):
         member = streamed(recording.item.file)
         key = (member.container, member.stream) if member else number // LOOSE_FILES
         numbers.setdefault(key, []).append(number)
-        sizes.setdefault(key, {})[recording.source] = member.size if member else 0
-    # A stream also holds the members of the other splits.
-    totals = np.array([1.5 * sum(own.values()) for own in sizes.values()])
+        sizes[key] = max(sizes.get(key, 0), member.bytes_so_far if member else 0)
+    # The sizes are estimates, and a block is read to its end.
+    totals = 1.5 * np.array(list(sizes.values()))
     if totals.max() > 1.5 * MAX_STREAM_BYTES:
         raise InputError(
             f"{recordings[list(numbers.values())[totals.argmax()][0]].item.path.parent} has a row group or a "
