@@ -13,7 +13,7 @@ import tyro
 from benchmarking import process_bytes
 from PIL import Image
 
-TRAIN = Path(__file__).parents[1] / "train.py"
+TRAIN = str(Path(__file__).parents[1] / "train.py")
 FILES_A_FOLDER = 1000
 
 

@@ -15,7 +15,10 @@ from encoders.networks.numerics import fused_kernels
 log = logging.getLogger(__name__)
 
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-CPU_HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+_CPU = torch.cpu.get_capabilities()
+# Without AMX, Intel's bf16 convolutions are about 30% slower than its fp32 ones.
+CPU_HAS_BF16 = bool(_CPU.get("amx_bf16") or (_CPU.get("avx512_bf16") and "Intel" not in _CPU["cpu_name"]))
 
 
 def choose_precision(config: TrainConfig, device: torch.device) -> str:
