@@ -12,6 +12,7 @@ from encoders.networks.catalogue import Network, NetworkSpec, choose
 
 MAX_SAMPLE_RATE = 1_000_000
 MAX_GRID_SIDE, MAX_BANDS = 64, 512
+LARGEST_FIRST_MAP = 64
 MAX_VOCABULARY, MAX_ALPHABET = 100_000, 4096
 
 
@@ -55,15 +56,19 @@ class ImageSpec:
     """Says how an image is resized and cut into patches."""
 
     image_size: int | None = None
-    """Side of the square that the model sees, in pixels. None is 32 for tiny images, and else 48."""
+    """Side of the square that the model sees, in pixels. None follows the data."""
     centre_crop: float = 1.0
     """Share of an image's short side that this square covers."""
     patch_size: int | None = None
     """Side of a patch. None is a quarter of --image-size."""
     patch_stride: int | None = None
     """Pixels between patches. None is the most, up to half a patch, that fits and gives six rows."""
+    cells: int | None = None
+    """Without --patch-size, cut the image into so many patches along each side, which do not overlap."""
+    view_size: int | None = None
+    """A convolutional encoder trains on patches that are resized to this side. None follows --image-size."""
     grey: bool = False
-    """The model sees brightness only."""
+    """The model sees brightness only. A convolutional encoder also does if the images have no colour."""
     pixels: Literal["colour", "measured"] | None = None
     """colour is 8-bit RGB. measured keeps the files' own bands and depth. None follows the data."""
     band_ranges: Annotated[tuple[float, ...], tyro.conf.Suppress] = ()
@@ -71,14 +76,16 @@ class ImageSpec:
 
     def __post_init__(self) -> None:
         require_choices(self)
-        require_range(self, "image_size patch_size patch_stride", 1, 4096)
+        require_range(self, "image_size patch_size patch_stride view_size", 1, 4096)
+        require_range(self, "cells", 2, min(MAX_GRID_SIDE, max(2, self.image_size or MAX_GRID_SIDE)))
         require_range(self, "centre_crop", 0.25, 1)
         if self.image_size is None:
             return
         side, patch, stride = self.image_size, self.grid.receptive_field, self.grid.hop
         # The last row must share no pixel with the first, or nothing can be predicted.
         least, most = self.grid.samples(self.grid.first_disjoint_step + 1), self.grid.samples(MAX_GRID_SIDE)
-        if least <= side <= most and (side - patch) % stride == 0:
+        # Cells may leave a few pixels over, so that any size will do.
+        if least <= side <= most and (self.cells or (side - patch) % stride == 0):
             return
         below = side - (side - patch) % stride
         sizes = sorted({min(max(size, least), most) for size in (below, below + stride)})
@@ -102,10 +109,24 @@ class ImageSpec:
     def grid(self) -> Geometry:
         """This is the geometry of the patches, along either axis."""
         assert self.image_size is not None
+        if self.cells:
+            patch = self.patch_size or max(1, self.image_size // self.cells)
+            return Geometry(self.patch_stride or patch, patch)
         patch = self.patch_size or max(1, self.image_size // 4)
         span = self.image_size - patch
         fitting = (step for step in range(min(patch // 2, span // 5), 0, -1) if span % step == 0)
         return Geometry(self.patch_stride or next(fitting, 1), patch)
+
+    @property
+    def stem_stride(self) -> int:
+        """This is the stride of the conv encoder's first layer."""
+        assert self.image_size is not None
+        return -(-self.image_size // LARGEST_FIRST_MAP)
+
+    @property
+    def view_side(self) -> int:
+        """This is the side of a patch as the encoder gets it in training."""
+        return self.view_size or self.grid.receptive_field
 
     @property
     def channels(self) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cpc.cli.flags import Overwrite, RunFolder, parse_flags
 from cpc.cli.own_modules import OwnModules
+from encoders.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Flags:
     own: OwnModules
     out: Path
     """A folder, or a file whose name ends in .onnx."""
+    timm: bool = False
+    """Write only an image model's ResNet, as a folder that timm loads, with torchvision's names."""
     overwrite: Overwrite = False
 
 
@@ -25,8 +28,15 @@ def run(flags: list[str]) -> None:
     # After --help, because these import torch.
     from cpc.sharing.folder import export_folder
     from cpc.sharing.onnx_file import export_onnx
+    from cpc.sharing.timm_folder import export_timm
 
-    if (out := chosen.out.expanduser()).suffix.lower() == ".onnx":
+    is_onnx = (out := chosen.out.expanduser()).suffix.lower() == ".onnx"
+    if chosen.timm and is_onnx:
+        raise InputError("--timm writes a folder, not an ONNX file. Leave it out, or choose another --out.")
+    if chosen.timm:
+        architecture = export_timm(chosen.own.open(chosen.run), out, chosen.overwrite)
+        print(f"Wrote {out}. It holds a {architecture} without a classifier.")
+    elif is_onnx:
         import torch.onnx  # noqa: F401 (torch sets its loggers' levels on import)
 
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -25,7 +25,8 @@ def default_preset(kind: str, settings: Settings) -> str:
         with suppress(InputError, TypeError):  # Training reports what is wrong with the folder.
             recorded = read_config(Path(run).expanduser()).get("training", {}).get("preset")
             return str(recorded) if recorded in row.presets else small
-    if named := [flag(name) for name in row.small_flags if name in settings]:
+    given = (name for name in row.small_flags if name in settings)
+    if named := [flag(name) for name in given if settings[name] not in row.later_networks]:
         log.info(
             "%s changes the preset %s. To change the better default instead, add --preset %s.",
             *(named[0], small, row.sizes[0].preset),

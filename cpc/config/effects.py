@@ -16,6 +16,7 @@ _NEEDS: dict[str, tuple[Callable[[Settings], object], str]] = {
     "noise_snr_db": (lambda run: run["noise"], "--noise"),
     "jitter": (lambda run: run["colour_jitter"], "--colour-jitter"),
     "hue": (lambda run: run["colour_jitter"], "--colour-jitter"),
+    "target_dim": (lambda run: run["objective"] != "cells", "another --objective than cells"),
     "axes": (lambda run: run["turn"] or run["scale"], "--turn or --scale"),
     "sentence_words": (lambda run: run["encoder"] == "sentence", "--encoder sentence"),
     "max_vocabulary": (lambda run: not run["lexinvariant"], "a vocabulary, which --lexinvariant leaves out"),

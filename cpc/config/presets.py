@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 _MASKED = {"context": "transformer", "context_dim": 128, "context_delay": 0, "directions": 1}
 # With AdamW alone, the loss on speech stays at chance.
 _MASKED |= {"horizon": 1, "first_step": 1, "transformer_rate": 2e-3, "muon_rate": 0.01}
+_CELLS = {"context": "siblings", "directions": 1, "horizon": 1, "negatives": "batch"}
+_CELLS |= {"cells": 2, "patch_size": None, "patch_stride": None}
 
 PRESETS = {
     name: override(TrainConfig(), settings | {"kind": kind, "preset": name, "carve": "by-name"})
@@ -68,6 +70,10 @@ def preset_with(preset: str | None, settings: dict[str, Any], later: Settings | 
     if kind not in (None, own := PRESETS[preset].model.kind):
         raise InputError(f"--preset {preset} is for {own} input, not {kind}. Try --preset {kind}-small.")
     implied = _MASKED | KINDS[own].masked if settings.get("objective") == "masked" else {}
+    if settings.get("objective") == "cells":
+        if "cells" not in KINDS[own].flags:
+            raise InputError(f"--objective cells is not for {own} input.")
+        implied = dict(_CELLS)
     if settings.get("objective", "multiscale") != "multiscale":  # The preset's share would be refused.
         implied = implied | {"slow_share": TrainConfig().objective.slow_share}
     return override(PRESETS[preset], implied | settings | {"kind": own})

@@ -251,7 +251,14 @@ class TrainConfig:
         if OBJECTIVES[model.network.objective].takes_pairs and "slow_share" in foreign:
             raise InputError(f"--objective {model.network.objective} is not for {model.kind} input.")
         if model.network.is_masked and (objective.steps != range(1, 2) or model.text.lexinvariant):
-            raise InputError("--objective masked takes no --horizon, --first-step or --lexinvariant.")
+            raise InputError(
+                f"--objective {model.network.objective} takes no --horizon, --first-step or --lexinvariant."
+            )
+        if model.network.is_of_cells and objective.negatives in ("recording", "image", "row", "mixed"):
+            raise InputError(
+                f"--negatives {objective.negatives} draws from the own image, whose cells are the context of "
+                "--objective cells. Choose batch or group."
+            )
         if objective.negatives == "auto" and "max_dilation" in foreign:  # Only sequences have windows.
             raise InputError("--negatives auto is not for images. Choose image or batch.")
         if objective.negatives in ("image", "row") and "directions" in foreign:  # Only a grid has directions.

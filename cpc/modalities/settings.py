@@ -52,6 +52,8 @@ class KindSettings(NamedTuple):
     """The defaults, from the smallest to the largest."""
     small_flags: tuple[str, ...] = ()
     """With no preset named, any of these settings keeps KIND-small, whose network they were written for."""
+    later_networks: tuple[str, ...] = ()
+    """These values of those settings were written for the larger presets, and so do not."""
     for_a_gpu: Mapping[str, str] = {}
     """For a small preset, the one that makes better use of a GPU."""
     reads_in_place: bool = False

@@ -40,7 +40,7 @@ class Causal:
                 num_negatives=own.num_negatives,
                 similarity=own.similarity,
                 temperature=own.temperature,
-                target_dim=own.target_dim,
+                target_dim=model.context_dim if config.model.network.is_of_cells else own.target_dim,
                 directions=config.model.network.directions,
                 masked=config.model.network.is_masked,
             )
@@ -95,7 +95,8 @@ class Causal:
         return ahead._replace(loss=loss)
 
     def validate(self, drawn: HostBatch, rng: np.random.Generator, at_once: int) -> HeldOut:
-        model, ids = self.model, self.model.placed(torch.from_numpy(plain_batch(drawn, self.model).ids))
+        model = self.model
+        ids = model.placed(torch.from_numpy(self.shared_ids(plain_batch(drawn, model).ids)))
         x, lengths, groups = map(torch.from_numpy, (drawn.x, drawn.lengths, drawn.groups))
         # Under the group policy, batch mates should share a group, as they do in training.
         order = (
@@ -126,6 +127,10 @@ class Causal:
             self.head, out.context, out.latent, frames, sources, model.encoder.geometry, rng, scored
         )
         return HeldOut(out, Tally(*torch.stack(tallies).sum(0)), bound, scored)
+
+    def shared_ids(self, ids: np.ndarray) -> np.ndarray:
+        """Give latents the same id where one may not be a negative of the other."""
+        return ids
 
     def held_out_task(self, out: Output, rng: np.random.Generator) -> tuple[Output, Tensor | None]:
         """Give the contexts that validation scores, and which latents it scores if not all."""

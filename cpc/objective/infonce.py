@@ -124,7 +124,9 @@ class InfoNCE(nn.Module):
         """The trainer's, for tokens; see `Task.symbols`."""
         self.temperature = temperature or (0.1 if similarity == "cosine" else self.key_dim**0.5)
         self.scorers = nn.Linear(context_dim // directions, directions * horizon * self.key_dim, bias=False)
-        self.project = nn.Linear(latent_dim, target_dim, bias=False) if target_dim else nn.Identity()
+        self.project: nn.Module = (
+            nn.Linear(latent_dim, target_dim, bias=False) if target_dim else nn.Identity()
+        )
 
     def forward(
         self,

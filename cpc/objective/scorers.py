@@ -1,5 +1,6 @@
 """A run's scorers, kept beside its model: for --init, surprise and the probabilities of tokens."""
 
+import copy
 import json
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,8 @@ def load_scorers(folder: Path, model: Model) -> InfoNCE:
         with safetensors.safe_open(path, "pt") as file, torch.random.fork_rng(devices=[]):
             facts = json.loads(file.metadata()["scorers"])
             head = InfoNCE(model.context_dim, model.latent_dim, **facts["arguments"])
+            if model.spec.network.is_of_cells:
+                head.project = copy.deepcopy(model.context.get_submodule("describe"))
             head.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
             is_own = facts["model"] == fingerprint(model)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:

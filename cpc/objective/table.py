@@ -23,6 +23,7 @@ OBJECTIVES = {
         "multiscale:Multiscale", "present_weight lasting_weight slow_share", takes_pairs=True
     ),
     "masked": ObjectiveRow("masked:Masked", "mask_share mask_span"),
+    "cells": ObjectiveRow("cells:Cells"),
     "lexinvariant": ObjectiveRow("lexinvariant:Lexinvariant"),
 }
 

@@ -170,7 +170,7 @@ class Model(nn.Module):
         """Put the context on top of the encoder. `adapt` wraps a user's, which then decides its own width."""
         self.encoder, self.latent_dim, network = encoder, encoder.dim, self.spec.network
         if self.custom.context is None:
-            self.context = self.spec.rows()[1].load().from_spec(network, encoder.dim)
+            self.context = self.spec.rows()[1].load().from_spec(network, encoder.dim - encoder.unread)
         else:
             self.context = adapted = adapt(self.custom.context, encoder.dim)
             self.spec = replace(self.spec, network=replace(network, context_dim=adapted.dim))

@@ -15,19 +15,21 @@ from encoders.io.image import centre_square, model_pixels
 from encoders.io.image_files import open_array, open_image
 from encoders.kinds import AUDIO_SUFFIXES, Layer
 from encoders.messages import counted
+from encoders.models.backbone import Backbone, unit_images
 from encoders.models.base import Model
 from encoders.models.output import Output
 from encoders.models.pooling import pool_grid
 from encoders.networks.custom import CustomGridContext, CustomModules, custom_patch_encoder
 from encoders.networks.layers import sliding_windows
-from encoders.networks.patches import PatchEncoder, cut_patches, to_unit
+from encoders.networks.patches import PatchEncoder, TrunkEncoder, cut_patches, to_unit
 from encoders.spec import ModelSpec
 
 
 class ImageModel(Model):
     """This is a model of images.
 
-    It resizes them, cuts them into a grid of patches, and encodes each patch.
+    It resizes them, cuts them into a grid of patches, and encodes each patch. A convolutional encoder that
+    was trained on cells runs over the whole image instead, and its maps are averaged in each cell.
     """
 
     pools: tuple[str, ...] = ("none", "mean", "2x2")
@@ -39,10 +41,17 @@ class ImageModel(Model):
         self.directions, self.side = spec.network.directions, int(self.geometry.frames(self.image_size))
         if custom.encoder is None:
             net = self._built_in_encoder().to(memory_format=torch.channels_last)
-            encoder = PatchEncoder(spec.image, net, net.dim, standardises=True)
+            encoder = (
+                TrunkEncoder(spec.image, net, spec.network.is_of_cells)
+                if spec.rows()[0].is_trunk
+                else PatchEncoder(spec.image, net, net.dim, standardises=True)
+            )
         else:
             encoder = custom_patch_encoder(custom.encoder, spec.image)
         self._stack(encoder, partial(CustomGridContext, side=self.side, directions=self.directions))
+        self.runs_whole = spec.network.is_of_cells and isinstance(encoder, TrunkEncoder)
+        if self.runs_whole:
+            self.max_default_features = 4096
 
     def forward(self, x: Tensor, lengths: None = None) -> Output:
         """Compute the latents and contexts of a batch, with a gradient.
@@ -50,23 +59,21 @@ class ImageModel(Model):
         x is (batch, 3, height, width) in 0..1, of any size that holds a patch. One channel is grey. A model
         of measurements takes its own number of bands, in the files' own units.
         """
-        side, image = self.geometry.receptive_field, self.spec.image
-        if (
-            not isinstance(x, Tensor)
-            or x.ndim != 4
-            or x.shape[1] not in (image.bands, image.bands if image.is_measured else 1)
-            or min(x.shape[2:]) < side
-            or not x.is_floating_point()
-            or lengths is not None
-        ):
-            raise InputError(
-                f"The model takes floats {'as measured' if image.is_measured else 'in 0..1'} of shape "
-                f"(batch, {image.bands}, height, width), at least {side} pixels each way, and no lengths; "
-                f"not {getattr(x, 'dtype', type(x))} {tuple(getattr(x, 'shape', ()))}."
-            )
-        x = x.expand(-1, image.bands, -1, -1).permute(0, 2, 3, 1)
-        latent = self.latents(to_unit(x, image) if image.is_measured else x)
-        return Output(latent, self.context(latent), torch.full((len(x),), latent.shape[1]))
+        return self._output(
+            self.latents(unit_images(x, self.spec.image, self.geometry.receptive_field, lengths))
+        )
+
+    def backbone(self) -> Backbone:
+        """Give the encoder as a module that maps images of any size to a feature map for each stage.
+
+        Its `channels` and `strides` give each map's width, and the pixels between its places.
+
+            maps = model.backbone()(images)  # Each is (batch, channels, rows, cols).
+        """
+        return Backbone(self.encoder, self.spec)
+
+    def _output(self, latent: Tensor) -> Output:
+        return Output(latent, self.context(latent), torch.full((len(latent),), latent.shape[1]))
 
     def embed(self, source: Any, *, layer: Layer | int = "context", pool: str | None = None) -> Tensor:
         """Compute the features of a file, a Pillow image or a (height, width, channels) array.
@@ -115,12 +122,18 @@ class ImageModel(Model):
 
     def latents(self, images: Tensor) -> Tensor:
         """Encode images (batch, height, width, bands) in 0..1 as (batch, rows, cols, latent_dim)."""
+        if self.runs_whole and isinstance(self.encoder, TrunkEncoder):
+            return self.encoder.whole(images.to(next(self.parameters()).dtype))
+        return self.patch_latents(images)
+
+    def patch_latents(self, images: Tensor) -> Tensor:
+        """Compute `latents` as training does, where each sees its own patch alone."""
         return self.encoder(cut_patches(images.to(next(self.parameters()).dtype), self.geometry))
 
     @property
     def default_layer(self) -> Layer:
         # A causal context has seen only part of an image, where a bidirectional one is a ViT's output.
-        return "context" if self.spec.network.is_masked else "latent"
+        return "context" if self.spec.network.objective == "masked" else "latent"
 
     def default_pool(self, layer: Layer) -> str:
         return "2x2" if 4 * self.width(layer) <= self.max_default_features else "mean"
@@ -137,10 +150,11 @@ class ImageModel(Model):
         return self.context(latent, hidden) if self.spec.network.is_masked else self.context(latent, unused)
 
     def undelayed(self, x: Tensor, lengths: Tensor) -> Output:
-        x = centre_square(x, self.image_size).permute(0, 3, 1, 2)
-        return self(x if self.spec.image.is_measured else x / 255)
+        return self._output(self.patch_latents(to_unit(centre_square(x, self.image_size), self.spec.image)))
 
     def portable(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if self.runs_whole:
+            return self(inputs[0])[:2]
         patches = sliding_windows(sliding_windows(inputs[0], self.geometry, axis=3), self.geometry, axis=2)
         patches, image = patches.permute(0, 2, 4, 3, 5, 1), self.spec.image
         latent = self.encoder(to_unit(patches, image) if image.is_measured else patches)

@@ -20,6 +20,8 @@ class Encoder(nn.Module):
     """On a CPU, a long recording is encoded in chunks of this many samples."""
     cpu_batch_frames = 1 << 20
     """On a CPU, a chunk also holds at most this many frames of the whole batch."""
+    unread = 0
+    """The context does not read so many numbers at the end of each latent."""
     follows_the_data: tuple[str, ...] = ()
     """These buffers are measured afresh when training goes on with other data."""
 

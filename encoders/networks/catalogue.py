@@ -28,11 +28,14 @@ class Network(NamedTuple):
     depth: int = 1
     """The number of layers of a context, unless --context-layers says otherwise."""
     looks_both_ways: bool = False
-    """It is the context of the masked objective."""
+    """It is the context of the masked or the cells objective."""
     half_precision_on: str = ""
     """The devices on which half precision gains. A context's CUDA follows its encoder's."""
     decides_precision: bool = False
     """This context does so much of the work that its own gain counts, with any built-in encoder."""
+
+    is_trunk: bool = False
+    """This encoder of images is convolutional throughout, so it can run over a whole image."""
 
     def load(self) -> Any:
         """Import its class."""
@@ -40,7 +43,9 @@ class Network(NamedTuple):
 
 
 _PERCEPTRON = "latent_dim encoder_norm encoder_width encoder_layers"
+_TRUNK: dict[str, Any] = {"half_precision_on": "cpu cuda", "is_trunk": True}
 _RESNETS = ("resnet14", "resnet34", "resnet50", "resnet101", "resnet161")
+_TORCHVISION = ("torchvision-resnet18", "torchvision-resnet34", "torchvision-resnet50")
 ENCODERS = (
     Network("mel", "audio", "mel:MelEncoder", f"{_PERCEPTRON} mel_stack mel_stride", half_precision_on="cpu"),
     Network(
@@ -53,11 +58,13 @@ ENCODERS = (
     Network(
         "waveform", "audio", "waveform:WaveformEncoder", "latent_dim encoder_norm", half_precision_on="cuda"
     ),
+    Network("conv", "image", "image_convnet:ImageConvNet", "conv_channels conv_depth", **_TRUNK),
     Network("small", "image", "small_convnet:SmallConvNet", _PERCEPTRON, half_precision_on="cpu"),
     Network(
         "vit", "image", "vit:VisionTransformer", f"{_PERCEPTRON} attention_heads", half_precision_on="cuda"
     ),
     *(Network(name, "image", "resnet:ResNet", "encoder_norm", half_precision_on="cuda") for name in _RESNETS),
+    *(Network(name, "image", "torchvision_resnet:TorchvisionResNet", "", **_TRUNK) for name in _TORCHVISION),
     Network("frames", "series", "series_encoder:FrameEncoder", _PERCEPTRON),
     Network("token", "tokens", "token_encoders:TokenEncoder", "latent_dim encoder_norm"),
     Network("sentence", "tokens", "token_encoders:SentenceEncoder", "latent_dim encoder_norm encoder_width"),
@@ -80,6 +87,7 @@ CONTEXTS = (
     Network("transformer", "image", "grid_context:RowCausalContext", _ATTENTION, **_TRANSFORMER),
     Network("transformer", SEQUENCES, "bidirectional:BidirectionalContext", _WINDOWED, **_BOTH_WAYS),
     Network("transformer", "image", "bidirectional:BidirectionalGrid", _ATTENTION, **_BOTH_WAYS),
+    Network("siblings", "image", "siblings:SiblingContext", "context_dim", 1, True, "cpu"),
     Network("custom", f"{SEQUENCES} image", "", ""),
 )
 
@@ -118,9 +126,10 @@ class NetworkSpec:
     encoder_layers: int = 2
     """Layers with a ReLU in a perceptron, or blocks of the vit. With 0, conv's last map is the latent."""
     conv_channels: tuple[int, ...] = (32,)
-    """Filters in each stage of the conv encoder. Every stage after the first halves time and frequency."""
+    """Filters in each stage of the conv encoder. For audio, every stage after the first halves time and
+    frequency. For images, the second and third halve the map."""
     conv_depth: int = 1
-    """Convolutions in each of those later stages."""
+    """Convolutions in each of those later stages. For images, the last stage has one."""
     band_stride: int = 1
     """Log-mel bands between the outputs of the conv encoder's first convolution."""
     band_pool: int = 1
@@ -131,9 +140,10 @@ class NetworkSpec:
     """Log-mel frames between two of those."""
     objective: str = "causal"
     """causal predicts later latents. multiscale also predicts another window of the same recording. masked
-    predicts hidden latents from both sides, with a transformer."""
+    predicts hidden latents from both sides, with a transformer. cells predicts each part of an image from
+    its other parts."""
     context: Annotated[str, _choices(CONTEXTS)] = "gru"
-    """The network that summarises the latents. Images take pixelcnn or transformer."""
+    """The network that summarises the latents. Images take siblings, pixelcnn or transformer."""
     context_dim: int = 256
     """Width of the context c, in each direction."""
     context_layers: int | None = None
@@ -168,7 +178,14 @@ class NetworkSpec:
             raise InputError("--conv-channels takes 1 to 8 numbers, each from 1 to 4,096.")
         require_range(self, "context_delay", 0, 128)
         require_range(self, "discriminant_rank", 0, 16_384)
-        if self.is_masked and (self.context != "transformer" or self.context_delay or self.directions > 1):
+        if self.is_of_cells != (self.context == "siblings") or (self.is_of_cells and self.directions > 1):
+            raise InputError(
+                "--objective cells and --context siblings go together, and take no --directions. "
+                "For another context or objective, start from --preset image-small."
+            )
+        if self.objective == "masked" and (
+            self.context != "transformer" or self.context_delay or self.directions > 1
+        ):
             raise InputError(
                 "--objective masked looks both ways with a transformer, so it takes no other --context, "
                 "--context-delay or --directions."
@@ -191,7 +208,12 @@ class NetworkSpec:
     @property
     def is_masked(self) -> bool:
         """This is true if the context looks both ways."""
-        return self.objective == "masked"
+        return self.objective in ("masked", "cells")
+
+    @property
+    def is_of_cells(self) -> bool:
+        """This is true if each cell of an image is predicted from all the others."""
+        return self.objective == "cells"
 
     @property
     def has_norm(self) -> bool:

@@ -15,10 +15,14 @@ def full_precision(device: torch.device) -> AbstractContextManager[object]:
     return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
+def is_traced(x: torch.Tensor) -> bool:
+    """Say whether a compiler or an exporter is recording what happens to x."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or type(x) is not torch.Tensor
+
+
 def is_eager_on_cpu(x: torch.Tensor) -> bool:
     """Say whether hand-written gradients apply: on a CPU, in full precision, and with no tracer."""
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or type(x) is not torch.Tensor
-    if is_traced or not x.is_cpu:
+    if is_traced(x) or not x.is_cpu:
         return False
     return not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
 

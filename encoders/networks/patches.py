@@ -1,10 +1,12 @@
 """The patch grid, and the encoder that sees one patch at a time."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from encoders.geometry import Geometry
 from encoders.networks.base import Encoder
+from encoders.networks.trunk import Trunk
 from encoders.spec import ImageSpec
 
 # ITU-R 601, as in JPEG and Pillow.
@@ -51,7 +53,40 @@ class PatchEncoder(Encoder):
 
     def forward(self, patches: Tensor, lengths: None = None) -> Tensor:
         """Encode each patch on its own."""
-        x = patches.flatten(0, -4)
+        return self.net(self.prepared(patches.flatten(0, -4))).unflatten(0, patches.shape[:-3])
+
+    def prepared(self, x: Tensor) -> Tensor:
+        """Turn (n, height, width, bands) in 0..1 into what `net` takes."""
         x = luma(x) if self.grey else x
         x = 4 * x - 2 if self.standardises else x  # Photographs then have about unit variance.
-        return self.net(x.permute(0, 3, 1, 2)).unflatten(0, patches.shape[:-3])
+        return x.permute(0, 3, 1, 2)
+
+
+class TrunkEncoder(PatchEncoder):
+    """This encoder trains on patches, which it may shrink, and can then run over a whole image."""
+
+    net: Trunk
+
+    def __init__(self, image: ImageSpec, net: Trunk, of_cells: bool) -> None:
+        super().__init__(image, net, net.dim, standardises=True)
+        self.view_side = image.view_side
+        # A map that the loss shapes directly is worse for a probe, so the earlier one is kept from it.
+        self.unread = net.dim - net.channels[-1] if of_cells else 0
+
+    def forward(self, patches: Tensor, lengths: None = None) -> Tensor:
+        return self.net.latents(self._views(patches), (1, 1)).view(*patches.shape[:-3], -1)
+
+    def whole(self, images: Tensor) -> Tensor:
+        """Encode (batch, height, width, bands) in one piece, so that a latent also sees past its patch."""
+        rows, cols = (int(self.geometry.frames(side)) for side in images.shape[1:3])
+        covered = images[:, : self.geometry.samples(rows), : self.geometry.samples(cols)]
+        return self.net.latents(self.prepared(covered), (rows, cols))
+
+    def calibrate(self, images: Tensor) -> None:
+        """Fit the first layer's whitening to training images (batch, height, width, bands) in 0..1."""
+        self.net.stem.calibrate(self._views(cut_patches(images, self.geometry)))
+
+    def _views(self, patches: Tensor) -> Tensor:
+        x = self.prepared(patches.flatten(0, -4))
+        # Augmentation has already resized its views.
+        return x if x.shape[2] == self.view_side else F.interpolate(x, self.view_side, mode="bilinear")

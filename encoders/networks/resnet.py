@@ -118,6 +118,9 @@ class ResNet(nn.Sequential):
                 self.append(ResidualBlock(self.dim, stage, 2 if number and not index else 1, norm, gain))
                 self.dim = stage.width
         self.append(_patch_norm(self.dim, norm))
+        self.channels = tuple(stage.width for stage in stages)
+        first = 4 if patch_size >= 48 else 2 if patch_size >= 24 else 1
+        self.strides = tuple(first << number for number in range(len(stages)))
 
     @classmethod
     def from_spec(cls, spec: ModelSpec) -> Self:
@@ -125,6 +128,14 @@ class ResNet(nn.Sequential):
         return cls(
             spec.network.encoder, spec.image.channels, spec.image.grid.receptive_field, spec.network.has_norm
         )
+
+    def maps(self, x: Tensor) -> list[Tensor]:
+        """Give each stage's map. Only the last has been through a norm and a ReLU."""
+        by_width = {}
+        for layer in self:
+            x = layer(x)
+            by_width[x.shape[1]] = x
+        return [*(by_width[width] for width in self.channels[:-1]), x.relu()]
 
     def forward(self, x: Tensor) -> Tensor:
         """Give the mean of each patch's last map."""

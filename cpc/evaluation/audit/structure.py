@@ -102,6 +102,10 @@ def _future_of_context(bench: Bench, like: Tensor) -> list[float]:
                 for each in (latent, mixed)
             )
             changes.append(change(before, after))
+    if network.is_of_cells:  # Training hides nothing, so each context must leave out its own latent itself.
+        mixed = latent.clone()
+        mixed[:, 1, 2] = 3 * other[:, 1, 2] + 1
+        changes.append(change(*(bench.summarise(each)[:, 1, 2] for each in (latent, mixed))))
     return changes
 
 

@@ -42,7 +42,7 @@ class ImageBench(Bench):
         return low + x * (high - low)
 
     def latents(self, x: Tensor) -> Tensor:
-        return self.model.latents(x)
+        return self.model.patch_latents(x)
 
     def whole_and_in_pieces(self) -> tuple[Output, list[Tensor]]:
         pixels = (255 * self.noise(2, 2, columns=2)).to(torch.uint8)

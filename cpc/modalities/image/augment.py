@@ -18,9 +18,16 @@ MID_GREY = 0.5
 
 
 def augmented_patches(pixels: Tensor, spec: ImageSpec, draws: Mapping[str, Tensor]) -> Tensor:
-    """Turn squares (batch, side, side, bands) into (batch, rows, cols, patch, patch, bands) in 0..1."""
-    patches = cut_patches(augment_images(pixels, spec, draws), spec.grid)
-    return augment_patches(patches.flatten(0, 2), draws).view_as(patches)
+    """Turn squares (batch, side, side, bands) into (batch, rows, cols, view, view, bands) in 0..1."""
+    if spec.view_side < spec.grid.receptive_field and not {"crop", "image_colour"} & set(draws):
+        # The same as below, with fewer passes over the large patches.
+        patches = cut_patches(pixels, spec.grid)
+        x = to_unit(_resample(patches.flatten(0, 2).float(), draws["warp"], spec.view_side), spec)
+        draws = {name: draw for name, draw in draws.items() if name != "warp"}
+    else:
+        patches = cut_patches(augment_images(pixels, spec, draws), spec.grid)
+        x = patches.flatten(0, 2)
+    return augment_patches(x, draws, spec.view_size).unflatten(0, patches.shape[:3])
 
 
 def augment_images(pixels: Tensor, spec: ImageSpec, draws: Mapping[str, Tensor]) -> Tensor:
@@ -31,10 +38,10 @@ def augment_images(pixels: Tensor, spec: ImageSpec, draws: Mapping[str, Tensor])
     return _recolour(images, draws["image_colour"]) if "image_colour" in draws else images
 
 
-def augment_patches(x: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
-    """Augment each of the patches (n, size, size, bands) in 0..1."""
+def augment_patches(x: Tensor, draws: Mapping[str, Tensor], side: int | None = None) -> Tensor:
+    """Augment each of the patches (n, size, size, bands) in 0..1. Their warp also resizes them to `side`."""
     if "warp" in draws:
-        x = _resample(x, draws["warp"], x.shape[1])
+        x = _resample(x, draws["warp"], side or x.shape[1])
     if "sharpen" in draws:
         x = _change_tone(x, draws)
     if "colour" in draws:

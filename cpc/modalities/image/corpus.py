@@ -3,9 +3,7 @@
 import hashlib
 import logging
 import os
-import statistics
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +33,6 @@ from cpc.modalities.image.readers import (
 )
 from cpc.runtime.console import FROM_ANY_RANK
 from encoders.errors import InputError
-from encoders.io.image_files import Bands
 from encoders.kinds import Split
 from encoders.messages import counted, some
 from encoders.spec import ImageSpec
@@ -46,7 +43,6 @@ MAX_AUTO_CACHE_BYTES = 4 << 30
 SURVEYED_IMAGES = 200
 # A few blank tiles or slices are usual.
 MUCH_BLANK = 0.05
-TINY_SIDE, TINY_SIZE, USUAL_SIZE = 40, 32, 48
 _DESCRIPTION = "images (JPEG, PNG, WebP, TIFF and the like, or .npy and .npz arrays)"
 IMAGE_FILES = FileTypes(
     "image", "an image", _DESCRIPTION, has_time=False, in_shards=True, unpack_arrays=array_items
@@ -116,16 +112,6 @@ def open_images(config: DataConfig, dataset: Any = None) -> ImageOpener:
     if dataset is None:
         return ImageOpener(list_items(config, IMAGE_FILES))
     return ImageOpener([Item(Path(f"item {index}")) for index in range(dataset_length(dataset))], dataset)
-
-
-def suitable_size(opener: ImageOpener) -> int:
-    """Choose the model's size from a few images. Enlarging tiny ones would cost time and add nothing."""
-    sides = []
-    for index in opener.surveyed(SURVEYED_IMAGES // 4):
-        with suppress(InputError):
-            opened = opener.open(index, USUAL_SIZE)
-            sides.append(min(opened.values.shape[:2] if isinstance(opened, Bands) else opened.size))
-    return TINY_SIZE if sides and statistics.median(sides) <= TINY_SIDE else USUAL_SIZE
 
 
 def image_corpus(

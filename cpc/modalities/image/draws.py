@@ -32,9 +32,10 @@ def draw_for_images(
         # Contrast turns about mid-grey: the image's own mean would tell a context about its targets.
         mix[:, -1], mix[:, -2] = mix[:, -2] / 2, 0
 
-    dice, size = _Dice(rng, batch * spec.grid.frames(spec.image_size) ** 2), spec.grid.receptive_field
+    dice, size = _Dice(rng, batch * spec.grid.frames(spec.image_size) ** 2), spec.view_side
     margin = round(size * config.patch_crop)
-    if margin or config.patch_shift or config.patch_flip or config.shear or config.rotate:
+    moves = config.patch_shift or config.patch_flip or config.shear or config.rotate
+    if margin or moves or config.patch_zoom or config.upend or size != spec.grid.receptive_field:
         draws["warp"] = _warp(config, size, margin, dice)
     if margin:
         places = np.arange(size)
@@ -98,6 +99,13 @@ def _warp(config: ImageAugmentConfig, size: int, margin: int, dice: _Dice) -> np
         affine[:, axis, 2] = 2 * (dice.below(margin + 1) - margin // 2) / size + 2 * dice.within(
             config.patch_shift
         )
+    if config.upend:
+        affine[dice.chance(config.upend), :, 1] *= -1
+    if config.patch_zoom:
+        share = dice.uniform(1 / (1 + config.patch_zoom), 1)
+        affine[:, :, :2] *= share[:, None, None]
+        for axis in (0, 1):
+            affine[:, axis, 2] += (1 - share) * dice.within(1)
     return affine
 
 

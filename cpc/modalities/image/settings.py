@@ -3,9 +3,10 @@
 docs/images.md says what each preset is for, and where it leaves its source.
 """
 
+import math
 from dataclasses import dataclass
 
-from cpc.modalities.settings import PAPER_TRAINING, KindSettings, Settings, names_of
+from cpc.modalities.settings import BASE_TRAINING, PAPER_TRAINING, KindSettings, Settings, Size, names_of
 from encoders.errors import require_range
 from encoders.spec import ImageSpec
 
@@ -26,6 +27,10 @@ class ImageAugmentConfig:
     """Largest shift of a patch, as a share of its side."""
     patch_flip: float = 0.0
     """Probability of mirroring a patch."""
+    patch_zoom: float = 0.0
+    """Largest relative enlargement of a patch's random crop."""
+    upend: float | None = 0.0
+    """Probability of turning a patch upside down. None is 0.5 if the images have no natural up, else 0."""
     shear: float = 0.0
     """Largest shear of a patch."""
     rotate: float = 0.0
@@ -44,10 +49,10 @@ class ImageAugmentConfig:
     """Probability of a patch losing two of its three channels."""
 
     def __post_init__(self) -> None:
-        require_range(self, "flip patch_flip tone colour_jitter patch_grey colour_drop", 0, 1)
+        require_range(self, "flip patch_flip upend tone colour_jitter patch_grey colour_drop", 0, 1)
         require_range(self, "image_jitter jitter shear", 0, 1)
         require_range(self, "patch_crop patch_shift hue", 0, 0.5)
-        require_range(self, "zoom", 0, 10)
+        require_range(self, "zoom patch_zoom", 0, 10)
         require_range(self, "rotate", 0, 180)
 
 
@@ -78,6 +83,37 @@ _IMAGE_SMALL: Settings = {
     "colour_jitter": 1,
     "patch_grey": 0.25,
 }
+
+_IMAGE_CONV: Settings = {
+    "objective": "cells",
+    "cells": 2,
+    "encoder": "conv",
+    "conv_channels": (32, 64, 128, 384),
+    "context": "siblings",
+    "context_dim": 128,
+    "horizon": 1,
+    "similarity": "cosine",
+    "temperature": 0.12,
+    "negatives": "batch",
+    "batch_size": 64,
+    "steps": 2500,
+    "muon_rate": 0.05,
+    "weight_decay": 0.01,
+    "patch_zoom": 1,
+    "patch_flip": 0.5,
+    "upend": None,
+    "colour_jitter": 0.9,
+    "jitter": 0.8,
+    "hue": 0.2,
+    "patch_grey": 0.4,
+}
+
+_IMAGE_DEEP: Settings = _IMAGE_CONV | {"conv_channels": (32, 64, 128, 256, 512), "steps": 20_000}
+_IMAGE_BASE: Settings = (
+    _IMAGE_CONV
+    | BASE_TRAINING
+    | {"conv_channels": (64, 256, 512, 512, 512), "conv_depth": 2, "batch_size": 256}
+)
 
 _IMAGE_MEDIUM: Settings = _IMAGE_SMALL | {
     "encoder": "resnet34",
@@ -134,9 +170,28 @@ _IMAGENET_V2: Settings = _IMAGENET_PAPER | {
     "colour_drop": 0.5,
 }
 
+
+def _advice(run: Settings, _: Settings) -> str:
+    if run.get("objective") == "cells":
+        return (
+            "If colour tells your classes apart, lower --hue and --patch-grey. "
+            "If fine detail does, raise --image-size."
+        )
+    return "Augment away what the labels ignore, such as colour, and try another --patch-size."
+
+
+_SMALL_FLAGS = (
+    "encoder objective context latent_dim encoder_width encoder_layers encoder_norm context_layers "
+    "attention_heads pixelcnn_width directions patch_size patch_stride first_step horizon negatives "
+    "target_dim"
+)
+_LATER_NETWORKS = "cells siblings conv torchvision-resnet18 torchvision-resnet34 torchvision-resnet50"
 IMAGE = KindSettings(
     reads_in_place=True,
     presets={
+        "image-conv": _IMAGE_CONV,
+        "image-deep": _IMAGE_DEEP,
+        "image-base": _IMAGE_BASE,
         "image-small": _IMAGE_SMALL,
         "image-vit": _IMAGE_SMALL | {"encoder": "vit", "encoder_width": 32, "attention_heads": 2},
         "image-medium": _IMAGE_MEDIUM,
@@ -145,9 +200,19 @@ IMAGE = KindSettings(
     },
     # Where patches overlap, one target hides most of a small grid.
     masked={"patch_size": 8, "patch_stride": 8},
-    flags=(*names_of(ImageSpec, ImageAugmentConfig), "directions", "pixelcnn_width"),
+    flags=(
+        *names_of(ImageSpec, ImageAugmentConfig),
+        "directions",
+        "pixelcnn_width",
+        "conv_channels",
+        "conv_depth",
+    ),
     size_flag="--image-size",
     item="image",
     frame="patch",
-    advice=lambda *_: "Augment away what the labels ignore, such as colour, and try another --patch-size.",
+    advice=_advice,
+    sizes=(Size("image-conv"), Size("image-deep", 20, 0.5), Size("image-base", math.inf, 2)),
+    small_flags=tuple(_SMALL_FLAGS.split()),
+    later_networks=tuple(_LATER_NETWORKS.split()),
+    for_a_gpu=dict.fromkeys(("image-small", "image-conv", "image-deep"), "image-base"),
 )
