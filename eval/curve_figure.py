@@ -13,7 +13,11 @@ TITLES = {
     "phones-conv": "Phones: accuracy",
     "abx": "ABX across speakers: error",
     "ecg": "Heart rhythms: accuracy",
+    "cifar10": "CIFAR-10: accuracy",
+    "imagenette": "Imagenette: accuracy",
+    "solar-cells": "Solar cells: accuracy",
 }
+PANELS_IN_A_ROW = 4
 OURS, PRETRAINED = "#0b62a4", "#8a4fa8"
 COLOURS = {"untrained": "#767676", "classic": "#c25e00"}
 
@@ -21,9 +25,10 @@ COLOURS = {"untrained": "#767676", "classic": "#c25e00"}
 def draw(curves: dict[str, list[dict[str, Any]]], path: Path) -> None:
     """Draw a panel for each task that has points."""
     tasks = [task for task in TITLES if task in curves]
-    figure = Figure((3.1 * len(tasks), 3.3), layout="constrained")
-    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
-        _panel(axes, curves[task])
+    rows, columns = -(-len(tasks) // PANELS_IN_A_ROW), min(len(tasks), PANELS_IN_A_ROW)
+    figure = Figure((3.1 * columns, 3 * rows + 0.3), layout="constrained")
+    for number, task in enumerate(tasks, 1):
+        _panel(axes := figure.add_subplot(rows, columns, number), curves[task])
         axes.set_title(TITLES[task], fontsize=11)
     lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
     figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=len(lines), frameon=False)

@@ -6,7 +6,7 @@ Each point is saved as soon as it is measured, and a saved point is not measured
 import json
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import scores
 import torch
@@ -21,7 +21,7 @@ from cpc.evaluation.config import AbxConfig
 from encoders.io.files import write_atomically
 from encoders.models.description import read_config
 
-Recipe = Literal["esc50", "phones-conv", "ecg"]
+Recipe = Literal["esc50", "phones-conv", "ecg", "cifar10", "imagenette", "solar-cells"]
 
 
 def measure(recipe: str, budget: float, data: Path, run: Path) -> dict[str, dict[str, Any]]:
@@ -57,7 +57,7 @@ def _machine() -> str:
 
 def main(
     data: Path,
-    recipes: tuple[Recipe, ...] = ("esc50", "phones-conv", "ecg"),
+    recipes: tuple[Recipe, ...] = get_args(Recipe),
     budgets: tuple[float, ...] = (1, 4, 15, 60),
     results: Path = ROOT / "docs" / "curves.json",
     out: Path = Path("runs/curves"),

@@ -31,7 +31,19 @@ from speed import Contender
 from cpc.config.presets import PRESETS
 from cpc.data.cache_files import worker_count
 
-Part = Literal["tests", "updates", "peer", "scores", "audio", "speech", "series", "feed", "compile"]
+Part = Literal[
+    "tests",
+    "updates",
+    "peer",
+    "scores",
+    "audio",
+    "speech",
+    "series",
+    "cifar",
+    "imagenette",
+    "feed",
+    "compile",
+]
 Jobs = Iterator[tuple[str, Callable[[], Any]]]
 
 PART_SECONDS = 8 * 60
@@ -121,6 +133,7 @@ def _base(recipe: str, options: Options) -> Jobs:
 
 # Each base preset trains for most of a part, and is then probed.
 audio, speech, series = (partial(_base, recipe) for recipe in ("esc50-base", "phones-base", "ecg-base"))
+cifar, imagenette = (partial(_base, recipe) for recipe in ("cifar10-base", "imagenette-base"))
 
 
 def feed(options: Options) -> Jobs:

@@ -106,7 +106,7 @@ def score(recipe: str, path: str, data: Path | None, device: str, quick: bool) -
     extra: dict[str, Any] = _settings(settings["preset"], path, device, quick) | (
         {"steps": 2, "context_dim": 8} if quick else {}
     )
-    if quick and settings["preset"] == "audio-base":
+    if quick and settings["preset"] in ("audio-base", "image-base"):
         extra["conv_channels"] = (4, 4, 4)
     minutes, result = scores.score(recipe, data, Path(tempfile.mkdtemp()), **extra)
     return {"seconds": 60 * minutes, **{name: result[name] for name in ("accuracy", "interval", "controls")}}

@@ -17,6 +17,7 @@ from cpc.evaluation.probe import run_probe
 
 BY_SPEAKER, BY_UTTERANCE = "librispeech-mini/by-speaker.tsv", "librispeech-mini/by-utterance.tsv"
 ALL_SPEECH, PHONES = "librispeech/by-speaker.tsv", "librispeech-mini/phones-pocketsphinx.tsv"
+WHOLE_IMAGE_SETS = ("cifar10", "imagenette")
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "phones": (BY_SPEAKER, {"preset": "speech-medium"}),
     "phones-small": (BY_SPEAKER, {"preset": "speech-small"}),
@@ -39,7 +40,10 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "ecg-base": ("ecg/manifest.tsv", {"preset": "series-base", "minutes": 6}),
     "phones-conv": (ALL_SPEECH, {"preset": "speech-conv", "minutes": 15}),
     "phones-base": (ALL_SPEECH, {"preset": "speech-base", "minutes": 6}),
-    "solar": ("solar-cells/manifest.tsv", {"group": "block", "steps": 1000}),
+    "solar": ("solar-cells/manifest.tsv", {"preset": "image-small", "group": "block", "steps": 1000}),
+    "solar-cells": ("solar-cells/manifest.tsv", {"group": "block", "minutes": 15}),
+    **{name: (name, {"minutes": 15}) for name in WHOLE_IMAGE_SETS},
+    **{f"{name}-base": (name, {"preset": "image-base", "minutes": 6}) for name in WHOLE_IMAGE_SETS},
     "short-causal": (BY_SPEAKER, {"preset": "speech-small", "minutes": 2}),
     "short-masked": (BY_SPEAKER, {"preset": "speech-small", "minutes": 2, "objective": "masked"}),
     "short-convolution": ("imagenet-mini", {"preset": "image-small", "minutes": 2.5}),
@@ -61,6 +65,7 @@ PRETRAINED: dict[str, dict[str, Any]] = {
     **{name: {"against": ("openai/whisper-tiny",)} for name in ("esc50-small", "esc50")},
     "imagenet": {"against": ("facebook/dinov2-small",), "image_size": 112},
     "solar": {"against": ("timm/resnet18.a1_in1k",), "image_size": 160},
+    "solar-cells": {"against": ("timm/resnet18.a1_in1k",), "image_size": 160},
     "trec": {"against": ("sentence-transformers/all-MiniLM-L6-v2",)},
 }
 
@@ -81,7 +86,10 @@ def score(
         BY_SPEAKER: {"segments": data / PHONES, "layer": "context"},
         BY_UTTERANCE: {"label": "speaker", "pool": "none", "layer": "context"},
         "fsdd/by-speaker.tsv": {"label": "digit"},
-        **{images: {"layer": "latent", "pool": "2x2"} for images in ("cifar10-mini", "imagenet-mini")},
+        **{
+            images: {"layer": "latent", "pool": "2x2"}
+            for images in ("cifar10-mini", "imagenet-mini", *WHOLE_IMAGE_SETS)
+        },
     }
     listed = DataConfig((data / source,), settings.get("group"))
     asked = {"layer": "context", "pool": "mean-std"} if source == "har" else tasks.get(source, {})

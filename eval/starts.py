@@ -38,6 +38,7 @@ def write(data: Path, kind: str, count: int) -> None:
 
 def start(data: Path) -> str:
     flags = ["--data", str(data), "--out", f"{data}-run", "--cache-dir", f"{data}-cache", "--steps", "1"]
+    flags += ["--preset", "image-small"] * data.name.startswith("jpg")  # Its start reads no sample of images.
     command, began, said = [sys.executable, TRAIN, *flags, "--overwrite"], time.perf_counter(), list[str]()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as job:
         for line in job.stderr or ():

@@ -42,7 +42,7 @@ CONVOLUTIONS = {"conv_channels": (4, 6), "conv_depth": 2, "band_pool": 3, "encod
 
 
 LARGE_PRESETS = ("speech-paper", "image-medium", "imagenet-paper", "imagenet-v2")
-LARGE_PRESETS += ("audio-base", "speech-base", "series-base")
+LARGE_PRESETS += ("audio-base", "speech-base", "series-base", "image-base")
 EVERY_PRESET = [pytest.param(name, marks=[pytest.mark.slow] * (name in LARGE_PRESETS)) for name in PRESETS]
 
 
@@ -95,6 +95,8 @@ TINY_IMAGES = EXACT | {
     "steps": 6,
     "batch_size": 4,
 }
+TINY_CELLS = EXACT | {"image_size": 16, "conv_channels": (6, 8, 12, 16), "context_dim": 8, "upend": 0}
+TINY_CELLS |= {"steps": 6, "batch_size": 4}
 TINY_IMAGE_FLAGS = as_flags(TINY_IMAGES)
 ALL_IMAGE_EFFECTS = dict.fromkeys(("zoom", "flip", "image_jitter", "patch_flip", "shear", "tone"), 0.5)
 ALL_IMAGE_EFFECTS |= {"patch_crop": 0.25, "patch_shift": 0.2, "rotate": 30, "colour_drop": 0.3}

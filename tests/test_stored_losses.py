@@ -48,6 +48,7 @@ CASES = {
     "image bank": ("image-small", IMAGE | BANK | {"tone": 0.3, "zoom": 0.5, "image_jitter": 0.2}),
     "image vit": ("image-vit", IMAGE),
     "image resnet": ("image-small", IMAGE | {"encoder": "resnet14", "muon_rate": None, "patch_size": 8}),
+    "image cells": ("image-conv", {"image_size": 16, "conv_channels": (4, 8, 8, 8), "conv_depth": 2}),
     "tokens sentences": ("tokens-sentences", SMALL | {"encoder_width": 8, "window_frames": 4}),
     "tokens lexinvariant": ("tokens-lexinvariant", SMALL),
     "tokens lexinvariant gru": ("tokens-lexinvariant", SMALL | {"context": "gru"}),

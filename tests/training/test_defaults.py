@@ -89,7 +89,11 @@ def test_the_context_and_the_negatives_follow_the_window(samples, expected):
         ("--kind audio --minutes 15 --window-seconds 0.2", "audio-small"),
         ("--kind audio --encoder waveform", "audio-small"),
         ("--kind series --horizon=2", "series-small"),
-        ("--kind image --minutes 15", "image-small"),
+        ("--kind image --image-size 64", "image-conv"),
+        ("--kind image --minutes 15", "image-deep"),
+        ("--kind image --minutes 15 --patch-size 8", "image-small"),
+        ("--kind image --encoder resnet14", "image-small"),
+        ("--kind image --encoder torchvision-resnet18", "image-conv"),
     ],
 )
 def test_the_budget_picks_a_size_and_flags_of_the_small_network_keep_it(flags, preset, monkeypatch):

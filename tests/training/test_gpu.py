@@ -8,6 +8,7 @@ from helpers import (
     ALL_IMAGE_EFFECTS,
     NETWORKS,
     TINY,
+    TINY_CELLS,
     TINY_IMAGES,
     TINY_SERIES,
     as_flags,
@@ -87,6 +88,18 @@ def test_image_updates_match_the_cpus(pictures, encoder, context, negatives):
         "learning_rate": 1e-4,
     }
     setups = [set_up(cpc.make_config("image-small", **settings)) for _ in range(2)]
+    learners = [
+        Learner(s.model, s.config, torch.device(d)) for s, d in zip(setups, ("cpu", "cuda"), strict=True)
+    ]
+    for step in range(6):
+        cpu, gpu = (mean_loss(learner.update(setups[0].batch(step), step)) for learner in learners)
+        assert gpu == pytest.approx(cpu, abs=5e-2)
+
+
+@pytest.mark.parametrize("encoder", ["conv", "torchvision-resnet18"])
+def test_updates_on_cells_match_the_cpus(pictures, encoder):
+    settings = TINY_CELLS | {"data": pictures, "encoder": encoder, "view_size": 4, "muon_rate": 1e-3}
+    setups = [set_up(cpc.make_config("image-conv", **settings)) for _ in range(2)]
     learners = [
         Learner(s.model, s.config, torch.device(d)) for s, d in zip(setups, ("cpu", "cuda"), strict=True)
     ]

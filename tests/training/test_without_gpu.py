@@ -50,8 +50,9 @@ def filled_in(preset, **settings):
     if config.model.kind != "image":
         return cpc.make_config(preset, **from_data(preset) | {"batch_size": 2} | settings)
     size = config.model.image.image_size or 32
+    first_step = 1 if config.model.image.cells else 2 + (size == 32)
     return cpc.make_config(
-        preset, **{"image_size": size, "first_step": 2 + (size == 32), "batch_size": 2} | settings
+        preset, **{"image_size": size, "first_step": first_step, "batch_size": 2} | settings
     )
 
 
@@ -89,6 +90,7 @@ def test_every_preset_runs_under_bf16(preset):
         ("tokens-sentences", "sentence"),
         ("image-small", "small"),
         ("image-small", "resnet14"),
+        ("image-conv", "conv"),
     ],
 )
 def test_the_encoders_compile_without_a_graph_break(preset, encoder):
