@@ -22,6 +22,7 @@ from cpc.cli.process import keep_freed_memory
 from cpc.objective.plain import plain_infonce
 from cpc.training.learner import Learner
 from encoders.networks.convolution import CPU_CONVOLVES_QUICKLY
+from encoders.networks.small_maps import HAS_AMX
 from encoders.networks.waveform import WaveformEncoder
 
 Work = Callable[[], object]
@@ -67,13 +68,22 @@ def main(rounds: int = 15) -> None:
     convolution = "Channels-last convolution" if CPU_CONVOLVES_QUICKLY else "Winograd's convolution"
     plain_encoder = patch.object(WaveformEncoder, "forward", lambda own, x, _: plain_waveform_latents(own, x))
     plain_gru = patch("encoders.networks.recurrent.can_loop", lambda *_: False)
+    plain_maps = patch("encoders.networks.small_maps.SMALL_SIDES", ())
     cases: list[tuple[str, Work, Any]] = [
         (f"{convolution}, a speech-modified update", update("speech-modified"), plain_encoder),
         (f"{convolution}, speech-modified embedding", embedding("speech-modified"), plain_encoder),
         (f"{convolution}, a speech-paper update of 4", update("speech-paper", batch_size=4), plain_encoder),
         ("The GRU's loop, a speaker-small update", update("speaker-small"), plain_gru),
         ("The GRU's loop in NumPy, speaker-small embedding", embedding("speaker-small"), plain_gru),
+        (
+            "Winograd on small maps, an image-conv update",
+            update("image-conv", image_size=32, precision="fp32"),
+            plain_maps,
+        ),
     ]
+    if HAS_AMX:
+        in_bf16 = update("image-conv", image_size=32, precision="bf16")
+        cases.append(("Small maps in strips, an image-conv update in bf16", in_bf16, plain_maps))
     for name, work, stand_in in cases:
         compare(name, work, patched(work, stand_in), rounds)
     head = cpc.InfoNCE(256, 256, 12, temperature=1)

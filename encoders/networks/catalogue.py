@@ -129,7 +129,7 @@ class NetworkSpec:
     """Filters in each stage of the conv encoder. For audio, every stage after the first halves time and
     frequency. For images, the second and third halve the map."""
     conv_depth: int = 1
-    """Convolutions in each of those later stages. For images, the last stage has one."""
+    """Convolutions in each of those later stages. For images, the last stage has one, of 1x1."""
     band_stride: int = 1
     """Log-mel bands between the outputs of the conv encoder's first convolution."""
     band_pool: int = 1

@@ -17,9 +17,9 @@ RESIDUAL_GAIN = 0.5
 class _Stage(nn.Module):
     """Applies a convolution, perhaps a pooling, and then any number of residual convolutions."""
 
-    def __init__(self, inputs: int, width: int, pools: bool, depth: int) -> None:
+    def __init__(self, inputs: int, width: int, size: int, pools: bool, depth: int) -> None:
         super().__init__()
-        self.conv, self.pools = StandardisedConv(inputs, width), pools
+        self.conv, self.pools = StandardisedConv(inputs, width, size), pools
         self.residuals = nn.ModuleList(
             StandardisedConv(width, width, gain=RESIDUAL_GAIN) for _ in range(depth - 1)
         )
@@ -34,7 +34,7 @@ class _Stage(nn.Module):
 
 
 class ImageConvNet(Trunk):
-    """Stacks 3x3 convolutions on a stem whose stride grows with the image, so that their cost does not."""
+    """Stacks convolutions on a stem whose stride grows with the image, so that their cost does not."""
 
     def __init__(self, bands: int, stride: int, channels: tuple[int, ...], depth: int) -> None:
         super().__init__()
@@ -42,9 +42,11 @@ class ImageConvNet(Trunk):
         self.strides = tuple(stride << min(stage, POOLED_STAGES) for stage in range(len(channels)))
         self.stem = WhitenedConv(bands, channels[0], max(3, 2 * stride), stride)
         self.stem.padding = ((stride + 1) // 2,) * 2
-        # The last stage is so wide that one convolution costs as much as several earlier ones.
+        # The last stage is one 1x1 convolution, which makes many features for little arithmetic.
         self.stages = nn.ModuleList(
-            _Stage(inputs, width, stage < POOLED_STAGES, 1 if stage == last else depth)
+            _Stage(
+                inputs, width, 1 if stage == last else 3, stage < POOLED_STAGES, 1 if stage == last else depth
+            )
             for stage, (inputs, width) in enumerate(pairwise(channels))
         )
 

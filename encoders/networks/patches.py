@@ -13,6 +13,8 @@ from encoders.spec import ImageSpec
 LUMA = (0.299, 0.587, 0.114)
 # In ranges. Further out, a hot pixel would drown its patch.
 OVERSHOOT = 4
+# Training's crops show things enlarged, so a whole image is seen at least this much larger than a view.
+LEAST_ENLARGEMENT = 1.5
 
 
 def cut_patches(images: Tensor, geometry: Geometry) -> Tensor:
@@ -70,17 +72,21 @@ class TrunkEncoder(PatchEncoder):
     def __init__(self, image: ImageSpec, net: Trunk, of_cells: bool) -> None:
         super().__init__(image, net, net.dim, standardises=True)
         self.view_side = image.view_side
-        # A map that the loss shapes directly is worse for a probe, so the earlier one is kept from it.
+        # A map that the loss shapes directly is worse for a probe, so the earlier ones are kept from it.
         self.unread = net.dim - net.channels[-1] if of_cells else 0
 
     def forward(self, patches: Tensor, lengths: None = None) -> Tensor:
+        """Encode each patch on its own."""
         return self.net.latents(self._views(patches), (1, 1)).view(*patches.shape[:-3], -1)
 
     def whole(self, images: Tensor) -> Tensor:
         """Encode (batch, height, width, bands) in one piece, so that a latent also sees past its patch."""
         rows, cols = (int(self.geometry.frames(side)) for side in images.shape[1:3])
         covered = images[:, : self.geometry.samples(rows), : self.geometry.samples(cols)]
-        return self.net.latents(self.prepared(covered), (rows, cols))
+        x, patch = self.prepared(covered), self.geometry.receptive_field
+        if (scale := LEAST_ENLARGEMENT * self.view_side / patch) > 1:
+            x = F.interpolate(x, [round(scale * side) for side in x.shape[2:]], mode="bilinear")
+        return self.net.latents(x, (rows, cols))
 
     def calibrate(self, images: Tensor) -> None:
         """Fit the first layer's whitening to training images (batch, height, width, bands) in 0..1."""

@@ -5,6 +5,8 @@ statistics, and a norm over one patch would mean something else on a whole image
 instead (Brock et al. 2021), which keeps the activations' scale and costs nothing per pixel.
 """
 
+from itertools import accumulate
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,6 +19,8 @@ FILTER_LENGTH = 1.7
 WHITENING_FLOOR = 1e-2
 MOST_WHITENED_INPUTS = 1024
 ROOT_FLOOR = 1e-4
+# Four latents then make the most features that a probe takes by default.
+WIDEST_LATENT = 1024
 # With fewer channels, rearranging a map costs more than it saves.
 LEAST_WIDTH = 16
 
@@ -78,7 +82,7 @@ class WhitenedConv(StandardisedConv):
 
 
 class Trunk(nn.Module):
-    """This is a stack of stages, whose last two maps make the latent."""
+    """This is a stack of stages, whose last maps make the latent."""
 
     channels: tuple[int, ...]
     """The width of each stage's map."""
@@ -87,20 +91,26 @@ class Trunk(nn.Module):
     stem: WhitenedConv
 
     @property
+    def latent_maps(self) -> int:
+        """This is how many maps a latent holds: the last two, and any earlier stage's that fits."""
+        fitting = sum(width <= WIDEST_LATENT for width in accumulate(self.channels[:0:-1]))
+        return max(2, fitting)
+
+    @property
     def dim(self) -> int:
         """This is the width of a latent."""
-        return sum(self.channels[-2:])
+        return sum(self.channels[-self.latent_maps :])
 
     def maps(self, x: Tensor) -> list[Tensor]:
         """Map standardised images (n, channels, height, width) to each stage's map."""
         raise NotImplementedError
 
     def latents(self, x: Tensor, grid: tuple[int, int]) -> Tensor:
-        """Give (n, rows, cols, dim): the root of the last two maps' means in each cell, the last one first.
+        """Give (n, rows, cols, dim): the root of the last maps' means in each cell, the last one first.
 
         The root evens out features that are seldom active, which a linear probe gains from.
         """
-        means = [_cell_means(each, grid) for each in self.maps(x)[:-3:-1]]
+        means = [_cell_means(each, grid) for each in reversed(self.maps(x)[-self.latent_maps :])]
         return (torch.cat(means, -1) + ROOT_FLOOR).sqrt()
 
 

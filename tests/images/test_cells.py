@@ -82,6 +82,12 @@ def test_the_audit_finds_a_context_that_sees_its_own_cell(monkeypatch):
     assert failed_checks(model) == ["future"]
 
 
+def test_the_audit_finds_a_context_that_knows_its_place(monkeypatch):
+    sound, rows = SiblingContext.forward, lambda latent: torch.arange(latent.shape[1])[:, None, None]
+    monkeypatch.setattr(SiblingContext, "forward", lambda *a, **k: sound(*a, **k) + 0.1 * rows(a[1]))
+    assert cpc.audit(build_model(configure().model)).checks["shift"].passed is False
+
+
 def test_the_audit_would_refuse_to_train_on_whole_images(monkeypatch):
     model = build_model(configure().model)
     monkeypatch.setattr(model, "patch_latents", model.latents)
@@ -107,7 +113,7 @@ def test_resuming_with_a_bank_is_bit_equal_and_the_scorers_load(pictures, tmp_pa
         cpc.train(configure(out=tmp_path / "cut", **settings))
     cpc.train(configure(out=tmp_path / "cut", resume=True, **settings))
     torch.testing.assert_close(*(last_checkpoint(tmp_path / run) for run in ("cut", "whole")), atol=0, rtol=0)
-    model, latent = encoders.load(tmp_path / "cut"), torch.rand(5, 28)
+    model, latent = encoders.load(tmp_path / "cut"), torch.rand(5, 36)
     torch.testing.assert_close(
         load_scorers(tmp_path / "cut", model).keys(latent), model.context.describe(latent)
     )

@@ -7,8 +7,9 @@ from helpers import tone, write_audio, write_image
 import cpc
 from cpc.data.config import DataConfig
 from cpc.modalities.image import corpus as corpus_module
-from cpc.modalities.image.corpus import ImageSampler, image_corpus, open_images, suitable_size
+from cpc.modalities.image.corpus import ImageSampler, image_corpus, open_images
 from cpc.modalities.image.readers import ImageCache, ImageDecoder
+from cpc.modalities.image.survey import suitable_size
 from encoders import InputError
 from encoders.spec import ImageSpec
 
@@ -34,7 +35,7 @@ def test_the_kind_is_detected_or_asked_for(pictures, tones, tmp_path):
     with pytest.raises(InputError, match=r"30 audio files and 40 images\. Choose with `kind`"):
         cpc.make_config(data=[pictures, tones])
     assert cpc.make_config(data=[pictures, tones], kind="image") == cpc.make_config(
-        "image-small", data=[pictures, tones]
+        "image-conv", data=[pictures, tones]
     )
 
 
@@ -155,4 +156,4 @@ def test_bad_images_are_skipped_and_named_until_they_are_a_tenth(
 @pytest.mark.parametrize(("side", "size"), [(28, 32), (32, 32), (96, 48), (900, 48)])
 def test_the_size_adapts_to_tiny_images(tmp_path, side, size):
     path = write_image(tmp_path / "a.jpg", np.zeros((side, side + 5), np.uint8))
-    assert suitable_size(open_images(DataConfig((path,)))) == size
+    assert suitable_size(open_images(DataConfig((path,))), of_cells=False) == size

@@ -39,7 +39,7 @@ def test_the_commands_work_with_no_preset(cli, pictures, tmp_path):
     status, _, err = cli("train", "--data", pictures, "--out", tmp_path, "--steps", 3, "--batch-size", 4)
     assert status == 0 and "images/s" in err
     model, row = encoders.load(tmp_path), read_metrics(tmp_path)[-1]
-    assert model.image_size == 32 and row["predicted_steps"][0] == model.geometry.first_disjoint_step
+    assert model.image_size == 32 and model.spec.network.is_of_cells
     assert not any(row["overlaps_context"]) and row["bound"] <= row["bound_ceiling"]
     status, out, _ = cli("probe", tmp_path, "--data", pictures, "--json", tmp_path / "p.json")
     result = json.loads((tmp_path / "p.json").read_text())

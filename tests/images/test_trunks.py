@@ -79,10 +79,14 @@ def test_the_untrained_twin_keeps_the_whitening(pictures, tmp_path):
     assert not own.weight.equal(twin.weight)
 
 
-def test_latents_are_the_roots_of_the_last_two_maps_in_each_cell():
-    model, x = conv_model(), torch.rand(2, 3, 16, 24)
-    *_, earlier, last = model.backbone()(x)
-    means = torch.cat([F.avg_pool2d(each, 2) for each in (last, earlier)], 1).permute(0, 2, 3, 1)
+@pytest.mark.parametrize(
+    ("view", "channels", "size", "stages"),
+    [(4, (6, 8, 12, 16), (16, 24), [3, 2, 1]), (8, (6, 8, 600, 424), (24, 36), [3, 2])],
+)
+def test_latents_are_the_roots_of_the_last_maps_in_each_cell(view, channels, size, stages):
+    model, x = conv_model(view_size=view, conv_channels=channels), torch.rand(2, 3, 16, 24)
+    maps = model.backbone()(F.interpolate(x, size, mode="bilinear"))
+    means = torch.cat([F.adaptive_avg_pool2d(maps[each], (2, 3)) for each in stages], 1).permute(0, 2, 3, 1)
     torch.testing.assert_close(model(x).latent, (means + ROOT_FLOOR).sqrt())
 
 

@@ -27,6 +27,9 @@ BUDGETS = {
     "speaker-small": (185, 0.21),
     "speech-paper": (175, 7.9),
     "speech-modified": (205, 0.72),
+    "image-conv": (435, 0.58),
+    "image-wide": (435, 0.69),
+    "image-base": (475, 4.79),
     "image-small": (475, 0.79),
     "image-vit": (780, 0.78),
     "image-medium": (1310, 56),
@@ -39,6 +42,9 @@ BUDGETS = {
 }
 # Muon takes three more operations for each further shape of weight.
 MANY_SHAPES = (
+    "image-conv",
+    "image-wide",
+    "image-base",
     "image-vit",
     "audio-conv",
     "audio-medium",

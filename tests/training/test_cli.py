@@ -16,6 +16,7 @@ from encoders.errors import as_arguments, flag
 from encoders.networks.catalogue import CONTEXTS, ENCODERS
 
 LARGE_NETWORKS = ("resnet34", "resnet50", "resnet101", "resnet161")
+LARGE_NETWORKS += ("torchvision-resnet34", "torchvision-resnet50")
 
 
 @pytest.mark.parametrize(
@@ -183,9 +184,13 @@ def test_a_setting_with_no_effect_gets_a_warning(preset, settings, warning, capl
 )
 def test_a_network_reads_exactly_the_settings_that_its_row_names(row):
     role, preset = "encoder" if row in ENCODERS else "context", f"{row.kinds.split()[0]}-small"
-    chosen = from_data(preset) | {role: row.name} | ({"objective": "masked"} if row.looks_both_ways else {})
+    chosen = from_data(preset) | {role: row.name}
+    chosen |= {"objective": "cells" if row.name == "siblings" else "masked"} if row.looks_both_ways else {}
     spec = override(cpc.make_config(preset, **chosen).model, {"context_dim": 16, "encoder_width": 16})
-    spec, others = override(spec, {"conv_channels": (4, 4)}), {"encoder_norm": "none", "context_skip": True}
+    spec, others = (
+        override(spec, {"conv_channels": (4, 4, 4)}),
+        {"encoder_norm": "none", "context_skip": True},
+    )
 
     def built(**change):
         changed = override(spec, change)

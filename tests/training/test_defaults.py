@@ -90,7 +90,7 @@ def test_the_context_and_the_negatives_follow_the_window(samples, expected):
         ("--kind audio --encoder waveform", "audio-small"),
         ("--kind series --horizon=2", "series-small"),
         ("--kind image --image-size 64", "image-conv"),
-        ("--kind image --minutes 15", "image-deep"),
+        ("--kind image --minutes 60", "image-wide"),
         ("--kind image --minutes 15 --patch-size 8", "image-small"),
         ("--kind image --encoder resnet14", "image-small"),
         ("--kind image --encoder torchvision-resnet18", "image-conv"),

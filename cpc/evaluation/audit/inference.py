@@ -15,6 +15,10 @@ CHUNK_ROUNDING = 1e-3
 def shift_check(bench: Bench, pool: Tensor) -> Check:
     """Check that latents from `pool` give the same contexts with and without others before them."""
     field = bench.model.context.field
+    if bench.model.spec.network.is_of_cells:
+        error = change(bench.downwards(pool).roll(1, 1), bench.downwards(pool.roll(1, 1)))
+        finding = f"Moving the cells changes their contexts by {error:.2g} of their size."
+        return judge("shift", error, CHUNK_ROUNDING, finding, "Look for absolute positions.")
     if field is None and bench.is_grid:
         return Check(
             "shift", None, None, None, "This context sees all rows above, so it depends on its place."

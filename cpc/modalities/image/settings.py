@@ -88,7 +88,7 @@ _IMAGE_CONV: Settings = {
     "objective": "cells",
     "cells": 2,
     "encoder": "conv",
-    "conv_channels": (32, 64, 128, 384),
+    "conv_channels": (32, 64, 128, 256, 576),
     "context": "siblings",
     "context_dim": 128,
     "horizon": 1,
@@ -108,11 +108,11 @@ _IMAGE_CONV: Settings = {
     "patch_grey": 0.4,
 }
 
-_IMAGE_DEEP: Settings = _IMAGE_CONV | {"conv_channels": (32, 64, 128, 256, 512), "steps": 20_000}
+_IMAGE_WIDE: Settings = _IMAGE_CONV | {"conv_channels": (32, 96, 192, 256, 480), "steps": 20_000}
 _IMAGE_BASE: Settings = (
     _IMAGE_CONV
     | BASE_TRAINING
-    | {"conv_channels": (64, 256, 512, 512, 512), "conv_depth": 2, "batch_size": 256}
+    | {"conv_channels": (64, 192, 384, 384, 640), "conv_depth": 2, "batch_size": 256}
 )
 
 _IMAGE_MEDIUM: Settings = _IMAGE_SMALL | {
@@ -190,7 +190,7 @@ IMAGE = KindSettings(
     reads_in_place=True,
     presets={
         "image-conv": _IMAGE_CONV,
-        "image-deep": _IMAGE_DEEP,
+        "image-wide": _IMAGE_WIDE,
         "image-base": _IMAGE_BASE,
         "image-small": _IMAGE_SMALL,
         "image-vit": _IMAGE_SMALL | {"encoder": "vit", "encoder_width": 32, "attention_heads": 2},
@@ -211,8 +211,8 @@ IMAGE = KindSettings(
     item="image",
     frame="patch",
     advice=_advice,
-    sizes=(Size("image-conv"), Size("image-deep", 20, 0.5), Size("image-base", math.inf, 2)),
+    sizes=(Size("image-conv"), Size("image-wide", 60, 0.5), Size("image-base", math.inf, 2)),
     small_flags=tuple(_SMALL_FLAGS.split()),
     later_networks=tuple(_LATER_NETWORKS.split()),
-    for_a_gpu=dict.fromkeys(("image-small", "image-conv", "image-deep"), "image-base"),
+    for_a_gpu=dict.fromkeys(("image-small", "image-conv", "image-wide"), "image-base"),
 )

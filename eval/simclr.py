@@ -1,0 +1,128 @@
+"""lightly's SimCLR on the same data and minutes, scored by our probe. lightly must be installed.
+
+The views, the projection head and the loss are lightly's. `trunk` is the network that our default would have,
+read out as ours is. `resnet18` is timm's, of which the probe picks the best layer.
+"""
+
+import json
+import math
+import time
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import scores
+import timm
+import torch
+import tyro
+from PIL import Image
+from torch import Tensor, nn
+
+import cpc
+import encoders
+from cpc.cli.process import set_up_process
+from cpc.data.config import DataConfig
+from cpc.evaluation.config import ProbeConfig
+from cpc.evaluation.probe import run_probe
+from cpc.modalities.setup import Setup
+from cpc.training.precision import CPU_HAS_BF16
+from cpc.training.setup import set_up
+from encoders.io.files import write_json
+from encoders.models.storage import write_tensors
+
+WARM_UP, WEIGHT_DECAY, TEMPERATURE = 0.05, 0.05, 0.2
+
+
+class Trunk(nn.Module):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.model: Any = setup.model
+        self.dim = setup.model.spec.network.conv_channels[-1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        encoder = self.model.encoder
+        return encoder.net.latents(encoder.prepared(x.permute(0, 2, 3, 1)), (1, 1))[:, 0, 0, : self.dim]
+
+    def save(self, folder: Path) -> None:
+        self.model.save(folder, overwrite=True)
+
+
+class ResNet(nn.Module):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.net, self.dim, self.size = timm.create_model("resnet18", num_classes=0), 512, size
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.net(4 * x - 2)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_tensors(folder / "model.safetensors", self.net.state_dict())
+        reading = {"input_size": [3, self.size, self.size], "mean": [0.5] * 3, "std": [0.25] * 3}
+        write_json(folder / "config.json", {"architecture": "resnet18", "pretrained_cfg": reading})
+
+
+def pretrain(network: Trunk | ResNet, setup: Setup, view: int, rate: float, minutes: float) -> int:
+    """Train with AdamW until the time is up, on batches from our sampler. Give their number."""
+    # It is a peer, and none of this project's requirements.
+    losses, heads, transforms = (
+        import_module(f"lightly.{n}") for n in ("loss", "models.modules", "transforms")
+    )
+    # Blur is left out, as the SimCLR paper does for small views.
+    transform = transforms.SimCLRTransform(input_size=view, min_scale=0.16, gaussian_blur=0, normalize=None)
+    whole = nn.Sequential(network, heads.SimCLRProjectionHead(network.dim, 512, 128))
+    optimiser = torch.optim.AdamW(whole.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
+    contrast, began, step = losses.NTXentLoss(TEMPERATURE), time.perf_counter(), 0
+    while (share := (time.perf_counter() - began) / (60 * minutes)) < 1:
+        optimiser.param_groups[0]["lr"] = rate * min(share / WARM_UP, (1 + math.cos(math.pi * share)) / 2)
+        pairs = [transform(Image.fromarray(pixels)) for pixels in np.asarray(setup.batch(step).x)]
+        views = torch.stack([pair[side] for side in (0, 1) for pair in pairs])
+        with torch.autocast("cpu", enabled=CPU_HAS_BF16):
+            projected = whole(views.contiguous(memory_format=torch.channels_last))
+        optimiser.zero_grad()
+        contrast(*projected.float().chunk(2)).backward()
+        optimiser.step()
+        step += 1
+    return step
+
+
+def main(
+    data: Path,
+    recipe: Literal["cifar10", "imagenette", "solar-cells"],
+    minutes: float,
+    network: Literal["trunk", "resnet18"] = "trunk",
+    view: int | None = None,
+    rate: float = 3e-3,
+    out: Path = Path("runs/simclr"),
+) -> None:
+    """Prints the validation accuracy, by which to choose the settings, and that of the test.
+
+    Args:
+        data: The folder that holds the data sets.
+        recipe: The recipe of scores.py whose data is used.
+        minutes: Of training alone.
+        network: What is trained.
+        view: The side of a view in pixels. By default it is that of our views.
+        rate: AdamW's peak rate.
+        out: Where the model goes, with its probe.json.
+    """
+    source, settings = scores.RECIPES[recipe]
+    own: dict[str, Any] = {"minutes": minutes, "carve": "evenly", "batch_size": 128, "device": "cpu"}
+    setup = set_up(cpc.make_config(data=data / source, **settings | own))
+    torch.manual_seed(0)
+    view = view or setup.model.spec.image.view_side
+    trained = Trunk(setup) if network == "trunk" else ResNet(view * 3 // 2)
+    updates = pretrain(trained, setup, view, rate, minutes)
+    trained.save(out)
+    listed = DataConfig((data / source,), settings.get("group"))
+    asked = ProbeConfig(listed, device="cpu", layer="latent" if network == "trunk" else None, pool="2x2")
+    result = run_probe(encoders.load(out), asked)
+    (out / "probe.json").write_text(json.dumps(result | {"updates": updates}, indent=2))
+    validation = result["protocol"]["fits"]["model"]["val_accuracy"]
+    print(f"{updates:,} updates. Validation {validation:.1%}, test {result['accuracy']:.1%}.")
+
+
+if __name__ == "__main__":
+    set_up_process()
+    tyro.cli(main)
