@@ -7,8 +7,9 @@ import shlex
 import shutil
 
 import pytest
-from helpers import ROOT, tone, write_audio
+from helpers import ROOT, TINY_CELLS, tone, write_audio
 
+import cpc
 import demo
 from cpc.cli.flags import parse_flags
 from cpc.cli.main import COMMANDS, command_module
@@ -42,12 +43,12 @@ def test_the_demo_takes_own_audio_with_or_without_labels(tones, tmp_path, capsys
     "page", [page.relative_to(ROOT).as_posix() for page in PAGES if "```python" in page.read_text()]
 )
 def test_python_examples_run(
-    page, tiny_run, tones, image_run, pictures, series_run, sensors, token_run, tmp_path, monkeypatch
+    page, tiny_run, tones, pictures, series_run, sensors, token_run, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tiny_run, "runs/speech")
     shutil.copytree(tones, "recordings")
-    shutil.copytree(image_run, "runs/images")
+    cpc.train(cpc.make_config("image-conv", data=pictures, out="runs/images", **TINY_CELLS | {"steps": 0}))
     shutil.copytree(series_run, "runs/sensors")
     shutil.copy(sensors / "day0.csv", "pump.csv")
     shutil.copytree(token_run, "runs/tokens")
