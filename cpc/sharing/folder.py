@@ -1,6 +1,7 @@
 """A small model folder with a model card, ready for the Hugging Face Hub."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +35,16 @@ def export_folder(given: ModelOrRun, out: Path, overwrite: bool) -> None:
     write_atomically(out / CARD_FILE, _card(run, model, bool(origin)).encode(errors="replace"))
 
 
-def write_shared_model(model: Model, out: Path, overwrite: bool, **sections: Any) -> None:
-    """Write a model folder. A training run is never replaced."""
+def claim_model_folder(out: Path, names: Sequence[str], overwrite: bool) -> None:
+    """Do as `claim`, except that a training run is never replaced."""
     if (out / "checkpoints").exists():
         raise InputError(f"--out {out} is a training run, which would be lost. Choose another folder.")
-    claim(out, (CONFIG_FILE, WEIGHTS_FILE, SCORERS_FILE, CARD_FILE), overwrite)
+    claim(out, names, overwrite)
+
+
+def write_shared_model(model: Model, out: Path, overwrite: bool, **sections: Any) -> None:
+    """Write a model folder."""
+    claim_model_folder(out, (CONFIG_FILE, WEIGHTS_FILE, SCORERS_FILE, CARD_FILE), overwrite)
     for stale in (SCORERS_FILE, CARD_FILE):
         (out / stale).unlink(missing_ok=True)
     write_model(out, model, model.spec, **sections)

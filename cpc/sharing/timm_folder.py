@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from cpc.runtime.outputs import claim
+from cpc.sharing.folder import claim_model_folder
 from encoders.errors import InputError
 from encoders.io.files import write_json
 from encoders.models.build import ModelOrRun, as_model
@@ -23,9 +23,7 @@ def export_timm(given: ModelOrRun, out: Path, overwrite: bool) -> str:
             f"timm and torchvision have no network like --encoder {model.spec.network.encoder}. Train with "
             "--encoder torchvision-resnet18, 34 or 50, or use model.backbone() in Python."
         )
-    if (out / "checkpoints").exists():
-        raise InputError(f"--out {out} is a training run, which would be lost. Choose another folder.")
-    claim(out, (CONFIG_FILE, WEIGHTS_FILE), overwrite)
+    claim_model_folder(out, (CONFIG_FILE, WEIGHTS_FILE), overwrite)
     weights, image = net.torchvision_weights(), model.spec.image
     if image.grey:  # The first layer takes over the mixing of the bands.
         shares = LUMA if image.bands == 3 else [1 / image.bands] * image.bands

@@ -11,6 +11,7 @@ from cpc.config.training import TrainConfig
 from cpc.runtime.device import allowing_tf32
 from encoders.networks.activation import add_norm_relu
 from encoders.networks.numerics import fused_kernels
+from encoders.networks.small_maps import HAS_AMX
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 _CPU = torch.cpu.get_capabilities()
 # Without AMX, Intel's bf16 convolutions are about 30% slower than its fp32 ones.
-CPU_HAS_BF16 = bool(_CPU.get("amx_bf16") or (_CPU.get("avx512_bf16") and "Intel" not in _CPU["cpu_name"]))
+CPU_HAS_BF16 = bool(HAS_AMX or (_CPU.get("avx512_bf16") and "Intel" not in _CPU["cpu_name"]))
 
 
 def choose_precision(config: TrainConfig, device: torch.device) -> str:

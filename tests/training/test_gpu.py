@@ -73,6 +73,16 @@ def test_replayed_updates_equal_eager_ones_and_never_wait_for_the_gpu(tones, enc
     torch.testing.assert_close(replayed.head.scorers.weight, eager.head.scorers.weight, atol=3e-4, rtol=0)
 
 
+def assert_updates_match_the_cpus(preset, settings):
+    setups = [set_up(cpc.make_config(preset, **settings)) for _ in range(2)]
+    learners = [
+        Learner(s.model, s.config, torch.device(d)) for s, d in zip(setups, ("cpu", "cuda"), strict=True)
+    ]
+    for step in range(6):
+        cpu, gpu = (mean_loss(learner.update(setups[0].batch(step), step)) for learner in learners)
+        assert gpu == pytest.approx(cpu, abs=5e-2)
+
+
 @pytest.mark.parametrize(
     ("encoder", "context", "negatives"), [("small", "pixelcnn", "row"), ("resnet14", "transformer", "batch")]
 )
@@ -87,25 +97,13 @@ def test_image_updates_match_the_cpus(pictures, encoder, context, negatives):
         "bank_momentum": 0.9,
         "learning_rate": 1e-4,
     }
-    setups = [set_up(cpc.make_config("image-small", **settings)) for _ in range(2)]
-    learners = [
-        Learner(s.model, s.config, torch.device(d)) for s, d in zip(setups, ("cpu", "cuda"), strict=True)
-    ]
-    for step in range(6):
-        cpu, gpu = (mean_loss(learner.update(setups[0].batch(step), step)) for learner in learners)
-        assert gpu == pytest.approx(cpu, abs=5e-2)
+    assert_updates_match_the_cpus("image-small", settings)
 
 
 @pytest.mark.parametrize("encoder", ["conv", "torchvision-resnet18"])
 def test_updates_on_cells_match_the_cpus(pictures, encoder):
     settings = TINY_CELLS | {"data": pictures, "encoder": encoder, "view_size": 4, "muon_rate": 1e-3}
-    setups = [set_up(cpc.make_config("image-conv", **settings)) for _ in range(2)]
-    learners = [
-        Learner(s.model, s.config, torch.device(d)) for s, d in zip(setups, ("cpu", "cuda"), strict=True)
-    ]
-    for step in range(6):
-        cpu, gpu = (mean_loss(learner.update(setups[0].batch(step), step)) for learner in learners)
-        assert gpu == pytest.approx(cpu, abs=5e-2)
+    assert_updates_match_the_cpus("image-conv", settings)
 
 
 @pytest.mark.parametrize("solver", ["lbfgs", "sgd"])

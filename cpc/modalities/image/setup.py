@@ -58,7 +58,8 @@ def set_up_images(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
     if config.model.rows()[0].is_trunk or config.image_augment.upend is None:
         images = _sample(training, config)
         config = override(config, _suited_to(images, config))
-        model = build_model(config.model, *custom)
+        if config.model.image != image:
+            model = build_model(config.model, *custom)
         if isinstance(model.encoder, TrunkEncoder):
             model.encoder.calibrate(images)
     return Setup(config, model, training, validation, train.seen(), Throughput("images"), True)
