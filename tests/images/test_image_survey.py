@@ -12,7 +12,7 @@ from cpc.data.batch import as_tensors
 from cpc.modalities.image.augment import augment_images, augment_patches, augmented_patches
 from cpc.modalities.image.draws import draw_for_images
 from cpc.modalities.image.settings import ImageAugmentConfig
-from cpc.modalities.image.survey import has_natural_up
+from cpc.modalities.image.survey import finer_share, has_natural_up
 from cpc.training.setup import set_up
 from encoders.networks.patches import cut_patches
 from encoders.spec import ImageSpec
@@ -27,12 +27,34 @@ def under_a_sky(images):
     return images
 
 
+def grating(side, cycles):
+    return torch.cos(2 * torch.pi * cycles * torch.arange(side) / side).expand(side, side)
+
+
 @pytest.mark.parametrize(
-    ("side", "size", "view"), [(12, 32, 16), (40, 32, 16), (64, 64, 16), (96, 96, 32), (500, 128, 32)]
+    ("side", "cycles", "size", "view"),
+    [
+        (12, 3, 32, 16),
+        (40, 15, 32, 16),
+        (64, 3, 64, 16),
+        (96, 3, 96, 32),
+        (150, 70, 128, 32),
+        (500, 50, 128, 32),
+        (200, 80, 192, 48),
+        (500, 80, 256, 64),
+    ],
 )
-def test_the_size_follows_the_images(side, size, view):
-    image = set_up(cpc.make_config("image-conv"), dataset=list(noise(12, side))).config.model.image
+def test_the_size_follows_the_images_and_their_detail(caplog, side, cycles, size, view):
+    caplog.set_level(logging.INFO, "cpc")
+    images = noise(12, side) // 20 + (100 + 100 * grating(side, cycles))[..., None].numpy().astype(np.uint8)
+    image = set_up(cpc.make_config("image-conv"), dataset=list(images)).config.model.image
     assert (image.image_size, image.patch_size, image.view_size) == (size, size // 2, view)
+    assert ("too fine for 128 pixels" in caplog.text) == (size > 128)
+
+
+def test_the_finer_share_is_that_of_the_variance():
+    assert finer_share(5 + 2 * grating(64, 16) + grating(64, 17).T, 32) == pytest.approx(1 / 5)
+    assert finer_share(torch.ones(64, 64), 32) == 0
 
 
 @pytest.mark.parametrize(
