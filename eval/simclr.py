@@ -6,7 +6,9 @@ read out as ours is. `resnet18` is timm's, of which the probe picks the best lay
 
 import json
 import math
+import multiprocessing
 import time
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -63,27 +65,42 @@ class ResNet(nn.Module):
         write_json(folder / "config.json", {"architecture": "resnet18", "pretrained_cfg": reading})
 
 
-def pretrain(network: Trunk | ResNet, setup: Setup, view: int, rate: float, minutes: float) -> int:
+def two_views(transform: Any, images: np.ndarray, seed: int) -> np.ndarray:
+    """Give (2, images, 3, view, view)."""
+    torch.manual_seed(seed)
+    return np.stack([transform(Image.fromarray(pixels)) for pixels in images], 1)
+
+
+def pretrain(
+    network: Trunk | ResNet, setup: Setup, view: int, least_area: float, rate: float, minutes: float
+) -> int:
     """Train with AdamW until the time is up, on batches from our sampler. Give their number."""
     # It is a peer, and none of this project's requirements.
     losses, heads, transforms = (
         import_module(f"lightly.{n}") for n in ("loss", "models.modules", "transforms")
     )
     # Blur is left out, as the SimCLR paper does for small views.
-    transform = transforms.SimCLRTransform(input_size=view, min_scale=0.16, gaussian_blur=0, normalize=None)
+    transform = transforms.SimCLRTransform(
+        input_size=view, min_scale=least_area, gaussian_blur=0, normalize=None
+    )
     whole = nn.Sequential(network, heads.SimCLRProjectionHead(network.dim, 512, 128))
     optimiser = torch.optim.AdamW(whole.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
     contrast, began, step = losses.NTXentLoss(TEMPERATURE), time.perf_counter(), 0
-    while (share := (time.perf_counter() - began) / (60 * minutes)) < 1:
-        optimiser.param_groups[0]["lr"] = rate * min(share / WARM_UP, (1 + math.cos(math.pi * share)) / 2)
-        pairs = [transform(Image.fromarray(pixels)) for pixels in np.asarray(setup.batch(step).x)]
-        views = torch.stack([pair[side] for side in (0, 1) for pair in pairs])
-        with torch.autocast("cpu", enabled=CPU_HAS_BF16):
-            projected = whole(views.contiguous(memory_format=torch.channels_last))
-        optimiser.zero_grad()
-        contrast(*projected.float().chunk(2)).backward()
-        optimiser.step()
-        step += 1
+    # The views and the network take turns, and each has all the cores.
+    cores = torch.get_num_threads()
+    with multiprocessing.get_context("fork").Pool(cores, torch.set_num_threads, (1,)) as pool:
+        while (share := (time.perf_counter() - began) / (60 * minutes)) < 1:
+            optimiser.param_groups[0]["lr"] = rate * min(share / WARM_UP, (1 + math.cos(math.pi * share)) / 2)
+            parts = np.array_split(np.asarray(setup.batch(step).x), cores)
+            seeded = zip(parts, range(step * cores, (step + 1) * cores), strict=True)
+            pairs = np.concatenate(pool.starmap(partial(two_views, transform), seeded), 1)
+            views = torch.from_numpy(pairs).flatten(0, 1).contiguous(memory_format=torch.channels_last)
+            with torch.autocast("cpu", enabled=CPU_HAS_BF16):
+                projected = whole(views)
+            optimiser.zero_grad()
+            contrast(*projected.float().chunk(2)).backward()
+            optimiser.step()
+            step += 1
     return step
 
 
@@ -93,6 +110,7 @@ def main(
     minutes: float,
     network: Literal["trunk", "resnet18"] = "trunk",
     view: int | None = None,
+    least_area: float = 0.16,
     rate: float = 3e-3,
     out: Path = Path("runs/simclr"),
 ) -> None:
@@ -104,6 +122,7 @@ def main(
         minutes: Of training alone.
         network: What is trained.
         view: The side of a view in pixels. By default it is that of our views.
+        least_area: The least share of an image that a view shows.
         rate: AdamW's peak rate.
         out: Where the model goes, with its probe.json.
     """
@@ -113,7 +132,7 @@ def main(
     torch.manual_seed(0)
     view = view or setup.model.spec.image.view_side
     trained = Trunk(setup) if network == "trunk" else ResNet(view * 3 // 2)
-    updates = pretrain(trained, setup, view, rate, minutes)
+    updates = pretrain(trained, setup, view, least_area, rate, minutes)
     trained.save(out)
     listed = DataConfig((data / source,), settings.get("group"))
     asked = ProbeConfig(listed, device="cpu", layer="latent" if network == "trunk" else None, pool="2x2")
