@@ -18,7 +18,7 @@ TITLES = {
     "solar-cells": "Solar cells: accuracy",
 }
 PANELS_IN_A_ROW = 4
-OURS, PRETRAINED = "#0b62a4", "#8a4fa8"
+OURS, PRETRAINED, SIMCLR = "#0b62a4", "#8a4fa8", "#2e8540"
 COLOURS = {"untrained": "#767676", "classic": "#c25e00"}
 
 
@@ -29,6 +29,9 @@ def draw(curves: dict[str, list[dict[str, Any]]], path: Path) -> None:
     figure = Figure((3.1 * columns, 3 * rows + 0.3), layout="constrained")
     for number, task in enumerate(tasks, 1):
         _panel(axes := figure.add_subplot(rows, columns, number), curves[task])
+        if peer := curves.get(f"{task}-simclr"):
+            places = ([point[key] for point in peer] for key in ("minutes", "score"))
+            axes.plot(*places, "s:", color=SIMCLR, label="SimCLR", markersize=5)
         axes.set_title(TITLES[task], fontsize=11)
     lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
     figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=len(lines), frameon=False)

@@ -21,6 +21,7 @@ from cpc.evaluation.config import AbxConfig
 from encoders.io.files import write_atomically
 from encoders.models.description import read_config
 
+RESULTS = ROOT / "docs" / "curves.json"
 Recipe = Literal["esc50", "phones-conv", "ecg", "cifar10", "imagenette", "solar-cells"]
 
 
@@ -29,7 +30,7 @@ def measure(recipe: str, budget: float, data: Path, run: Path) -> dict[str, dict
     minutes, result = scores.score(recipe, data, run, "cpu", pretrained=True, minutes=budget, overwrite=True)
     training = read_config(run)["training"]
     facts = {"budget": budget, "minutes": minutes, "preset": training["preset"], "updates": training["steps"]}
-    facts["machine"] = _machine()
+    facts["machine"] = machine()
     others = {name: result["rows"][name] for name in ("untrained", *result["baselines"])}
     points = {
         recipe: facts
@@ -48,18 +49,34 @@ def _beside(score: float, gain: dict[str, Any]) -> dict[str, Any]:
     return {"score": score, "gain_interval": gain["interval"]}
 
 
-def _machine() -> str:
+def machine() -> str:
     """Linux only. A virtual machine may hide the processor's name, but not its family."""
     found = dict(re.findall(r"(?m)^(model name|cpu family)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
     vectors = torch.backends.cpu.get_cpu_capability()
     return f"{found['model name']}, family {found['cpu family']}, {vectors}, {torch.get_num_threads()} cores"
 
 
+def saved_points(results: Path) -> dict[str, list[dict[str, Any]]]:
+    return json.loads(results.read_text()) if results.exists() else {}
+
+
+def save_points(results: Path, points: dict[str, dict[str, Any]]) -> None:
+    """Add a point to each curve named, in place of any of the same budget, and draw all the curves."""
+    curves = saved_points(results)
+    for name, point in points.items():
+        by_budget = {each["budget"]: each for each in (*curves.get(name, []), point)}
+        curves[name] = [by_budget[budget] for budget in sorted(by_budget)]
+        print(f"{name}, {point['minutes']:.1f} minutes: {point['score']:.1%}", flush=True)
+    rounded = json.loads(json.dumps(curves), parse_float=lambda number: round(float(number), 6))
+    write_atomically(results, (json.dumps(rounded, indent=1) + "\n").encode())
+    draw(rounded, results.with_suffix(".svg"))
+
+
 def main(
     data: Path,
     recipes: tuple[Recipe, ...] = get_args(Recipe),
     budgets: tuple[float, ...] = (1, 4, 15, 60),
-    results: Path = ROOT / "docs" / "curves.json",
+    results: Path = RESULTS,
     out: Path = Path("runs/curves"),
 ) -> None:
     """Measures the points that are missing, and draws all of them in an SVG file beside the results.
@@ -71,15 +88,11 @@ def main(
         results: The file of points. Name a new one to measure them afresh.
         out: Where the runs go.
     """
-    curves: dict[str, list[dict[str, Any]]] = json.loads(results.read_text()) if results.exists() else {}
     for recipe in recipes:
-        for budget in sorted({*budgets} - {point["budget"] for point in curves.get(recipe, [])}):
-            for task, point in measure(recipe, budget, data, out / f"{recipe}-{budget:g}").items():
-                curves[task] = sorted([*curves.get(task, []), point], key=lambda each: each["budget"])
-                print(f"{task}, {point['minutes']:.1f} minutes: {point['score']:.1%}", flush=True)
-            rounded = json.loads(json.dumps(curves), parse_float=lambda number: round(float(number), 6))
-            write_atomically(results, (json.dumps(rounded, indent=1) + "\n").encode())
-    draw(curves, results.with_suffix(".svg"))
+        measured = {point["budget"] for point in saved_points(results).get(recipe, [])}
+        for budget in sorted({*budgets} - measured):
+            save_points(results, measure(recipe, budget, data, out / f"{recipe}-{budget:g}"))
+    draw(saved_points(results), results.with_suffix(".svg"))
 
 
 if __name__ == "__main__":

@@ -6,13 +6,12 @@ read out as ours is. `resnet18` is timm's, of which the probe picks the best lay
 
 import json
 import math
-import multiprocessing
 import time
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
+import curves
 import numpy as np
 import scores
 import timm
@@ -65,12 +64,6 @@ class ResNet(nn.Module):
         write_json(folder / "config.json", {"architecture": "resnet18", "pretrained_cfg": reading})
 
 
-def two_views(transform: Any, images: np.ndarray, seed: int) -> np.ndarray:
-    """Give (2, images, 3, view, view)."""
-    torch.manual_seed(seed)
-    return np.stack([transform(Image.fromarray(pixels)) for pixels in images], 1)
-
-
 def pretrain(
     network: Trunk | ResNet, setup: Setup, view: int, least_area: float, rate: float, minutes: float
 ) -> int:
@@ -85,22 +78,21 @@ def pretrain(
     )
     whole = nn.Sequential(network, heads.SimCLRProjectionHead(network.dim, 512, 128))
     optimiser = torch.optim.AdamW(whole.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
-    contrast, began, step = losses.NTXentLoss(TEMPERATURE), time.perf_counter(), 0
-    # The views and the network take turns, and each has all the cores.
-    cores = torch.get_num_threads()
-    with multiprocessing.get_context("fork").Pool(cores, torch.set_num_threads, (1,)) as pool:
-        while (share := (time.perf_counter() - began) / (60 * minutes)) < 1:
-            optimiser.param_groups[0]["lr"] = rate * min(share / WARM_UP, (1 + math.cos(math.pi * share)) / 2)
-            parts = np.array_split(np.asarray(setup.batch(step).x), cores)
-            seeded = zip(parts, range(step * cores, (step + 1) * cores), strict=True)
-            pairs = np.concatenate(pool.starmap(partial(two_views, transform), seeded), 1)
-            views = torch.from_numpy(pairs).flatten(0, 1).contiguous(memory_format=torch.channels_last)
-            with torch.autocast("cpu", enabled=CPU_HAS_BF16):
-                projected = whole(views)
-            optimiser.zero_grad()
-            contrast(*projected.float().chunk(2)).backward()
-            optimiser.step()
-            step += 1
+    contrast, seconds, step = losses.NTXentLoss(TEMPERATURE), 0.0, 0
+    while (share := seconds / (60 * minutes)) < 1:
+        began = time.perf_counter()
+        pairs = [transform(Image.fromarray(pixels)) for pixels in np.asarray(setup.batch(step).x)]
+        views = torch.stack([pair[side] for side in (0, 1) for pair in pairs])
+        viewed = time.perf_counter()
+        optimiser.param_groups[0]["lr"] = rate * min(share / WARM_UP, (1 + math.cos(math.pi * share)) / 2)
+        with torch.autocast("cpu", enabled=CPU_HAS_BF16):
+            projected = whole(views.contiguous(memory_format=torch.channels_last))
+        optimiser.zero_grad()
+        contrast(*projected.float().chunk(2)).backward()
+        optimiser.step()
+        # One core makes the views. They are charged as if a perfect loader had spread them over all.
+        seconds += (viewed - began) / torch.get_num_threads() + time.perf_counter() - viewed
+        step += 1
     return step
 
 
@@ -113,6 +105,7 @@ def main(
     least_area: float = 0.16,
     rate: float = 3e-3,
     out: Path = Path("runs/simclr"),
+    results: Path | None = None,
 ) -> None:
     """Prints the validation accuracy, by which to choose the settings, and that of the test.
 
@@ -125,6 +118,7 @@ def main(
         least_area: The least share of an image that a view shows.
         rate: AdamW's peak rate.
         out: Where the model goes, with its probe.json.
+        results: A file of curves.py, to which the score is added.
     """
     source, settings = scores.RECIPES[recipe]
     own: dict[str, Any] = {"minutes": minutes, "carve": "evenly", "batch_size": 128, "device": "cpu"}
@@ -140,6 +134,11 @@ def main(
     (out / "probe.json").write_text(json.dumps(result | {"updates": updates}, indent=2))
     validation = result["protocol"]["fits"]["model"]["val_accuracy"]
     print(f"{updates:,} updates. Validation {validation:.1%}, test {result['accuracy']:.1%}.")
+    if results:
+        point: dict[str, Any] = {"budget": minutes, "minutes": minutes, "machine": curves.machine()}
+        point |= {"network": network, "view": view, "least_area": least_area, "rate": rate}
+        point |= {"updates": updates, "score": result["accuracy"], "interval": result["interval"]}
+        curves.save_points(results, {f"{recipe}-simclr": point})
 
 
 if __name__ == "__main__":
