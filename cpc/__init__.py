@@ -8,9 +8,10 @@ from cpc.config.presets import make_config
 if TYPE_CHECKING:
     from cpc.adaptation.adapting import adapt
     from cpc.adaptation.curve import fewshot
-    from cpc.adaptation.predicting import predict
+    from cpc.adaptation.predictor import load_predictor, predict
     from cpc.evaluation.audit.auditing import audit
     from cpc.evaluation.probe import probe
+    from cpc.features.embedder import Embedder
     from cpc.features.surprise import surprise
     from cpc.incontext.estimators import load_head
     from cpc.objective.infonce import InfoNCE
@@ -18,11 +19,13 @@ if TYPE_CHECKING:
     from cpc.training.loop import train
 
 __all__ = [
+    "Embedder",
     "InfoNCE",
     "adapt",
     "audit",
     "fewshot",
     "load_head",
+    "load_predictor",
     "make_config",
     "predict",
     "probe",
@@ -35,7 +38,9 @@ __all__ = [
 _LAZY = {
     "adapt": "cpc.adaptation.adapting",
     "fewshot": "cpc.adaptation.curve",
-    "predict": "cpc.adaptation.predicting",
+    "predict": "cpc.adaptation.predictor",
+    "load_predictor": "cpc.adaptation.predictor",
+    "Embedder": "cpc.features.embedder",
     "audit": "cpc.evaluation.audit.auditing",
     "probe": "cpc.evaluation.probe",
     "write_report": "cpc.report.page",

@@ -77,6 +77,18 @@ def write_tones(folder, classes, clips, rate=16_000, seconds=0.8):
     return folder
 
 
+CALLS = [(1 + 3 * n, 1.5 + 3 * n, ["wren", "owl"][n % 2]) for n in range(10)]
+
+
+def field_recording(path, calls, seed):
+    samples = np.random.default_rng(seed).normal(0, 0.02, 31 * 16_000)
+    for start, end, name in calls:
+        samples[round(start * 16_000) : round(end * 16_000)] += tone(
+            3000 if name == "wren" else 500, end - start
+        )
+    return write_audio(path, samples)
+
+
 def read_metrics(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 

@@ -10,6 +10,7 @@ from encoders.errors import InputError, flag, require_choices, require_range
 from encoders.kinds import Layer, VectorPooling
 
 HEADS = ("ridge", "prototypes", "logistic", "gaussian")
+LEAST_TUNE_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,11 @@ class TuningConfig:
     """Train the last --blocks of the model, or all of it."""
     blocks: int = 1
     """For --fine-tune last: transformer or residual blocks, or else layers."""
-    loss: Literal["prototypical", "cross-entropy", "supcon"] = "prototypical"
-    """supcon is the supervised contrastive loss. Regression always uses the squared error."""
-    tune_steps: int = 50
-    """Updates of each fine-tuning."""
+    loss: Literal["prototypical", "cross-entropy", "supcon"] | None = None
+    """None is cross-entropy from 20 labels a class on, and else prototypical. supcon is the supervised
+    contrastive loss. Regression always uses the squared error."""
+    tune_steps: int | None = None
+    """Updates of each fine-tuning. None is ten passes over the labels, but from 50 to 2,000 updates."""
     learning_rates: tuple[float, ...] = (1e-4, 5e-4, 2.5e-3)
     """Each is tried on a held-out part of the labels, and the best is used."""
     base: tuple[Path, ...] = ()
@@ -35,7 +37,8 @@ class TuningConfig:
         if not self.learning_rates or not all(0 < rate < 1 for rate in self.learning_rates):
             raise InputError("--learning-rates must be one or more numbers between 0 and 1.")
         for name in ("blocks", "loss", "tune_steps", "learning_rates", "base"):
-            if self.fine_tune == "none" and getattr(self, name) != getattr(TuningConfig, name):
+            usual = (getattr(TuningConfig, name), "prototypical", LEAST_TUNE_STEPS * (name == "tune_steps"))
+            if self.fine_tune == "none" and getattr(self, name) not in usual:
                 raise InputError(f"{flag(name)} is for fine-tuning. Add --fine-tune last or --fine-tune all.")
 
 
@@ -51,7 +54,8 @@ class AdaptConfig:
     segments: Path | None = None
     """Marks in long recordings: Raven selection tables, Audacity labels, or what the probe's flag takes."""
     background: str | None = None
-    """Make the unmarked time of marked recordings a class of this name."""
+    """The class that is never an event: the unmarked time of marked recordings, or a class of clips. If no
+    clip has this label, those with an empty label get it."""
     seconds: float | None = None
     """The window for labels in time. None is the usual length of a mark. Untimed rows count as seconds."""
     head: str = "ridge"
@@ -89,6 +93,20 @@ class AdaptConfig:
             )
         if self.background == "":
             raise InputError("--background needs a name for its class, such as --background noise.")
+
+
+@dataclass(frozen=True)
+class PredictorConfig:
+    """Describes what only a predictor has."""
+
+    features: str = "auto"
+    """The row whose features the predictor uses: model, classic, untrained, input, another model's NAME as
+    for --against, or model+ before classic, input or a NAME. auto is the best that exports to ONNX."""
+    keep: float = 0.97
+    """The share of new items of the classes that are not to be called unknown. 1 calls nothing unknown."""
+
+    def __post_init__(self) -> None:
+        require_range(self, "keep", 0.5, 1)
 
 
 @dataclass(frozen=True)

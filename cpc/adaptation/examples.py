@@ -1,19 +1,21 @@
 """The labelled items, or windows of them. Each is encoded on its own, so none knows its neighbours."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from cpc.adaptation.config import AdaptConfig
+from cpc.adaptation.marked import Marked, Trial
+from cpc.adaptation.windows import cut, marks_of
 from cpc.data.recordings import Recording
 from cpc.data.splits import with_test_named
 from cpc.evaluation.label_sets import LabelSets
-from cpc.evaluation.labels import Labels
-from cpc.modalities.sequence_source import SequenceSource, along_time
+from cpc.evaluation.labels import MARK_COLUMN, Labels
+from cpc.modalities.sequence_source import along_time
 from cpc.modalities.source import Source, open_source
 from encoders.errors import InputError
 from encoders.messages import counted, some
@@ -21,16 +23,10 @@ from encoders.models.base import Model
 
 log = logging.getLogger(__name__)
 
-MOST_WINDOWS_A_MARK, LEAST_BACKGROUND, BACKGROUND_A_MARK = 10, 200, 4
-# With fewer recordings than this and no --group, stretches of time serve as groups.
-ENOUGH_GROUPS, TIME_BLOCKS = 5, 10
-WholeMark = tuple[int, int, str]
-"""A `Mark` in whole samples, cut to its recording."""
-
 
 @dataclass(frozen=True)
 class Examples:
-    """The labelled rows come first, and `labels` is as long as they are."""
+    """The labelled rows come first, and `labels` is as long as they are. The trials' windows come last."""
 
     source: Source
     recordings: list[Recording]
@@ -40,13 +36,24 @@ class Examples:
     """Whether a row is the one that stands for its mark."""
     name: str
     """Of the label, for messages."""
-    window: int | None
-    """In samples, if labels belong to moments."""
-    by_time: bool = False
-    """Whether the groups are only stretches of the same few recordings."""
+    column: str
+    """It would give a further item its label."""
     sets: LabelSets | None = None
+    marked: Marked | None = None
+    """It is there if labels belong to moments."""
+    trials: Sequence[Trial] = ()
 
     @property
+    def window(self) -> int | None:
+        """This is the length of a row in samples, if labels belong to moments."""
+        return self.marked.window if self.marked else None
+
+    @property
+    def by_time(self) -> bool:
+        """This is true if the groups are only stretches of the same few recordings."""
+        return self.marked is not None and self.marked.by_time
+
+    @cached_property
     def groups(self) -> np.ndarray:
         """Each row's group has a number."""
         return pd.factorize(np.array([recording.group for recording in self.recordings], object))[0]
@@ -56,9 +63,23 @@ class Examples:
         """This is true for each row of the test split."""
         return np.array([recording.split == "test" for recording in self.recordings])
 
+    @property
+    def trial_rows(self) -> np.ndarray:
+        """These are the rows of the trials' windows, end to end."""
+        return np.arange(
+            len(self.recordings) - sum(len(t.windows) for t in self.trials), len(self.recordings)
+        )
+
+    def with_trials(self, most_windows: int) -> "Examples":
+        """Add sliding windows of the marked recordings, if there are any."""
+        trials = self.marked.trials(most_windows) if self.marked else []
+        windows = [window for trial in trials for window in trial.windows]
+        return replace(self, recordings=[*self.recordings, *windows], trials=trials)
+
     def in_random_order(self, seed: int) -> np.ndarray:
-        """List the rows outside the test split, labelled or not."""
-        return np.random.default_rng(seed).permutation(np.flatnonzero(~self.is_test))
+        """List the rows outside the test split and the trials, labelled or not."""
+        rows = np.setdiff1d(np.flatnonzero(~self.is_test), self.trial_rows)
+        return np.random.default_rng(seed).permutation(rows)
 
 
 def find_examples(model: Model, config: AdaptConfig) -> Examples:
@@ -80,19 +101,30 @@ def find_examples(model: Model, config: AdaptConfig) -> Examples:
     sets, own = found.sets, list(found.each_once(own))
     name = found.name or "the marks"
     if found.in_time:
-        return _in_time(along_time(source, "--segments"), list(marks_of(found, own)), own, rest, name, config)
-    if config.background or config.seconds:
-        raise InputError("--background and --seconds are for labels in time. Give --segments too.")
-    labelled = [recording for recording in own if found.of_item(recording)]
-    missing = [recording for recording in own if not found.of_item(recording)]
-    if missing:
+        marked = list(marks_of(found, own))
+        seen = {id(recording) for recording, _ in marked}
+        rest += [recording for recording in own if id(recording) not in seen]
+        windows = Marked(along_time(source, "--segments"), marked, config)
+        return _in_time(source, windows, rest, name, MARK_COLUMN if config.segments else name)
+    if config.seconds:
+        raise InputError("--seconds is for labels in time. Give --segments too.")
+    cells = list(map(found.of_item, own))
+    if config.background and config.background not in (sets.classes if sets else cells):
+        if sets or all(cells):
+            raise InputError(
+                f"--background {config.background}: no item has that label in {name} (--label). Name one of "
+                "its classes, or for marks in long recordings give --segments."
+            )
+        cells = [cell or config.background for cell in cells]
+    labelled = [recording for recording, cell in zip(own, cells, strict=True) if cell]
+    if missing := [recording for recording, cell in zip(own, cells, strict=True) if not cell]:
         log.warning(
             "The column %s (--label) is empty for %s, which count as unlabelled: %s.",
             *(name, counted(len(missing), source.unit), some(r.item.name for r in missing)),
         )
-    labels = np.array([found.of_item(recording) for recording in labelled], object)
+    labels = np.array([cell for cell in cells if cell], object)
     return Examples(
-        source, [*labelled, *missing, *rest], labels, np.ones(len(labels), bool), name, None, sets=sets
+        source, [*labelled, *missing, *rest], labels, np.ones(len(labels), bool), name, name, sets
     )
 
 
@@ -101,104 +133,10 @@ def unreadable(names: Sequence[str]) -> InputError:
     return InputError(f"Cannot read {some(names)}. Mend or remove them, or give --cache on.")
 
 
-def cut(recording: Recording, start: int, window: int) -> Recording:
-    """Cut a window out of a recording, and move it inwards if it would jut out."""
-    start = max(0, min(start, recording.length - window))
-    return replace(recording, start=recording.start + int(start), length=min(window, recording.length))
-
-
-def window_of(source: Source, seconds: float) -> int:
-    """Convert --seconds to samples, and refuse less than a frame."""
-    model = along_time(source, "--seconds").model
-    least, rate = model.geometry.min_samples, model.sample_rate
-    if not np.isfinite(seconds) or round(seconds * rate) < least:
-        raise InputError(f"--seconds must be at least {least / rate:g}, which is one frame.")
-    return round(seconds * rate)
-
-
-def marks_of(labels: Labels, recordings: Sequence[Recording]) -> Iterator[tuple[Recording, list[WholeMark]]]:
-    """Yield the marks within each recording that has been looked through, even if nothing was found."""
-    for recording in recordings:
-        if (marks := labels.marks(recording)) is not None:
-            whole, last = ((round(start), round(end), text) for start, end, text in marks), recording.length
-            yield (
-                recording,
-                [(max(0, a), min(b, last), text) for a, b, text in whole if a < last and b >= (a < 0)],
-            )
-
-
-def _in_time(
-    source: SequenceSource,
-    marked: list[tuple[Recording, list[WholeMark]]],
-    own: Sequence[Recording],
-    rest: Sequence[Recording],
-    name: str,
-    config: AdaptConfig,
-) -> Examples:
-    lengths = [end - start for _, marks in marked for start, end, label in marks if label]
-    if not lengths:
-        raise InputError("No mark lies within the data. Check --segments and --label, and the unit of time.")
-    window, rng = _window(source, lengths, config.seconds), np.random.default_rng(config.seed)
-    by_time = (
-        config.source.group is None and len({recording.group for recording, _ in marked}) < ENOUGH_GROUPS
-    )
-    # If each recording has one class, its stretches would be told apart by the recording alone.
-    by_time &= bool(config.background) or any(len({label for *_, label in marks}) > 1 for _, marks in marked)
-    found, unmarked, blocks = (
-        list[tuple[Recording, str, bool]](),
-        list[Recording](),
-        defaultdict[str, int](int),
-    )
-    totals = pd.Series([r.length for r, _ in marked]).groupby([r.group for r, _ in marked]).sum()
-
-    def placed(recording: Recording, start: int, home: int) -> Recording:
-        block = TIME_BLOCKS * (blocks[recording.group] + home) // totals[recording.group]
-        return replace(
-            cut(recording, start, window), group=f"{recording.group}:{block}" if by_time else recording.group
-        )
-
-    for recording, marks in marked:
-        is_free, taken = np.ones(max(1, recording.length // window), bool), -window
-        for start, end, label in sorted(marks):
-            # A point may lie anywhere in what it marks.
-            is_free[
-                max(0, min(start, end - window // 2)) // window : max(end - 1, start + window // 2) // window
-                + 1
-            ] = False
-            count = min(max(1, (end - start) // window), MOST_WINDOWS_A_MARK)
-            centres = start + ((np.arange(count) + 0.5) * (end - start) / count).astype(int)
-            # A label that changes with every row would give windows that are nearly the same.
-            if label and (config.segments or centres[0] - taken >= window // 2):
-                taken = centres[-1]
-                windows = [placed(recording, at - window // 2, start) for at in centres]
-                before = found[-1][0] if found and found[-1][0].source == recording.source else None
-                if (
-                    before
-                    and before.group != windows[0].group
-                    and windows[0].start < before.start + before.length
-                ):
-                    # Windows that share samples stay together. An unbroken chain of them has to be cut.
-                    windows = (
-                        [replace(each, group=before.group) for each in windows]
-                        if config.segments
-                        else windows[1:]
-                    )
-                found += [(each, label, index == len(windows) // 2) for index, each in enumerate(windows)]
-        unmarked += [placed(recording, start, start) for start in (np.flatnonzero(is_free) * window).tolist()]
-        blocks[recording.group] += recording.length
-    unmarked = [unmarked[index] for index in rng.permutation(len(unmarked))]
-    if config.background:
-        if not unmarked:
-            raise InputError("--background: no whole window is unmarked. Lower --seconds, or leave it out.")
-        count = max(LEAST_BACKGROUND, BACKGROUND_A_MARK * len(found))
-        found, unmarked = (
-            found + [(each, config.background, True) for each in unmarked[:count]],
-            unmarked[count:],
-        )
-    seen = {id(recording) for recording, _ in marked}
-    others = [*rest, *(recording for recording in own if id(recording) not in seen)]
+def _in_time(source: Source, marked: Marked, rest: Sequence[Recording], name: str, column: str) -> Examples:
+    (found, unmarked), window = marked.examples(), marked.window
     unmarked += [
-        cut(r, start, window) for r in others for start in range(0, max(1, r.length - window + 1), window)
+        cut(r, start, window) for r in rest for start in range(0, max(1, r.length - window + 1), window)
     ]
     log.info(
         "Labels are in time, so each example is a window of %s (--seconds).", source.model.duration(window)
@@ -210,12 +148,6 @@ def _in_time(
         np.array(labels, object),
         np.array(is_central),
         name,
-        window,
-        by_time,
+        column,
+        marked=marked,
     )
-
-
-def _window(source: SequenceSource, lengths: list[int], seconds: float | None) -> int:
-    if seconds is not None:
-        return window_of(source, seconds)
-    return int(max(source.model.geometry.min_samples, source.example_samples(float(np.median(lengths)))))

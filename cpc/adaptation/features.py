@@ -1,6 +1,6 @@
 """The examples' vectors for every row of a comparison, computed when they are first needed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +13,12 @@ from cpc.adaptation.examples import Examples, unreadable
 from cpc.evaluation.featurisers import ClassicFeatures, Featuriser, NetworkFeatures, vectors
 from cpc.evaluation.other_models import OWN_ROWS, open_models
 from cpc.evaluation.scoring import joined_facts
-from cpc.evaluation.wording import JOINED
+from cpc.evaluation.wording import JOINED, ONE_SIGNAL
 from cpc.heads.normaliser import Normaliser
 from cpc.modalities.source import Source, Variant
 from encoders.models.build import ModelOrRun
+
+ROWS_AT_ONCE = 2048
 
 
 class Features:
@@ -37,6 +39,10 @@ class Features:
             if unread := [recordings[row].item.name for row in missing if row not in self._known]:
                 raise unreadable(unread)
         return np.stack([self._known[row] for row in wanted])
+
+    def in_parts(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Do the work of `plain` for rows that are too many to hold twice."""
+        return (self.plain(rows[first : first + ROWS_AT_ONCE]) for first in range(0, len(rows), ROWS_AT_ONCE))
 
     @cached_property
     def normaliser(self) -> Normaliser:
@@ -66,15 +72,46 @@ class JoinedFeatures(Features):
         return joined_facts(*(part.facts() for part in self.parts))
 
 
+class OneSignal(Features):
+    """Takes the raw input of one signal. The others are scaled to nothing, so a predictor needs no more."""
+
+    def __init__(self, whole: Features, is_own: np.ndarray) -> None:
+        self._whole, self._is_own = whole, is_own
+
+    def plain(self, rows: np.ndarray) -> np.ndarray:
+        return self._whole.plain(rows)
+
+    @cached_property
+    def normaliser(self) -> Normaliser:
+        mean, scale = self._whole.normaliser
+        return Normaliser(mean, np.where(self._is_own, scale * self._is_own.mean() ** 0.5, np.inf))
+
+    def facts(self) -> dict[str, Any]:
+        return self._whole.facts() | {"features": int(self._is_own.sum())}
+
+
+def single_signals(whole: Features, names: Sequence[str]) -> dict[str, Features]:
+    """Give the raw input of each signal alone, where the features of the signals take turns."""
+    owners = np.arange(whole.featuriser.dim) % len(names)
+    return {ONE_SIGNAL + name: OneSignal(whole, owners == number) for number, name in enumerate(names)}
+
+
 def raw_input(source: Source, pool: str) -> NetworkFeatures:
     """Make the featuriser of the control that has no network."""
     return NetworkFeatures(source, None, [Variant(None, pool)], True)
 
 
 def frozen_features(
-    backbones: Mapping[str, Backbone], examples: Examples, seed: int, device: torch.device
+    backbones: Mapping[str, Backbone],
+    examples: Examples,
+    seed: int,
+    device: torch.device,
+    joined: Sequence[str] = (),
 ) -> dict[str, Features]:
-    """Give the features of the named backbones, the raw input, the classic ones, and the joined ones."""
+    """Give the features of the named backbones, the raw input and the classic ones.
+
+    The model's are also joined with those of each other model, and with the rows that `joined` names.
+    """
     source, own, pool = examples.source, backbones["model"], examples.in_random_order(seed)
     found = {
         name: Features(
@@ -86,6 +123,7 @@ def frozen_features(
     plain = {"input": raw_input(source, own.pool), "classic": classic}
     found |= {name: Features(each, examples, pool[:POOL_ITEMS], device) for name, each in plain.items()}
     rows = {name: found.pop(name) for name in OWN_ROWS if name in found}
+    rows |= {JOINED + name: JoinedFeatures(rows["model"], rows[name]) for name in joined}
     for name, other in found.items():
         rows |= {name: other, JOINED + name: JoinedFeatures(rows["model"], other)}
     return rows

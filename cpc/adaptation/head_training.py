@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from cpc.adaptation.backbone import POOL_ITEMS, Backbone, open_backbone
-from cpc.adaptation.examples import cut, window_of
+from cpc.adaptation.windows import cut, window_of
 from cpc.data.splits import with_test_named
 from cpc.evaluation.featurisers import vectors
 from cpc.heads.normaliser import Normaliser

@@ -2,31 +2,33 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from cpc.adaptation.backbone import Backbone, in_todays_names
 from cpc.adaptation.config import HEADS, AdaptConfig, TuningConfig
 from cpc.adaptation.examples import Examples, find_examples
 from cpc.adaptation.features import Features
+from cpc.adaptation.fitted import Fitted, interval_calibration
 from cpc.adaptation.targets import Targets, read_targets
 from cpc.adaptation.tuning import fine_tuned
 from cpc.evaluation.precision import mean_precision
 from cpc.heads import BayesianRidge, GaussianBayes, Logistic, Prototypes, RidgeClassifier
 from cpc.heads.calibration import folds, log_softmax, sharpness
 from cpc.heads.label_sets import LabelSetRidge
-from cpc.heads.normaliser import Normaliser
 from cpc.incontext.estimators import open_head
 from encoders.errors import InputError
 from encoders.messages import some
 
 CLASSIFIERS = dict(zip(HEADS, (RidgeClassifier, Prototypes, Logistic, GaussianBayes), strict=True))
 MOST_REFINING_ROWS, TUNED_POOL_ITEMS = 200, 200
-USUAL_COVERAGE = 0.9
+# Sliding windows teach a detector too, up to so many for each example.
+SLIDING_ROWS_AN_EXAMPLE, MOST_SLIDING_ROWS = 4, 2000
 
 
 def make_head(name: str, regresses: bool, backbone: Backbone | None, for_sets: bool = False) -> Any:
@@ -39,36 +41,6 @@ def make_head(name: str, regresses: bool, backbone: Backbone | None, for_sets: b
     if regresses and name != "ridge":
         raise InputError(f"--head {name} classifies. For regression choose ridge, or give --task classes.")
     return BayesianRidge() if regresses else CLASSIFIERS[name]()
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """Holds a fitted head, which takes a backbone's plain vectors."""
-
-    normaliser: Normaliser
-    head: Any
-    calibration: float = 1.0
-    """Multiplies the logits, or divides the intervals' widths. It comes from held-out rows."""
-
-    def log_probabilities(self, x: np.ndarray) -> np.ndarray:
-        """Give (rows, classes) log probabilities, in the order of the head's `classes_`."""
-        logs = self.head.predict_log_proba(self.normaliser(x, True))
-        return logs if isinstance(self.head, LabelSetRidge) else log_softmax(self.calibration * logs)
-
-    def estimates(self, x: np.ndarray, coverage: float = USUAL_COVERAGE) -> np.ndarray:
-        """Give (rows, 3): the mean, and the ends of the interval."""
-        mean = self.head.predict(x := self.normaliser(x, False))[:, None]
-        return np.hstack([mean, mean + (self.head.predict_interval(x, coverage) - mean) / self.calibration])
-
-
-def interval_calibration(estimates: np.ndarray, truth: np.ndarray) -> float:
-    """Find the divisor of the intervals, at most 1, that covers the usual share of these rows."""
-    mean, low, high = estimates.T
-    widths = np.where(truth > mean, high - mean, mean - low)
-    # A fit on constant targets has intervals of no width, which no factor can mend.
-    counts = widths > 1e-3 * np.abs(truth - mean)
-    reach = np.abs(truth - mean)[counts] / widths[counts]
-    return float(1 / max(1, np.quantile(reach, USUAL_COVERAGE))) if counts.any() else 1.0
 
 
 class Method:
@@ -141,9 +113,8 @@ class Method:
         _, self.rate, self._calibration = min(results)
 
     def fit(self, rows: np.ndarray, queries: np.ndarray) -> tuple[Features, Fitted]:
-        """Fit a head on these rows. No row of the `queries`' groups refines it."""
-        targets, config = self._targets, self._config
-        y = (targets.values if targets.is_of is None else targets.is_of)[rows]
+        """Fit a head on these rows. No other row of the `queries`' groups has a part in it."""
+        config, (rows, y) = self._config, self.taught(rows, queries)
         if self.tunes_each:
             tuned = fine_tuned(
                 self._backbone, self._examples, rows, y, config.tuning, self.rate, config.seed, self._device
@@ -154,13 +125,38 @@ class Method:
             features = self.shared
         classifies, options = self._targets.classes is not None, {}
         normaliser = getattr(self._head, "normaliser", None) or features.normaliser
+        # Background is most of the data, so it lies about the mean, where a direction is only noise.
+        to_unit_length = classifies and not (config.background and config.head in HEADS)
         if classifies:
             options["groups"] = self._groups[rows]
         if config.refine and len(others := self.unlabelled(rows, queries)):
-            options["unlabelled"] = normaliser(features.plain(others), True)
-        head = copy.copy(self._head).fit(normaliser(features.plain(rows), classifies), y, **options)
+            options["unlabelled"] = normaliser(features.plain(others), to_unit_length)
+        head = copy.copy(self._head).fit(normaliser(features.plain(rows), to_unit_length), y, **options)
         self.last_features = features
-        return features, Fitted(normaliser, head, self._calibration)
+        return features, Fitted(normaliser, head, self._calibration, to_unit_length)
+
+    def taught(self, rows: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the rows that a fit learns from, with their targets.
+
+        A detector also learns from windows that hold a mark off centre, or only a part of one.
+        """
+        targets, trials = self._targets, self._examples.trials
+        y = (targets.values if targets.is_of is None else targets.is_of)[rows]
+        if not trials or targets.classes is None:
+            return rows, y
+        own, labels = self._examples.trial_rows, np.concatenate([trial.labels for trial in trials])
+        numbers = pd.Index(targets.classes).get_indexer(pd.Index(labels))
+        usable = np.flatnonzero(np.isin(numbers, y) & ~np.isin(self._groups[own], self._groups[queries]))
+        count = min(SLIDING_ROWS_AN_EXAMPLE * len(rows), MOST_SLIDING_ROWS)
+        usable = np.random.default_rng(self._config.seed).permutation(usable)
+        is_easy = ~np.concatenate([trial.touches_mark for trial in trials])[usable]
+        chosen = usable[np.argsort(is_easy, kind="stable")[:count]]
+        return np.concatenate([rows, own[chosen]]), np.concatenate([y, numbers[chosen]])
+
+    def of_known_classes(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Give the queries, and their sliding windows, whose class is among the rows' and no background."""
+        (queries, y), names = self.taught(queries, rows), np.array(self._targets.classes, object)
+        return queries[np.isin(y, self._targets.values[rows]) & (names[y] != self._config.background)]
 
     def unlabelled(self, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
         """Choose the rows that may refine a fit on `rows`, from outside the groups of the `queries`."""
@@ -185,7 +181,7 @@ class Method:
         on_base = AdaptConfig(
             replace(config.source, data=tuning.base),
             config.label,
-            tuning=replace(tuning, base=()),
+            tuning=replace(tuning, base=(), loss=tuning.loss or "prototypical"),
             seed=config.seed,
         )
         examples = find_examples(self._backbone.model, on_base)
@@ -202,7 +198,14 @@ class Method:
             )
         self.rate = method.rate
         return fine_tuned(
-            self._backbone, examples, rows, targets.values[rows], tuning, self.rate, config.seed, self._device
+            self._backbone,
+            examples,
+            rows,
+            targets.values[rows],
+            on_base.tuning,
+            self.rate,
+            config.seed,
+            self._device,
         )
 
 

@@ -1,165 +1,159 @@
-"""A predictor's folder, which holds all that it needs."""
+"""The predictor that users hold."""
 
-import json
-import shutil
-from dataclasses import dataclass
+import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
-import torch
+import pandas as pd
+from torch import nn
 
-from cpc.adaptation.backbone import Backbone, in_todays_names
-from cpc.adaptation.config import HEADS
-from cpc.adaptation.features import raw_input
-from cpc.adaptation.method import Fitted, make_head
-from cpc.evaluation.featurisers import ClassicFeatures, Featuriser
-from cpc.evaluation.wording import JOINED
-from cpc.heads.normaliser import Normaliser
-from cpc.modalities.source import Source
-from cpc.runtime.outputs import claim, read_stamp, stamp
-from encoders.errors import InputError
-from encoders.io.files import write_json
-from encoders.models.build import load
-from encoders.models.storage import fingerprint, write_tensors
-from encoders.networks.custom import BUILT_IN, CustomModules
-
-DESCRIPTION_FILE, FITTED_FILE, MODEL_FOLDER, HEAD_FOLDER = (
-    "predictor.json",
-    "fitted.safetensors",
-    "model",
-    "head",
-)
-OTHER_FOLDER, CLASSIC_FILE = "other-model", "classic.json"
-ENTRIES = (DESCRIPTION_FILE, FITTED_FILE, MODEL_FOLDER, HEAD_FOLDER, OTHER_FOLDER, CLASSIC_FILE)
+from cpc.adaptation.event_stream import EventStream
+from cpc.adaptation.fitted import USUAL_COVERAGE
+from cpc.adaptation.in_memory import on_disk
+from cpc.adaptation.predicting import apply, require_coverage
+from cpc.adaptation.predictor_folder import load_parts
+from cpc.adaptation.predictor_parts import USUAL_THRESHOLD, Parts
+from cpc.adaptation.windows import window_of
+from cpc.data.config import DataConfig
+from cpc.data.hugging_face import with_paths
+from cpc.modalities.sequence_source import along_time
+from cpc.modalities.source import open_source
+from cpc.runtime.settings import override
+from encoders.errors import InputError, InputWarning
+from encoders.networks.custom import CustomModules
 
 
-@dataclass(frozen=True)
 class Predictor:
-    """Holds a backbone and a fitted head. `classes` is None for regression."""
+    """Answers for one file, array or table at a time: anything that its model's `embed` takes.
 
-    backbone: Backbone
-    fitted: Fitted
-    head: str
-    classes: list[str] | None
-    background: str | None
-    window: int | None
-    features: str = "model"
-    """It names the row whose features the head takes. The backbone reads the data, whatever they are."""
-    other: Backbone | None = None
-    classic: dict[str, Any] | None = None
-    """These two hold the model of that row, or what its classic features measured."""
-    separator: str | None = None
-    """It is None unless items have several labels. Each class then has a probability of its own."""
-    label: str = ""
-    """The column that it learned from."""
+    `cpc.load_predictor` returns one. `classes` lists its classes, and is None for regression.
+    """
 
-    def featurisers(self, source: Source) -> list[Featuriser]:
-        """Make what computes the head's features, in the order in which they stand side by side."""
-        if self.classic is not None:
-            return [ClassicFeatures(source, None, measured=self.classic)]
-        if self.features == "input":
-            return [raw_input(source, self.backbone.pool)]
-        backbones = [self.backbone] if self.other is None or self.features.startswith(JOINED) else []
-        return [
-            each.featuriser(source, caches=False) for each in (*backbones, self.other) if each is not None
-        ]
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self.classes = parts, parts.classes and list(parts.classes)
+        self._source = open_source(parts.backbone.model, DataConfig())
+        self._featurisers = parts.featurisers(self._source)
 
-    def save(self, folder: Path, facts: dict[str, Any]) -> dict[str, Any]:
-        """Write the folder, and give its description.
+    def predict_proba(self, source: Any, sample_rate: float | None = None, **reading: Any) -> np.ndarray:
+        """Give one probability for each of `classes`."""
+        if self.classes is None:
+            raise InputError("This predictor estimates a number. Call `predict` or `predict_interval`.")
+        return self._answers(source, sample_rate, reading)[0][0]
 
-        It is written aside and then moved, so an older one lasts until this one is whole.
+    def predict(self, source: Any, sample_rate: float | None = None, **reading: Any) -> Any:
+        """Give the class or "unknown", the list of classes where items have several, or a number."""
+        answers, novelties = self._answers(source, sample_rate, reading)
+        if self.classes is None:
+            return float(answers[0, 0])
+        if self._parts.separator is not None:
+            return [
+                name for name, own in zip(self.classes, answers[0], strict=True) if own >= USUAL_THRESHOLD
+            ]
+        return str(self._parts.names(answers, novelties)[0])
+
+    def predict_interval(
+        self,
+        source: Any,
+        sample_rate: float | None = None,
+        *,
+        coverage: float = USUAL_COVERAGE,
+        **reading: Any,
+    ) -> tuple[float, float]:
+        """Give the ends of a regression's interval."""
+        if self.classes is not None:
+            raise InputError("This predictor gives classes. Call `predict` or `predict_proba`.")
+        require_coverage(coverage)
+        _, low, high = self._answers(source, sample_rate, reading, coverage)[0][0].tolist()
+        return low, high
+
+    def events(
+        self,
+        source: Any,
+        sample_rate: float | None = None,
+        *,
+        threshold: float | None = None,
+        seconds: float | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """Find the events in one long recording, as a table of `start`, `end`, `label` and `confidence`."""
+        seconds = self._window(seconds, threshold) / self._source.model.sample_rate
+        settings = reading | {"data": [source], "sample_rate": sample_rate}
+        with on_disk(settings, lambda: self._source.model) as (written, _):
+            found = apply(self._parts, override(DataConfig(), written), seconds, USUAL_COVERAGE, "cpu")
+            return found.event_table(found.events(threshold)).drop(columns="path")
+
+    def stream(
+        self,
+        sample_rate: float | None = None,
+        *,
+        threshold: float | None = None,
+        seconds: float | None = None,
+    ) -> EventStream:
+        """Start a stream, whose `push(chunk)` and `flush()` return the events that have ended.
+
+        Together, they are those that `events` finds in the whole recording.
+
+            stream = predictor.stream(sample_rate=48_000)
+            for start, end, label, confidence in stream.push(buffer):
+                print(f"{label} at {start:.1f} s")
         """
-        head, staging = self.fitted.head, folder / ".partial"
-        shutil.rmtree(staging, ignore_errors=True)
-        staging.mkdir(parents=True)
-        self.backbone.cpu().model.write(staging / MODEL_FOLDER)
-        if self.other is not None:
-            self.other.cpu().model.write(staging / OTHER_FOLDER)
-        if self.classic is not None:
-            write_json(staging / CLASSIC_FILE, self.classic)
-        arrays = {name: value for name, value in vars(head).items() if name.endswith("_")}
-        arrays |= self.fitted.normaliser._asdict()
-        write_tensors(
-            staging / FITTED_FILE, {name: torch.tensor(np.array(each)) for name, each in arrays.items()}
+        self._parts.backbone.cpu()
+        return EventStream(
+            self._parts, self._featurisers, self._window(seconds, threshold), sample_rate, threshold
         )
-        if self.head not in HEADS:
-            head.network.save(staging / HEAD_FOLDER)
-        description = stamp(
-            **self.backbone.identity(), **facts, classes=self.classes, background=self.background
-        )
-        description |= {
-            "head": self.head if self.head in HEADS else HEAD_FOLDER,
-            "window": self.window,
-            "features": self.features,
-            "other": None if self.other is None else self.other.identity(),
-            "trust": self.fitted.calibration,
-            "separator": self.separator,
-        }
-        (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
-        (folder / CLASSIC_FILE).unlink(missing_ok=True)
-        for name in (MODEL_FOLDER, HEAD_FOLDER, OTHER_FOLDER):
-            shutil.rmtree(folder / name, ignore_errors=True)
-        for entry in list(staging.iterdir()):
-            entry.replace(folder / entry.name)
-        staging.rmdir()
-        write_json(folder / DESCRIPTION_FILE, description)
-        return description
 
-    @classmethod
-    def load(cls, folder: Path, custom: CustomModules = BUILT_IN) -> "Predictor":
-        """Load a folder, and check that its model is the one that it was fitted on."""
-        facts = read_stamp(folder / DESCRIPTION_FILE, "predictor")
-        try:
-            backbone, features = (
-                _load_backbone(folder / MODEL_FOLDER, facts, custom),
-                facts.get("features", "model"),
-            )
-            other = facts.get("other") and _load_backbone(folder / OTHER_FOLDER, facts["other"], BUILT_IN)
-            classic = json.loads((folder / CLASSIC_FILE).read_bytes()) if features == "classic" else None
-            name = facts["head"] if facts["head"] in HEADS else str(folder / HEAD_FOLDER)
-            head, arrays = (
-                make_head(name, facts["classes"] is None, None, facts.get("separator") is not None),
-                safetensors.numpy.load_file(folder / FITTED_FILE),
-            )
-            normaliser = Normaliser(arrays.pop("mean"), arrays.pop("scale"))
-            vars(head).update({name: each if each.ndim else each.item() for name, each in arrays.items()})
-            fitted = Fitted(normaliser, head, facts["trust"])
-            return cls(
-                backbone,
-                fitted,
-                name,
-                facts["classes"],
-                facts["background"],
-                facts["window"],
-                features,
-                other,
-                classic,
-                facts.get("separator"),
-                facts.get("label", ""),
-            )
-        except InputError:
-            raise
-        except (safetensors.SafetensorError, KeyError, ValueError, FileNotFoundError) as error:
-            raise InputError(
-                f"The predictor in {folder} is damaged ({error}). Run cpc adapt again."
-            ) from None
+    def _window(self, seconds: float | None, threshold: float | None) -> int:
+        along_time(self._source, "Finding events")
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"--threshold must lie between 0 and 1, not {threshold:g}.")
+        return self._parts.usual_window() if seconds is None else window_of(self._source, seconds)
+
+    def _answers(
+        self, source: Any, rate: float | None, reading: dict[str, Any], coverage: float = USUAL_COVERAGE
+    ) -> tuple[np.ndarray, np.ndarray]:
+        content = self._source.take(source, rate, **reading)
+        if excess := self._parts.too_long(len(content)):
+            warnings.warn(f"This input {excess}. To find events along it, call `events`.", InputWarning, 3)
+        vectors = [each.vector_of(content, source, rate, **reading) for each in self._featurisers]
+        return self._parts.answers(np.concatenate(vectors)[None], coverage)
 
 
-def _load_backbone(folder: Path, identity: dict[str, Any], custom: CustomModules) -> Backbone:
-    model = load(folder.absolute(), **custom._asdict())
-    if fingerprint(model) != identity["model"]:
-        raise ValueError(f"{folder.name}/ is not the model that it was fitted on")
-    identity = in_todays_names(identity, model)
-    return Backbone(model, identity["layer"], identity["pool"])
+def load_predictor(
+    folder: str | os.PathLike[str], *, encoder: nn.Module | None = None, context: nn.Module | None = None
+) -> Predictor:
+    """Load the folder that `cpc adapt` wrote. `encoder` and `context` are as for `encoders.load`.
+
+    predictor = cpc.load_predictor("classifier")
+    probabilities = predictor.predict_proba(samples, sample_rate=16_000)  # One for each of predictor.classes.
+    """
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"Expected the folder of a predictor, not {type(folder).__name__}.")
+    return Predictor(load_parts(Path(folder).expanduser(), CustomModules(encoder, context)))
 
 
-def require_room_for_predictor(folder: Path, overwrite: bool) -> None:
-    """Claim a folder. Only a predictor is ever replaced."""
-    if not (folder / FITTED_FILE).exists() and (
-        present := [name for name in ENTRIES if (folder / name).exists()]
-    ):
-        raise InputError(f"{folder} has {present[0]}, which cpc adapt did not write. Choose another --out.")
-    claim(folder, ENTRIES, overwrite)
+def predict(
+    predictor: Predictor | str | os.PathLike[str],
+    *,
+    seconds: float | None = None,
+    coverage: float = USUAL_COVERAGE,
+    device: str = "auto",
+    encoder: nn.Module | None = None,
+    context: nn.Module | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Apply a predictor to `data`, and give the table that `cpc predict` writes, with a row for each item.
+
+    The settings are named like that command's flags. `data` may also hold arrays or tables, with their
+    `sample_rate`, and `path` is then their number. `encoder` and `context` are as for `encoders.load`.
+
+        table = cpc.predict("classifier", data="new-recordings")
+        print(table[["path", "prediction", "confidence"]])
+    """
+    if not isinstance(predictor, Predictor):
+        predictor = load_predictor(predictor, encoder=encoder, context=context)
+    parts = predictor._parts
+    with on_disk(with_paths(settings), lambda: parts.backbone.model) as (written, renamed):
+        table = apply(parts, override(DataConfig(), written), seconds, coverage, device).table()
+    return table.assign(path=pd.Series(list(map(renamed, table.path)), dtype=object))

@@ -28,6 +28,11 @@ class Targets(NamedTuple):
     is_of: np.ndarray | None = None
     """(rows, classes), if items have several labels. `values` then number the different sets."""
 
+    @property
+    def rows(self) -> np.ndarray:
+        """These are the rows whose target is known."""
+        return np.flatnonzero(np.isfinite(self.values))
+
 
 def targets_of(examples: Examples, config: AdaptConfig) -> Targets:
     """Read the examples' labels as the settings say."""
@@ -51,7 +56,7 @@ def read_targets(labels: np.ndarray, name: str, task: str | None, decimal: str |
     if not len(labels):
         raise InputError(f"No item has a label: {name} is empty. Fill it in, or choose another --label.")
     names, numbers = np.unique(labels, return_inverse=True)
-    values = np.array([_number(each.replace(",", "") if decimal == "point" else each) for each in names])
+    values = np.array([as_number(each, decimal) for each in names])
     words = [
         each
         for each, value in zip(names, values, strict=True)
@@ -95,7 +100,9 @@ def read_targets(labels: np.ndarray, name: str, task: str | None, decimal: str |
     return Targets(values[numbers], None)
 
 
-def _number(text: str) -> float:
+def as_number(text: str, decimal: str | None) -> float:
+    """Read a label as a number, or give NaN."""
+    text = text.replace(",", "") if decimal == "point" else text
     is_number = re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", text)
     return float(text.replace(",", ".")) if is_number else np.nan
 

@@ -9,13 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cpc.adaptation.backbone import Backbone
-from cpc.adaptation.config import TuningConfig
-from cpc.adaptation.examples import Examples, cut, unreadable
+from cpc.adaptation.config import LEAST_TUNE_STEPS, TuningConfig
+from cpc.adaptation.examples import Examples, unreadable
+from cpc.adaptation.windows import cut
 from cpc.runtime.console import track
 from encoders.errors import InputError
 from encoders.networks.waveform import WaveformEncoder
 
 BATCH_ITEMS, MOST_WAYS, TEMPERATURE, WARMUP = 40, 10, 0.1, 0.1
+PASSES, MOST_STEPS, MANY_A_CLASS = 10, 2000, 20
 # Longer items are tuned on a random stretch.
 MOST_FRAMES = 512
 
@@ -80,17 +82,20 @@ def fine_tuned(
     )
     optimiser = torch.optim.AdamW([each.requires_grad_() for each in weights])
     optimiser.add_param_group({"params": [layer]})
-    for step in track(range(config.tune_steps), "Fine-tuning", config.tune_steps):
-        share = min((step + 1) / (WARMUP * config.tune_steps), 1 - step / config.tune_steps)
+    steps = config.tune_steps or int(np.clip(PASSES * len(y) // BATCH_ITEMS, LEAST_TUNE_STEPS, MOST_STEPS))
+    has_many = len(y) >= MANY_A_CLASS * len(layer)
+    kind = config.loss or ("cross-entropy" if has_many else "prototypical")
+    for step in track(range(steps), "Fine-tuning", steps):
+        share = min((step + 1) / (WARMUP * steps), 1 - step / steps)
         for group, peak in zip(optimiser.param_groups, (rate, 0.1 / first.shape[1] ** 0.5), strict=True):
             group["lr"] = peak * share
         chosen = rng.permutation(len(y))[:BATCH_ITEMS] if regresses else _episode(y, rng)
         if regresses:
             wanted = labels[chosen].float().view(len(chosen), -1)
             loss = F.mse_loss(_unit(encode(chosen, True)) @ layer.T / TEMPERATURE, wanted)
-        elif config.loss == "cross-entropy":
+        elif kind == "cross-entropy":
             loss = F.cross_entropy(_unit(encode(chosen, True)) @ layer.T / TEMPERATURE, labels[chosen])
-        elif config.loss == "supcon":
+        elif kind == "supcon":
             loss = supervised_contrastive(_unit(encode(np.tile(chosen, 2), True)), labels[chosen].repeat(2))
         else:
             queries = np.array([rng.choice(np.flatnonzero(y == c)) for c in y[chosen]])

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cpc.adaptation.config import AdaptConfig
+from cpc.adaptation.config import AdaptConfig, PredictorConfig
 from cpc.cli.flags import AnyModel, Overwrite, parse_flags
 from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import accuracy_table, as_table
-from cpc.evaluation.wording import costs, data_names, describe_precisions, short_title, title
+from cpc.cli.scores import describe_events, describe_scores
+from cpc.evaluation.wording import ONE_SIGNAL, costs, data_names, describe_precisions, short_title, title
 from encoders.messages import counted, some
 
 # With fewer, the calibration error is mostly chance.
@@ -24,11 +25,9 @@ class Flags:
     run: AnyModel
     own: OwnModules
     method: AdaptConfig
+    predictor: PredictorConfig
     out: Path
     """The predictor's folder."""
-    features: str = "model"
-    """The row whose features the predictor uses: model, classic, untrained, input, another model's NAME as
-    for --against, or model+NAME."""
     overwrite: Overwrite = False
 
 
@@ -38,8 +37,10 @@ def run(flags: list[str]) -> None:
     from cpc.adaptation.adapting import make_predictor  # After --help, because it imports torch.
 
     out = chosen.out.expanduser()
-    facts = make_predictor(chosen.own.open(chosen.run), chosen.method, out, chosen.overwrite, chosen.features)
-    print(describe(facts))
+    facts = make_predictor(
+        chosen.own.open(chosen.run), chosen.method, chosen.predictor, out, chosen.overwrite
+    )
+    print("\n".join([describe(facts), *_further_scores(facts)]))
     if facts["verdict"]:
         print(compare(facts, chosen.method.source.data))
     print(f"Saved the predictor in {chosen.out}")
@@ -62,12 +63,30 @@ def compare(facts: dict[str, Any], data: Sequence[Path]) -> str:
         *table,
         facts["verdict"]["text"],
     ]
-    if use not in (None, "tuned", facts["features"]):
-        lines.append(
-            f"This predictor uses {title(facts['features'], facts)}. To change that, give --features "
-            f"{shlex.quote(use)}"
-        )
+    uses = f"This predictor uses {title(facts['row'], facts)}."
+    if use not in (None, "tuned", facts["row"]) and not use.startswith(ONE_SIGNAL):
+        lines.append(f"{uses} To change that, give --features {shlex.quote(use)}")
+    elif facts["row"] not in ("model", "tuned"):
+        lines.append(uses)
     return "\n".join(lines)
+
+
+def _further_scores(facts: dict[str, Any]) -> list[str]:
+    lines = []
+    if facts["expected_events"]:
+        lines.append(
+            f"Along the held-out marks, which also chose the threshold of {facts['rule']['threshold']:g}:"
+        )
+        lines += [f"  {line}" for line in describe_events(facts["expected_events"])]
+    if facts["keep"] < 1:
+        lines.append(
+            f"Input that is unlike every class will be called unknown. So will about {1 - facts['keep']:.0%} "
+            "of the classes' own items (--keep)."
+        )
+    if facts["test"]:
+        unit = "windows" if facts["window"] else "items"
+        lines += ["On the test split:", *(f"  {line}" for line in describe_scores(facts["test"], unit))]
+    return lines
 
 
 def describe(facts: dict[str, Any]) -> str:
@@ -77,7 +96,8 @@ def describe(facts: dict[str, Any]) -> str:
     lines = [f"Fitted {what} on {counted(facts['examples'], 'example')}."]
     if expected is None:
         return f"{lines[0]} Its accuracy is not known: no group can be held out. Label more groups (--group)."
-    where = "other stretches of the same recordings" if facts["groups_are_stretches"] else "new groups"
+    where = f"a new {facts['group']}" if facts["group"] else "further items like these"
+    where = "other stretches of the same recordings" if facts["groups_are_stretches"] else where
     lines.append(
         f"Expected on {where}, from {counted(expected['folds'], 'fold')} of {expected['groups']:,} groups:"
     )
@@ -89,6 +109,8 @@ def describe(facts: dict[str, Any]) -> str:
         widened = f", so they were widened {expected['widened_by']:.2f} times" * (
             expected["widened_by"] > 1.005
         )
+        if not expected["reliance"]:
+            lines.append("  no features did better than that, so the predictor always gives the mean")
         return "\n".join([*lines, f"  the 90% intervals covered {expected['coverage']:.0%}{widened}"])
     low, high = expected["interval"]
     if "metric" in facts:
@@ -110,7 +132,7 @@ def describe(facts: dict[str, Any]) -> str:
         lines.append(f"  not counting {some(expected['unscored_classes'])}")
     if facts["window"] and expected["average_precision"]:
         lines.append(f"  {describe_precisions(expected['average_precision'])}, among these examples")
-    if low <= expected["chance"]:
+    if low <= expected["chance"] and not facts["expected_events"]:
         lines.append(
             "That is not shown to be better than chance. Add labels, or pretrain for longer. If items share "
             "a speaker or another source, name its column with --group."

@@ -22,12 +22,14 @@ COMMANDS = {
     "fewshot": "Measure how accuracy grows with the labels per class, beside the controls.",
     "adapt": "Turn a run and a few labels into a saved predictor.",
     "predict": "Apply a predictor to new items, or along long recordings.",
+    "suggest": "List the unlabelled items whose labels would help a predictor most.",
+    "anomalies": "Rank the stretches or images that are least like normal data.",
     "head": "Train an in-context head without labels, or explain what one computes.",
     "embed": "Write the features of many items.",
     "search": "Build an index, and find items like a given one.",
     "units": "Turn features into discrete units, by k-means.",
     "abx": "Measure how well features tell phones apart.",
-    "export": "Write a small model folder to share, or an ONNX file.",
+    "export": "Write a small model folder to share, or a model or predictor as an ONNX file.",
     "import": "Convert a checkpoint of CPC_audio.",
     "cache": "List the caches of decoded data, or prune them.",
 }
@@ -36,7 +38,7 @@ HOW_TO_CONTINUE = {
     "embed": " The same command continues from here.",
 }
 USAGE = "usage: cpc COMMAND [--help], or cpc --version\n\n" + "\n".join(
-    f"  {name:8}{text}" for name, text in COMMANDS.items()
+    f"  {name:11}{text}" for name, text in COMMANDS.items()
 )
 
 

@@ -4,7 +4,9 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -222,11 +224,22 @@ def _read_frame_labels(path: Path, text: str) -> Iterator[tuple[str, Alignment]]
         yield name, Alignment(where, segments, PAPER_FRAME + (len(labels) - 0.5) * PAPER_HOP)
 
 
+def _unix_seconds(cell: str) -> str:
+    """Anything but a date of ISO 8601 stays as it is."""
+    with suppress(ValueError):
+        if re.match(r"\d{4}-\d\d-\d\d", cell):
+            moment = datetime.fromisoformat(cell)
+            return repr((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+    return cell
+
+
 def _read_segment_table(path: Path, text: str, wanted: str | None) -> dict[str, Alignment]:
     first_row = re.match(r"\s*[^\s,;]+([\t,; ]) *[\d.]+\1 *[\d.]+\1", text)
     if first_row:
         text = first_row[1].join(["utterance", "start", "end", "label"]) + "\n" + text
     table = parse_table(path, text, [START, END_OR_DURATION])
+    for row in table.rows:  # A series that has dates counts its seconds from 1970.
+        row |= {name: _unix_seconds(row[name]) for name in ("start", "end") if name in row}
     times = time_columns(table)
     others = [name for name in table.columns if name not in times.names]
     id_column = next(

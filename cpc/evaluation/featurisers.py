@@ -19,15 +19,16 @@ from cpc.evaluation.labels import Labelled
 from cpc.features.extraction import extract
 from cpc.features.finite import require_finite
 from cpc.features.item_cache import MAX_AUTO_CACHE_BYTES, ItemCache
-from cpc.modalities.sequence_source import columns_over_time
+from cpc.modalities.sequence_source import along_time, columns_over_time
 from cpc.modalities.source import Extractor, Source, Variant
 from cpc.modalities.table import modality_of
 from cpc.runtime.console import track
 from cpc.runtime.prefetch import prefetch
 from cpc.runtime.world import ALONE, World
+from encoders.errors import InputError
 from encoders.kinds import Layer
 from encoders.models.base import Model
-from encoders.models.pooling import POOLS_OVER_TIME, pool_pieces, pool_segments, statistics_of
+from encoders.models.pooling import POOLS_OVER_TIME, pool_pieces, pool_portably, pool_segments, statistics_of
 from encoders.models.storage import fingerprint
 from encoders.networks.custom import BUILT_IN
 
@@ -65,6 +66,20 @@ class Featuriser:
 
     def rows(self, labelled: Sequence[Labelled], device: torch.device, world: World = ALONE) -> Rows:
         """Yield the features of each item, on the main rank."""
+        raise NotImplementedError
+
+    def vector_of(
+        self, content: np.ndarray, given: Any, sample_rate: float | None, **reading: Any
+    ) -> np.ndarray:
+        """Give the vector of an item that is not in the data. `content` is the source's `take` of it."""
+        raise NotImplementedError
+
+    def vectors_of(self, windows: Sequence[np.ndarray]) -> np.ndarray:
+        """Give (windows, dim) for equally long stretches, each as the source would have read it."""
+        raise NotImplementedError
+
+    def portable(self, x: Tensor) -> Tensor:
+        """Give (batch, dim) in operations that ONNX has."""
         raise NotImplementedError
 
     def facts(self, variant: Variant) -> dict[str, Any]:
@@ -158,6 +173,29 @@ class NetworkFeatures(Featuriser):
         for index, key in enumerate(keys if world.is_main else ()):
             if index not in unread:
                 yield index, self._wanted(cache.read(key))
+
+    def vector_of(
+        self, content: np.ndarray, given: Any, sample_rate: float | None, **reading: Any
+    ) -> np.ndarray:
+        own = content if self.own is self.source else self.own.take(given, sample_rate, **reading)
+        return self._of_contents([own])[0]
+
+    def vectors_of(self, windows: Sequence[np.ndarray]) -> np.ndarray:
+        if self.own is not self.source:
+            windows = [along_time(self.own, "A stream").resampled(x, self.source.model) for x in windows]
+        return self._of_contents(windows)
+
+    def portable(self, x: Tensor) -> Tensor:
+        layer, pool = self.variants[0]
+        if self.model is None:
+            frames = self.source.portable_input(x)
+            return pool_portably(frames, statistics_of(pool))
+        return self.model.portable_pooled(x, str(layer), pool)
+
+    def _of_contents(self, contents: Sequence[np.ndarray]) -> np.ndarray:
+        frames = self._pass.extractor.compute(*self.own.collate(contents))
+        pooled = torch.stack([pool_pieces([each], self._pass.pool) for each in frames])
+        return self._wanted(require_finite(pooled).numpy())
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -275,6 +313,21 @@ class ClassicFeatures(Featuriser):
             track(map(described, prefetch(read, own)), "Computing features", len(own)), len(batches)
         ):
             yield from found
+
+    def vector_of(
+        self, content: np.ndarray, given: Any, sample_rate: float | None, **reading: Any
+    ) -> np.ndarray:
+        _ = self.measured
+        return self.classic.describe(self.classic.take(content, given, **reading))[0].numpy()
+
+    def vectors_of(self, windows: Sequence[np.ndarray]) -> np.ndarray:
+        if "classic" not in self.source.portable_features:
+            raise InputError(f"A predictor on {self.classic.title} cannot stream. Use its `events`.")
+        return self.portable(self.source.collate(windows)[0]).numpy()
+
+    def portable(self, x: Tensor) -> Tensor:
+        _ = self.measured
+        return self.classic.portable(x)
 
     def _layout(self) -> tuple[str, dict[Variant, np.ndarray]]:
         _ = self.measured

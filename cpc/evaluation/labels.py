@@ -2,8 +2,10 @@
 
 import json
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -22,6 +24,7 @@ from cpc.modalities.sequence_source import along_time
 from cpc.modalities.source import Source
 from encoders.errors import InputError
 from encoders.io.tables.reading import NONE
+from encoders.io.tables.roles import is_id_name
 from encoders.io.text import column_name, respellings
 from encoders.messages import counted, some
 
@@ -29,6 +32,9 @@ log = logging.getLogger(__name__)
 
 
 MOST_SHARED_ROWS = 8192
+SOURCE_WORDS = "speaker|talker|author|writer|source|animal|individual|camera|microphone|location|video"
+# Beside --segments, a clip with a value in this column is one mark from end to end.
+MARK_COLUMN = "mark"
 
 
 class NoLabels(InputError):
@@ -54,12 +60,20 @@ class Labelled:
     """For each row, its label as typed."""
 
 
-def label_column(items: Sequence[Item], typed: str | None) -> str:
-    """Find the column of --label, which by default is label or else folder."""
+def is_source_name(name: str) -> bool:
+    """Say whether a column's name is one that people give to where items come from, such as speaker."""
+    return is_id_name(name) or bool(re.fullmatch(rf"({SOURCE_WORDS})s?(_?(no|nr|name))?", name))
+
+
+def label_column(items: Sequence[Item], typed: str | None, group: str | None = None) -> str:
+    """Find the column of --label. By default it is label, folder, or the only one that may be a label."""
     if typed is not None:
         return require_column(items, typed, "--label")
     known = dict.fromkeys(name for item in items for name in item.columns)
     default = next((name for name in ("label", "folder") if name in known), None)
+    others = [name for name in known if not is_source_name(name) and name != column_name(group or "")]
+    if default is None and len(others) == 1:
+        return others[0]
     if default is None:
         remedy = f"--label with one of {some(known, 20)}" if known else "a folder per class, a label column"
         raise NoLabels(f"The data has no labels to probe. Give {remedy}, or --segments.")
@@ -68,7 +82,11 @@ def label_column(items: Sequence[Item], typed: str | None) -> str:
 
 def labels_change(source: Source, label: str | None, segments: Path | None) -> bool:
     """Say whether labels belong to moments, and not to whole items."""
-    return segments is not None or source.changes(column_name(label or "label"))
+    if segments is not None:
+        return True
+    with suppress(NoLabels):
+        label = label or label_column(source.items, None, source.config.group)
+    return source.changes(column_name(label or "label"))
 
 
 class Labels:
@@ -85,10 +103,11 @@ class Labels:
         self._source, self._alignments, self._separator = source, None, separator
         self._items = source.items if items is None and segments is None else items or ()
         if segments is None:
-            label = label_column(self._items, label)
+            label = label_column(self._items, label, source.config.group)
         else:
             self._alignments = along_time(source, "--segments").alignments(segments, label)
         self.name, self.in_time = label, labels_change(source, label, segments)
+        self.are_marks = segments is not None
         if alike := respellings(self._all()):
             log.warning(
                 "These labels are spelled almost alike, but count as different classes: %s. If they mean "
@@ -147,7 +166,8 @@ class Labels:
         source = along_time(self._source, "--segments")
         if self._alignments is not None:
             if (alignment := self._alignments.get(recording.item.path)) is None:
-                return None
+                own = recording.item.columns.get(MARK_COLUMN)
+                return [Mark(0, recording.length, own)] if own else None
             origin, rate = source.seconds(recording)[0], source.model.sample_rate
             # Rounded, so that an edge that falls on a frame's centre does so exactly.
             edges = ((np.array([each[:2] for each in alignment.segments]) - origin) * rate).round(5).tolist()

@@ -12,6 +12,8 @@ from encoders.messages import counted, some
 
 # With "model+" before it, a model's name is that of its row joined with ours.
 JOINED = "model+"
+# With this before it, a signal's name is that of the row of its raw input alone.
+ONE_SIGNAL = "input:"
 # NAME:LAYER or NAME:LAYER:POOL, as --against and --features take it.
 NAME_WITH_CHOICES = re.compile(r"(.+?):(\d+|context|latent)(?::([\w-]+))?")
 
@@ -58,8 +60,10 @@ def title(name: str, protocol: Mapping[str, Any]) -> str:
         "input": "the raw input",
         "classic": protocol.get("classic", "classic features"),
     }
+    if name.startswith(ONE_SIGNAL):
+        return f"the raw {name.removeprefix(ONE_SIGNAL)} alone"
     return (
-        f"{own} joined with {name.removeprefix(JOINED)}"
+        f"{own} joined with {title(name.removeprefix(JOINED), protocol)}"
         if name.startswith(JOINED)
         else titles.get(name, name)
     )

@@ -1,5 +1,6 @@
 """Bayesian ridge regression. The penalty is integrated out: with few rows, its best value is too sure."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -70,12 +71,15 @@ class BayesianRidge(RegressorMixin, BaseEstimator):
 
     def _predictive(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
-        x = validate_data(self, X, dtype=np.float64, reset=False) - self.mean_
-        along = x @ self.directions_
-        across = (np.square(x).sum(1) - np.square(along).sum(1)).clip(0)
-        doubt = np.square(along) @ (1 / (self.squares_[:, None] + self.penalties_))
-        variances = self.noises_ * (1 + 1 / self.rows_ + doubt + across[:, None] / self.penalties_)
-        means = along @ self.weights_.T
-        mean = means @ self.posterior_
-        scale = np.sqrt((variances + np.square(means - mean[:, None])) @ self.posterior_)
-        return mean + self.target_mean_, scale
+        return predictive(vars(self), validate_data(self, X, dtype=np.float64, reset=False))
+
+
+def predictive(fitted: Mapping[str, Any], x: Any) -> tuple[Any, Any]:
+    """Give each row's mean and scale, from a `BayesianRidge`'s attributes, as NumPy's arrays or torch's."""
+    x, penalties, posterior = x - fitted["mean_"], fitted["penalties_"], fitted["posterior_"][:, None]
+    along = x @ fitted["directions_"]
+    across = ((x**2).sum(1) - (along**2).sum(1)).clip(0)
+    doubt = along**2 @ (1 / (fitted["squares_"][:, None] + penalties))
+    variances = fitted["noises_"] * (1 + 1 / fitted["rows_"] + doubt + across[:, None] / penalties)
+    mean = (means := along @ fitted["weights_"].T) @ posterior
+    return mean[:, 0] + fitted["target_mean_"], ((variances + (means - mean) ** 2) @ posterior)[:, 0] ** 0.5

@@ -54,7 +54,8 @@ class Bench:
     unit = "samples"
 
     def __init__(self, model: Any, device: torch.device) -> None:
-        self.model, self.device, self.geometry = model, device, model.encoder.geometry
+        self.model, self.device = model, device
+        self.geometry = model.geometry if model.name else model.encoder.geometry
         self.generator = torch.Generator().manual_seed(0)
 
     @staticmethod

@@ -40,6 +40,14 @@ class Classic:
         """Read each item, or give None if it cannot be read."""
         return self.source.read(recordings)
 
+    def take(self, content: Any, given: Any, **reading: Any) -> Any:
+        """Make what `read` would give of a user's input. `content` is the source's `take` of it."""
+        return content
+
+    def portable(self, x: Tensor) -> Tensor:
+        """Describe a batch of whole items for ONNX, if the source's `portable_features` name these."""
+        raise NotImplementedError
+
     def describe(self, content: Any) -> Tensor:
         """Turn what `read` gave for one item into (frames, dim). A whole item is one frame."""
         raise NotImplementedError

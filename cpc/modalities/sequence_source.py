@@ -88,6 +88,10 @@ class SequenceSource(Source):
         origin = samples.held[recording.source].origin if isinstance(samples, HeldSamples) else 0
         return origin + recording.start / rate, origin + (recording.start + recording.length) / rate
 
+    def dates(self, path: Path, seconds: np.ndarray) -> Any:
+        """Turn times of a file into dates, or give None if it has no calendar."""
+        return None
+
     def changes(self, column: str) -> bool:
         samples = self.corpus.samples
         return isinstance(samples, HeldSamples) and any(column in each.tracks for each in samples.held)
@@ -145,6 +149,16 @@ class SequenceSource(Source):
             return None
 
         return list(map(if_short_and_sound if may_stream else self._everything.read, recordings))
+
+    def take(self, given: Any, sample_rate: float | None, **reading: Any) -> np.ndarray:
+        return np.concatenate(list(self.model.read(given, sample_rate, **reading)))
+
+    def resampled(self, samples: np.ndarray, model: SequenceModel) -> np.ndarray:
+        """Convert the samples of another model to this one's."""
+        raise InputError(
+            "The two models of this predictor read their input in different ways, so it cannot stream. Use "
+            "its `events` on whole recordings."
+        )
 
     def collate(self, signals: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
         x = pad_sequence([torch.from_numpy(signal) for signal in signals], batch_first=True)
@@ -209,6 +223,15 @@ class SequenceSource(Source):
     def place(self, sample: int) -> str:
         """Put a position into words."""
         return f"{sample / self.model.sample_rate:,.2f} s"
+
+    @property
+    def signal_names(self) -> Sequence[str]:
+        """These are the parts of the input that an anomaly can be blamed on."""
+        return ()
+
+    def signal_statistics(self, x: Tensor) -> Tensor:
+        """Describe each of those in windows (batch, time, channels), as (batch, signals, statistics)."""
+        return torch.zeros(len(x), 0, 0)
 
     def input_strips(self, raw_input: np.ndarray) -> list[Strip]:
         """Choose what a report draws of the raw input (frames, dim), above the features."""

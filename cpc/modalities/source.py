@@ -26,8 +26,13 @@ class Unreadable(InputError):
     """One item is damaged, and the others may still be used."""
 
 
-Event = tuple[float, float, str, float]
-"""Its start and end in seconds, its class, and its score."""
+class Event(NamedTuple):
+    """This is one occurrence of a class, from `start` to `end` seconds."""
+
+    start: float
+    end: float
+    label: str
+    confidence: float
 
 
 def _unreadable(recording: Recording) -> Iterator[Tensor]:
@@ -73,6 +78,8 @@ class Source:
     """A model that has no clock counts its look-ahead in rows or tokens."""
     speed_unit: str
     """It follows a number of `amount` each second, as in "images/s"."""
+    portable_features: tuple[str, ...] = ()
+    """Those of `input` and `classic` that ONNX can compute from what the model is given."""
 
     def __init__(self, model: Model, config: DataConfig, completes_splits: bool) -> None:
         self.model, self.config, self._completes_splits = model, config, completes_splits
@@ -107,6 +114,22 @@ class Source:
     def read(self, recordings: Sequence[Recording], may_stream: bool = False) -> list[np.ndarray | None]:
         """Read each, or give None if it is skipped or, with `may_stream`, left to `Extractor.stream`."""
         raise NotImplementedError
+
+    def take(self, given: Any, sample_rate: float | None, **reading: Any) -> np.ndarray:
+        """Make what `read` would give of anything that the model's `embed` takes. It needs no data."""
+        raise NotImplementedError
+
+    def holds_several(self, array: Any) -> bool:
+        """Say whether the first axis of a user's array counts items."""
+        return bool(array.ndim > 2)
+
+    def write(self, given: Any, stem: Path, sample_rate: float | None = None) -> Path:
+        """Save an array as a file of this kind, with a suffix of its own, and give the file."""
+        raise NotImplementedError
+
+    def excerpt(self, recording: Recording) -> Any:
+        """Give a recording as `write` takes it."""
+        return self.read([recording])[0]
 
     def collate(self, inputs: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
         """Join what `read` gave into a batch and its lengths."""
@@ -150,6 +173,10 @@ class Source:
         """Make the extractor of the control that has no network."""
         raise NotImplementedError
 
+    def portable_input(self, x: Tensor) -> Tensor:
+        """Compute the frames of `raw_input` for ONNX, if `portable_features` names it."""
+        raise NotImplementedError
+
     def changes(self, column: str) -> bool:
         """Say whether a column's label changes within any item."""
         return False
@@ -158,6 +185,14 @@ class Source:
         self, x: Tensor, lengths: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """Make a batch ready for `Model.pooled`. With `rng` it is mildly augmented, but never mirrored."""
+        raise NotImplementedError
+
+    def patch_features(self, x: Tensor) -> Tensor:
+        """Describe a batch that has no time as a fine grid (batch, rows, cols, dim), on the CPU."""
+        raise NotImplementedError
+
+    def as_seen(self, recording: Recording) -> np.ndarray:
+        """Give the picture that such a grid covers, as (height, width, 3) bytes."""
         raise NotImplementedError
 
     def origin(self, recording: Recording, frames: range) -> str:

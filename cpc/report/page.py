@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.other_models import take_against
 from cpc.evaluation.wording import costs, gain_in_points, short_title
 from cpc.report import charts
+from cpc.report.anomalies import saved_anomalies
 from cpc.report.confusion import fit_to_page
 from cpc.report.efficiency import saved_curve
 from cpc.report.protocol import resolve, saved_scores_apply
@@ -134,15 +135,18 @@ def _render(studies: list[Study], verdicts: list[Verdict]) -> str:
         entries=list(zip(_names(runs), studies, verdicts, strict=True)),
         colours=charts.COLOURS,
         learning=[*learning, *charts.curve_charts(runs, charts.LEARNING[2:])],
-        efficiency=list(_efficiency(studies)),
+        efficiency=list(_saved_charts(studies, saved_curve)),
+        anomalies=list(_saved_charts(studies, saved_anomalies)),
         health=list(charts.curve_charts(runs, charts.HEALTH)),
         settings=_telling_settings(runs),
     )
 
 
-def _efficiency(studies: list[Study]) -> Iterator[charts.Chart]:
+def _saved_charts(
+    studies: list[Study], saved: Callable[[Path, str], charts.Chart | None]
+) -> Iterator[charts.Chart]:
     for name, study in zip(_names([study.run for study in studies]), studies, strict=True):
-        if study.model is not None and (chart := saved_curve(study.run.path, fingerprint(study.model))):
+        if study.model is not None and (chart := saved(study.run.path, fingerprint(study.model))):
             yield chart._replace(title=f"{chart.title}: {name}") if len(studies) > 1 else chart
 
 

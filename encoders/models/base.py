@@ -155,6 +155,10 @@ class Model(nn.Module):
         """Compute `forward` in operations that ONNX has, with no loop or branch on a length."""
         raise NotImplementedError
 
+    def portable_pooled(self, x: Tensor, layer: Layer, pool: str) -> Tensor:
+        """Compute `pooled` for ONNX, from the first input of `portable`, which has no padding."""
+        raise NotImplementedError
+
     def input_facts(self) -> dict[str, object]:
         """Say what a program needs to know to feed `portable`."""
         raise NotImplementedError

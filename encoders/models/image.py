@@ -85,15 +85,19 @@ class ImageModel(Model):
         """
         self.require_pool(pool)
         layer = self.choose_layer(layer)
+        pixels = self.read(source, self.spec.image.short_side)
+        return self.features(torch.tensor(centre_square(pixels, self.image_size))[None], layer, pool)[0]
+
+    def read(self, source: Any, short_side: int) -> np.ndarray:
+        """Resize anything that `embed` takes to (height, width, bands)."""
         is_file = isinstance(source, str | os.PathLike)
         try:
             opened = open_image(Path(source).expanduser()) if is_file else open_array(source)
-            pixels = model_pixels(opened, self.spec.image.short_side, self.spec.image)
+            return model_pixels(opened, short_side, self.spec.image)
         except InputError as error:
             name = os.fspath(source) if is_file else "the array"
             hint = " This model takes images." * (not is_file or Path(name).suffix.lower() in AUDIO_SUFFIXES)
             raise InputError(f"Cannot embed {name}: {error.with_flags}.{hint}") from None
-        return self.features(torch.tensor(centre_square(pixels, self.image_size))[None], layer, pool)[0]
 
     def stream(self, **_: Any) -> NoReturn:
         """Refuse, because images do not arrive in chunks."""
@@ -159,6 +163,9 @@ class ImageModel(Model):
         patches, image = patches.permute(0, 2, 4, 3, 5, 1), self.spec.image
         latent = self.encoder(to_unit(patches, image) if image.is_measured else patches)
         return latent, self.context(latent)
+
+    def portable_pooled(self, x: Tensor, layer: Layer, pool: str) -> Tensor:
+        return pool_grid(self.portable(x)[layer == "context"], pool)
 
     def input_facts(self) -> dict[str, object]:
         return {"image_size": self.image_size, "short_side": self.spec.image.short_side}

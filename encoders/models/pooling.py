@@ -50,6 +50,13 @@ def pool_padded(frames: Tensor, counts: Tensor, pool: str) -> Tensor:
     return pool_segments(frames.flatten(0, 1), items.flatten(), len(frames), pool)
 
 
+def pool_portably(frames: Tensor, statistics: Iterable[str]) -> Tensor:
+    """Pool all of (batch, frames, dim) in operations that ONNX has. The statistics may also name `min`."""
+    deviation = (frames - frames.mean(1, keepdim=True)).square().mean(1).sqrt()
+    found = {"mean": frames.mean(1), "std": deviation, "min": frames.amin(1), "max": frames.amax(1)}
+    return torch.cat([found[name] for name in statistics], 1)
+
+
 def pool_grid(grid: Tensor, pool: str | None) -> Tensor:
     """Pool (batch, rows, cols, dim) into (batch, dim), or (batch, 4 * dim).
 

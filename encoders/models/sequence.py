@@ -14,7 +14,7 @@ from encoders.geometry import DelayedGeometry
 from encoders.kinds import Layer
 from encoders.models.base import Model
 from encoders.models.output import Output, joined
-from encoders.models.pooling import POOLS_OVER_TIME, pool_padded, pool_pieces
+from encoders.models.pooling import POOLS_OVER_TIME, pool_padded, pool_pieces, pool_portably, statistics_of
 from encoders.models.stream import CHUNK_SAMPLES, Intake, Stream, latent_chunks
 from encoders.networks.base import Encoder
 from encoders.networks.bidirectional import BidirectionalContext
@@ -165,6 +165,11 @@ class SequenceModel(Model):
         context, delay = self.reported(self.context.portable(latent, frames)), self.spec.network.context_delay
         kept = torch.arange(latent.shape[1] - delay)
         return zero_padding(latent[:, kept], frames), zero_padding(context[:, kept + delay], frames), frames
+
+    def portable_pooled(self, x: Tensor, layer: Layer, pool: str) -> Tensor:
+        self.require_own("Export")
+        frames = self.portable(x, torch.full((x.shape[0],), x.shape[1]))[layer == "context"]
+        return pool_portably(frames, statistics_of(pool))
 
     def input_facts(self) -> dict[str, object]:
         lists = {"signals": self.spec.series.signals, "vocabulary": self.spec.text.vocabulary}

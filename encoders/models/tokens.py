@@ -114,12 +114,16 @@ class TokenModel(SequenceModel):
         return _TokenIntake(self)
 
     def read(self, source: Any, sample_rate: float | None, **reading: Any) -> Iterator[np.ndarray]:
-        if isinstance(source, os.PathLike) or (isinstance(source, str) and _names_a_file(source)):
-            source = self._read_file(Path(source).expanduser(), Reading.of(reading))
-        numbers = self.intake(sample_rate).take(source)
+        numbers = self.intake(sample_rate).take(self.content(source, **reading))
         if len(numbers) < self.geometry.min_samples:
             raise InputError(f"Cannot embed this sequence: {self.too_short(len(numbers))}.")
         return iter([numbers])
+
+    def content(self, source: Any, **reading: Any) -> str | list[str]:
+        """Give the text or the symbols of anything that `embed` takes."""
+        if isinstance(source, os.PathLike) or (isinstance(source, str) and _names_a_file(source)):
+            source = self._read_file(Path(source).expanduser(), Reading.of(reading))
+        return as_symbols(source)
 
     def _read_file(self, path: Path, reading: Reading) -> Any:
         if path.suffix.lower() not in TOKEN_SUFFIXES or not path.is_file():

@@ -72,6 +72,9 @@ class PretrainedImage(Pretrained, ImageModel):
         first, last = self._pooled(x.permute(0, 2, 3, 1), [("latent", None), ("context", None)])
         return Output(first, last, torch.full((len(x),), self.side))
 
+    def portable_pooled(self, x: Tensor, layer: Layer, pool: str) -> Tensor:
+        return self.pooled(x.permute(0, 2, 3, 1), None, layer, pool)
+
     def _pooled(self, x: Tensor, wanted: Sequence[tuple[Layer, str | None]]) -> list[Tensor]:
         mean, deviation = map(x.new_tensor, self._scaling)
         images = self.placed((x - mean) / deviation).permute(0, 3, 1, 2)

@@ -6,7 +6,9 @@ import pytest
 import soundfile
 import torch
 from helpers import (
+    CALLS,
     ROOT,
+    field_recording,
     small_model,
     stripes,
     tone,
@@ -122,7 +124,6 @@ def test_regression_gives_intervals(settings, tiny_run, tmp_path):
     assert ((table.low < narrow.low) & (narrow.low < table.prediction)).all()
 
 
-CALLS = [(1 + 3 * n, 1.5 + 3 * n, ["wren", "owl"][n % 2]) for n in range(10)]
 RAVEN = (
     "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\tNotes\tSpecies\n"
 )
@@ -138,15 +139,6 @@ MARKS = {
     "all.txt": "Selection\tBegin Time (s)\tEnd Time (s)\tBegin Path\tFile Offset (s)\tAnnotation\n"
     + "".join(f"1\t{a + 600}\t{b + 600}\tC:\\field\\dawn.wav\t{a}\t{name}\n" for a, b, name in CALLS),
 }
-
-
-def field_recording(path, calls, seed):
-    samples = np.random.default_rng(seed).normal(0, 0.02, 31 * 16_000)
-    for start, end, name in calls:
-        samples[round(start * 16_000) : round(end * 16_000)] += tone(
-            3000 if name == "wren" else 500, end - start
-        )
-    return write_audio(path, samples)
 
 
 @pytest.mark.parametrize("name", MARKS)
@@ -177,6 +169,9 @@ def test_marks_in_one_long_recording_find_the_calls_in_another(cli, tmp_path):
         events = read_alignments(tmp_path / "found" / name, {new: 16_000})[new].segments
         assert [text for *_, text in events] == ["owl", "wren"]
         np.testing.assert_allclose([each[:2] for each in events], [each[:2] for each in calls], atol=0.25)
+    assert "2 events for 2 true ones: precision 1.00, recall 1.00, F1 1.00, 0.0 false alarms" in out
+    events = pd.read_csv(tmp_path / "found" / "events.csv")
+    assert list(events) == ["path", "start", "end", "label", "confidence"] and set(events.path) == {str(new)}
     assert "--overwrite" in cli(*flags)[2]
     assert (
         "would be lost" in cli(*flags, "--overwrite", "--segments", tmp_path / "found" / "dusk.labels.txt")[2]
@@ -186,7 +181,7 @@ def test_marks_in_one_long_recording_find_the_calls_in_another(cli, tmp_path):
 def test_a_selection_ends_below_its_recordings_highest_frequency(tiny_run, cli, tmp_path):
     marked = field_recording(tmp_path / "dawn.wav", CALLS, 0)
     (tmp_path / "dawn.txt").write_text(MARKS["dawn.txt"])
-    cpc.adapt(tiny_run, data=marked, segments=tmp_path / "dawn.txt", out=tmp_path / "p")
+    cpc.adapt(tiny_run, data=marked, segments=tmp_path / "dawn.txt", out=tmp_path / "p", keep=1)
     soundfile.write(tmp_path / "low.wav", soundfile.read(marked)[0][:64_000:2], 8000)
     assert cli("predict", tmp_path / "p", "--data", tmp_path / "low.wav", "--out", tmp_path / "found")[0] == 0
     assert set(pd.read_table(tmp_path / "found" / "low.selections.txt")["High Freq (Hz)"]) == {4000}

@@ -15,7 +15,7 @@ from helpers import assert_as_embedded, small_model, tone, without_speeds, write
 
 import cpc
 import encoders
-from cpc.adaptation.predictor import Predictor
+from cpc.adaptation import adapting, predictor
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.featurisers import NetworkFeatures
 from cpc.evaluation.rows import ProbeRows
@@ -143,15 +143,17 @@ def test_a_predictor_keeps_any_rows_features(family, run, data, row, tiny_model,
     run, data = map(request.getfixturevalue, (run, data))
     other = shutil.copytree(tiny_model(family)[0] if family else run, tmp_path / "other")
     row = row.replace("OTHER", str(other))
-    with patch.object(Predictor, "save", autospec=True, side_effect=Predictor.save) as save:
+    with patch.object(adapting, "save_parts", side_effect=adapting.save_parts) as save:
         facts = cpc.adapt(run, data=data, out=tmp_path / "p", features=row)
     assert facts["expected"]["accuracy"] == facts["rows"][row]["accuracy"] > 0.55 and facts["features"] == row
     assert {"model", "classic", "chance"} <= set(facts["rows"])
-    with patch.object(Predictor, "load", return_value=save.call_args.args[0]):
+    with patch.object(predictor, "load_parts", return_value=save.call_args.args[0]):
         before = cpc.predict(tmp_path / "p", data=data)
     shutil.rmtree(other)
     pd.testing.assert_frame_equal(cpc.predict(tmp_path / "p", data=data), before, atol=1e-5)
     if data.is_dir() and family:
+        alone = cpc.load_predictor(tmp_path / "p").predict_proba(before.path[0])
+        np.testing.assert_allclose(alone, before.filter(like="p(").iloc[0], atol=1e-4)
         assert (before.prediction == [Path(path).parent.name for path in before.path]).mean() > 0.7
 
 

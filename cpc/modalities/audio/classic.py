@@ -10,10 +10,11 @@ from scipy.signal import savgol_coeffs
 from torch import Tensor
 
 from cpc.modalities.classic import Classic
+from encoders.models.pooling import pool_portably
 from encoders.models.stream import CHUNK_SAMPLES
 from encoders.networks.logmel import LogMel
 
-COEFFICIENTS = 20
+COEFFICIENTS, ITEM_STATISTICS = 20, ("mean", "std", "min", "max")
 # The deltas are the slope and the curvature of a parabola through this many frames on each side.
 REACH = 4
 
@@ -41,16 +42,22 @@ class Mfcc(Classic):
         self._deltas = torch.from_numpy(np.stack([REACH * taps[0], 2 * REACH * taps[1]], 1)).float()
 
     def describe(self, content: np.ndarray) -> Tensor:
-        bands = log_mel_frames(self._front_end, torch.from_numpy(content)[None])[0]
-        cepstra = (bands.unflatten(1, (content.shape[1], -1)) @ self._cosines).flatten(1)
-        around = torch.arange(-REACH, len(cepstra) + len(self._deltas) - REACH - 1).clamp(0, len(cepstra) - 1)
-        deltas = cepstra[around].unfold(0, len(self._deltas), 1) @ self._deltas
-        frames = torch.cat([cepstra, *deltas.unbind(2)], 1)
+        frames = self._with_deltas(log_mel_frames(self._front_end, torch.from_numpy(content)[None]))[0]
         if not self.by_frame:
-            return torch.cat([frames.mean(0), frames.std(0, correction=0), *frames.aminmax(dim=0)])[None]
+            return pool_portably(frames[None], ITEM_STATISTICS)
         geometry = self.source.model.geometry
         places = np.minimum(*self._places(geometry.centres(np.arange(geometry.frames(len(content))))))
         return frames[torch.from_numpy(places.clip(0, len(frames) - 1))]
+
+    def portable(self, x: Tensor) -> Tensor:
+        return pool_portably(self._with_deltas(self._front_end.portable(x)), ITEM_STATISTICS)
+
+    def _with_deltas(self, bands: Tensor) -> Tensor:
+        """From log-mel frames (batch, frames, dim)."""
+        cepstra = (bands.unflatten(2, (-1, len(self._cosines))) @ self._cosines).flatten(2)
+        around = torch.arange(bands.shape[1])[:, None] + torch.arange(len(self._deltas)) - REACH
+        deltas = cepstra[:, around.clamp(0, bands.shape[1] - 1)].mT @ self._deltas
+        return torch.cat([cepstra, *deltas.unbind(3)], 2)
 
     def _places(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each of the model's frames, the nearest log-mel frame, and the last one that it may see."""

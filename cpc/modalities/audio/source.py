@@ -1,10 +1,13 @@
 """Recordings, as an audio model reads them."""
 
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import soundfile
 import torch
 from torch import Tensor
 
@@ -25,10 +28,14 @@ from cpc.modalities.audio.settings import AudioAugmentConfig
 from cpc.modalities.exhibits import SHORTEST_CLIP_SECONDS, Sound, Strip, playback_rate
 from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.source import Event, Extractor
+from encoders.io.audio import as_samples, require_rate
 from encoders.models.audio import AudioModel
+from encoders.models.sequence import SequenceModel
 from encoders.networks.logmel import LogMel
 
-SEARCH_SECONDS, LONGEST_USUAL_EXAMPLE_SECONDS = 1, 3
+SEARCH_SECONDS, LONGEST_USUAL_EXAMPLE_SECONDS, BLAMED_BANDS = 1, 3, 8
+# A second axis that is longer than this is time, and the first counts clips.
+MOST_CHANNELS_OF_ONE = 64
 TUNING_AUGMENTATION = AudioAugmentConfig(gain_db=6, noise=1, noise_snr_db=20)
 
 
@@ -36,16 +43,31 @@ class AudioSource(SequenceSource):
     """Reads audio files, whose raw input is log-mel frames."""
 
     model: AudioModel
-    items: Items
-    splits_by_time, speed_unit = False, "x real time"
+    splits_by_time, speed_unit, portable_features = False, "x real time", ("classic",)
 
     def __init__(self, model: AudioModel, config: DataConfig, completes_splits: bool) -> None:
         super().__init__(model, config, completes_splits)
-        self.items, self.batch_samples = list_items(config, AUDIO_FILES), model.batch_samples
+        self.batch_samples = model.batch_samples
+
+    @cached_property
+    def items(self) -> Items:
+        return list_items(self.config, AUDIO_FILES)
 
     def open(self) -> Corpus:
         # Strictly, because silence in place of damage would pass for the file's features.
         return audio_corpus(self.items, self.config, self.model.sample_rate, self.model.channels, strict=True)
+
+    def holds_several(self, array: Any) -> bool:
+        return bool(array.ndim > 2 or (array.ndim == 2 and array.shape[1] > MOST_CHANNELS_OF_ONE))
+
+    def write(self, given: Any, stem: Path, sample_rate: float | None = None) -> Path:
+        require_rate(rate := self.model.sample_rate if sample_rate is None else sample_rate)
+        soundfile.write(path := stem.with_suffix(".wav"), as_samples(given), round(rate), "FLOAT")
+        return path
+
+    def resampled(self, samples: np.ndarray, model: SequenceModel) -> np.ndarray:
+        with warnings.catch_warnings(action="ignore"):  # Its warnings would come again for every window.
+            return self.take(samples, model.sample_rate)
 
     def raw_input(self, pool: str) -> Extractor:
         return _nearest_log_mel(self.model)
@@ -95,6 +117,19 @@ class AudioSource(SequenceSource):
         margin = max(0, round(SHORTEST_CLIP_SECONDS * playback_rate(rate)) - stretch.length) // 2
         start = max(0, stretch.start - recording.start - margin)
         return Sound(self.corpus.read(recording, start, stretch.length + 2 * margin), rate)
+
+    @property
+    def signal_names(self) -> Sequence[str]:
+        bands = np.array_split(LogMel(self.model.spec.audio).centres_hz, BLAMED_BANDS)
+        return [f"{each[0]:.0f}-{each[-1]:.0f} Hz" for each in bands if len(each)]
+
+    def signal_statistics(self, x: Tensor) -> Tensor:
+        """Give the mean, deviation and peak of the level in each of a few bands."""
+        frames = log_mel_frames(LogMel(self.model.spec.audio), x).unflatten(2, (x.shape[2], -1)).mean(2)
+        bands = torch.stack(
+            [each.mean(2) for each in frames.tensor_split(BLAMED_BANDS, 2) if each.numel()], 1
+        )
+        return torch.stack([bands.mean(2), bands.std(2, correction=0), bands.amax(2)], 2)
 
     def input_strips(self, raw_input: np.ndarray) -> list[Strip]:
         return [Strip("Log-mel input", raw_input, is_spectrum=True)]

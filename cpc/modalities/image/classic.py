@@ -35,11 +35,15 @@ class Histograms(Classic):
         # Patches must lie where the model's do.
         spec = self.source.model.spec.image
         crop = spec.centre_crop if self.by_frame else 1
-        self._decoder = ImageDecoder(self.source.opener, round(SIDE / crop), spec)
+        self._short_side = round(SIDE / crop)
         self.dim = self.describe(np.zeros((SIDE, SIDE, spec.bands), np.uint8)).shape[1]
 
     def read(self, recordings: Sequence[Recording]) -> Sequence[np.ndarray | None]:
-        return self._decoder.read([recording.source for recording in recordings])
+        decoder = ImageDecoder(self.source.opener, self._short_side, self.source.model.spec.image)
+        return decoder.read([recording.source for recording in recordings])
+
+    def take(self, content: Any, given: Any, **reading: Any) -> Any:
+        return self.source.model.read(given, self._short_side)
 
     def describe(self, content: np.ndarray) -> Tensor:
         pixels, spec = centre_square(content, SIDE), self.source.model.spec.image

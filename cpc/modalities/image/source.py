@@ -4,8 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import tifffile
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -15,19 +18,23 @@ from cpc.data.batch import as_tensors
 from cpc.data.carving import carving_roots
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Span
+from cpc.data.items import Items
 from cpc.data.recordings import Recording
 from cpc.modalities.image.augment import augment_images
 from cpc.modalities.image.corpus import ImageCorpus, image_corpus, open_images
 from cpc.modalities.image.draws import draw_for_tuning
+from cpc.modalities.image.readers import ImageOpener
 from cpc.modalities.source import Extractor, Source, Variant, Variants
+from encoders.errors import InputError
 from encoders.io.image import as_colour, centre_square, model_pixels
+from encoders.io.image_files import Bands, open_array
 from encoders.kinds import Layer
 from encoders.models.image import ImageModel
-from encoders.networks.patches import cut_patches, to_unit
+from encoders.networks.patches import TrunkEncoder, cut_patches, to_unit
 
 # The input control's pixels, along each side. A linear classifier gains nothing from more.
 INPUT_SIDE = 16
-SHOWN_SIDE = 128
+SHOWN_SIDE, MOST_MAP_SIDE = 128, 16
 # Pixels of all patches in a batch.
 CPU_BATCH_PIXELS, GPU_BATCH_PIXELS = 1 << 18, 1 << 21
 
@@ -40,8 +47,16 @@ class ImageSource(Source):
 
     def __init__(self, model: ImageModel, config: DataConfig, completes_splits: bool) -> None:
         super().__init__(model, config, completes_splits)
-        self.opener = open_images(config)
-        self.items, self.side = self.opener.items, model.side
+        self.side = model.side
+
+    @cached_property
+    def opener(self) -> ImageOpener:
+        """This opens the images at their own size."""
+        return open_images(self.config)
+
+    @cached_property
+    def items(self) -> Items:
+        return self.opener.items
 
     @cached_property
     def corpus(self) -> ImageCorpus:
@@ -82,6 +97,28 @@ class ImageSource(Source):
         """Read each image, or give None if it turns out to be bad."""
         return self.corpus.read(recordings)
 
+    def take(self, given: Any, sample_rate: float | None, **reading: Any) -> np.ndarray:
+        if sample_rate is not None or reading:
+            raise InputError(f"Images take no {next(iter(reading), 'sample_rate')}. Leave it out.")
+        return self.model.read(given, self.model.spec.image.short_side)
+
+    def holds_several(self, array: Any) -> bool:
+        # Three long axes are grey images, unless the model takes that many bands.
+        bands = self.model.spec.image.bands
+        return bool(array.ndim > 3 or (array.ndim == 3 and not {bands, 1, 3, 4} & {*array.shape[::2]}))
+
+    def write(self, given: Any, stem: Path, sample_rate: float | None = None) -> Path:
+        opened = given if isinstance(given, Bands) else open_array(given)
+        if self.model.spec.image.is_measured and isinstance(opened, Bands):
+            options: dict[str, Any] = {"photometric": "minisblack", "planarconfig": "contig"}
+            tifffile.imwrite(path := stem.with_suffix(".tif"), opened.values, **options)
+        else:
+            as_colour(opened).save(path := stem.with_suffix(".png"), compress_level=1)
+        return path
+
+    def excerpt(self, recording: Recording) -> Any:
+        return self.opener.open(recording.source)
+
     def exhibit(self, recording: Recording, frames: range) -> Image.Image:
         opened, spec = self.opener.open(recording.source), self.model.spec.image
         if not spec.is_measured:
@@ -89,6 +126,27 @@ class ImageSource(Source):
         unit = to_unit(torch.from_numpy(model_pixels(opened, SHOWN_SIDE, spec)), spec).clamp(0, 1)
         shown = unit[..., [0, 1, 2] if spec.bands >= 3 else [0, spec.bands - 1, 0]]
         return Image.fromarray((255 * shown).round().byte().numpy())
+
+    def as_seen(self, recording: Recording) -> np.ndarray:
+        image, crop = self.exhibit(recording, range(0)), self.model.spec.image.centre_crop
+        square = centre_square(np.asarray(image), round(crop * min(image.size)))
+        return np.asarray(Image.fromarray(square).resize((2 * SHOWN_SIDE,) * 2))
+
+    @torch.no_grad()
+    def patch_features(self, x: Tensor) -> Tensor:
+        """Take the middle of the network, whose maps are finer than the last and know more than the first."""
+        model: Any = self.model
+        if model.name is not None:
+            return model.features(x, model.layers[len(model.layers) // 2])
+        if not isinstance(model.encoder, TrunkEncoder):
+            return model.features(x, "latent")
+        images = model.placed(to_unit(x.float(), model.spec.image))
+        maps = model.encoder.net.maps(model.encoder.prepared(images))[1:3]
+        size = min(MOST_MAP_SIDE, maps[0].shape[2])
+        around = [
+            F.adaptive_avg_pool2d(F.avg_pool2d(each, 3, 1, 1, count_include_pad=False), size) for each in maps
+        ]
+        return torch.cat(around, 1).permute(0, 2, 3, 1).sqrt().cpu()
 
     def collate(self, images: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
         pixels = torch.from_numpy(np.stack([centre_square(x, self.model.image_size) for x in images]))

@@ -6,7 +6,7 @@ outputs that exceed a threshold, and the thresholds are quantiles of the outputs
 
 import math
 from collections.abc import Sequence
-from itertools import combinations, pairwise
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,8 @@ MOST_PLACES, PLACES_A_FRAME = 2048, 4
 MEASURED_ITEMS, MEASURED_SAMPLES = 200, 1 << 16
 # A frame's features cover this many frames up to its end.
 TRAILING_FRAMES = (1, 4, 16)
-QUANTILES, BANDS, MOST_RICH_SIGNALS = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1), 8, 64
+PERCENTILES, BANDS, MOST_RICH_SIGNALS = (0, 10, 25, 50, 75, 90, 100), 8, 64
+OCTAVES = 2 ** torch.arange(BANDS).flip(0)
 
 
 class MiniRocket(Classic):
@@ -88,12 +89,14 @@ class MiniRocket(Classic):
         ).shape[1]
 
     def describe(self, content: np.ndarray) -> Tensor:
-        x, known = self._scaler(torch.from_numpy(content))
-        if self.by_frame:
-            return self._describe_frames(x)
-        return torch.cat(
-            [self._shares(self._convolve(x, _spread_places(len(x))), 1)[0], _statistics(x, known)]
-        )[None]
+        x = torch.from_numpy(content)
+        return self._describe_frames(self._scaler(x)[0]) if self.by_frame else self.portable(x[None])
+
+    def portable(self, x: Tensor) -> Tensor:
+        x, known = self._scaler(x)
+        # In float32, the order of a sum would decide whether an output exceeds its threshold.
+        outputs = self._convolve(x.double(), _spread_places(x.shape[1])).float()
+        return torch.cat([self._shares(outputs.movedim(0, 2)), _statistics(x, known)], 1)
 
     def _set_kernels(self, dilations: list[int], summed: list[Any]) -> None:
         self._offsets = torch.tensor(dilations)[:, None] * (
@@ -102,18 +105,14 @@ class MiniRocket(Classic):
         self._weights = (KERNELS[:, :, None] * torch.tensor(summed)[:, :, None]).flatten(2)
 
     def _convolve(self, x: Tensor, places: Tensor) -> Tensor:
-        """(dilations, kernels, places). Beyond its ends, the signal is zero."""
-        taps = (places + self._offsets[..., None] + 1).clamp(0, len(x) + 1)
-        seen = F.pad(x, (0, 0, 1, 1)).index_select(0, taps.flatten()).view(*taps.shape, -1)
-        return self._weights @ seen.mT.flatten(1, 2)
+        """(..., dilations, kernels, places) from (..., time, signals). Beyond its ends, x is zero."""
+        taps = (places + self._offsets[..., None] + 1).clamp(0, x.shape[-2] + 1)
+        seen = F.pad(x, (0, 0, 1, 1))[..., taps, :]
+        return self._weights.to(x.dtype) @ seen.mT.flatten(-3, -2)
 
-    def _shares(self, outputs: Tensor, groups: int) -> Tensor:
-        """(groups, features), for places that come in so many equal groups."""
-        above = torch.empty_like(outputs)
-        shares = [
-            torch.gt(outputs, thresholds[..., None], out=above).unflatten(2, (groups, -1)).mean(3)
-            for thresholds in self._thresholds.unbind(2)
-        ]
+    def _shares(self, outputs: Tensor) -> Tensor:
+        """(groups, features), from (dilations, kernels, groups, places)."""
+        shares = [(outputs > each[..., None, None]).float().mean(3) for each in self._thresholds.unbind(2)]
         return torch.stack(shares, 2).flatten(0, 2).T
 
     def _describe_frames(self, x: Tensor) -> Tensor:
@@ -122,7 +121,7 @@ class MiniRocket(Classic):
         ends = (centres + (self.look_ahead or geometry.look_ahead)).long().clamp(1, len(x)) - 1
         within = torch.arange(PLACES_A_FRAME) * geometry.hop // PLACES_A_FRAME
         shares = [
-            self._shares(self._convolve(x, (some[:, None] - within).flatten()), len(some))
+            self._shares(self._convolve(x, (some[:, None] - within).flatten()).unflatten(2, (len(some), -1)))
             for some in ends.split(MOST_PLACES)
         ]
         found = [_trailing_means(torch.cat(shares), torch.arange(len(ends)), TRAILING_FRAMES[-1])]
@@ -136,7 +135,8 @@ class MiniRocket(Classic):
 
 
 def _spread_places(length: int) -> Tensor:
-    return torch.linspace(0, length - 1, min(length, MOST_PLACES), dtype=torch.float64).round().long()
+    gaps: Any = torch.sym_max(1, (count := torch.sym_min(length, MOST_PLACES)) - 1)
+    return (torch.arange(count) * (2 * (length - 1)) + gaps) // (2 * gaps)
 
 
 def _trailing_means(values: Tensor, ends: Tensor, count: int) -> Tensor:
@@ -146,16 +146,19 @@ def _trailing_means(values: Tensor, ends: Tensor, count: int) -> Tensor:
 
 
 def _statistics(x: Tensor, known: Tensor) -> Tensor:
-    """For each signal: its moments, its mean change, its quantiles and its power in some bands."""
-    mean = x.mean(0)
-    deviation = (centred := x - mean).square().mean(0).sqrt()
-    found = [mean, deviation, x.diff(dim=0, prepend=x[:1]).abs().mean(0), known.mean(0)]
-    if x.shape[1] <= MOST_RICH_SIGNALS:
-        standard = centred / (deviation + 1e-3)
-        found += [standard.pow(power).mean(0).asinh() / 4 for power in (3, 4)]
-        found += torch.from_numpy(np.quantile(x.numpy(), QUANTILES, axis=0)).float()
-        power = torch.fft.rfft(centred, dim=0, norm="forward").abs().square()
+    """For each signal of (batch, time, signals): its moments, mean change, quantiles and power in bands."""
+    mean, length = x.mean(1), x.shape[1]
+    deviation = (centred := x - mean[:, None]).square().mean(1).sqrt()
+    found = [mean, deviation, (x - torch.cat([x[:, :1], x[:, :-1]], 1)).abs().mean(1), known.mean(1)]
+    if x.shape[2] <= MOST_RICH_SIGNALS:
+        standard = centred / (deviation[:, None] + 1e-3)
+        found += [standard.pow(power).mean(1).asinh() / 4 for power in (3, 4)]
+        ordered, places = x.sort(1).values, torch.tensor(PERCENTILES) * (length - 1)
+        below, above = ordered[:, places // 100], ordered[:, (places + 99) // 100]
+        found.append((below + (above - below) * (places % 100 / 100)[:, None]).flatten(1))
+        spectrum = torch.view_as_real(torch.fft.rfft(centred.double(), dim=1)).float() / length
         # The bands are octaves, down from half the sample rate.
-        edges = [0, *(len(power) >> octaves for octaves in reversed(range(BANDS)))]
-        found += [(power[low:high].sum(0) + 1e-6).log() / 8 for low, high in pairwise(edges)]
-    return torch.cat(found) / 4  # They then vary about as much as the shares do.
+        ends, bins = torch.full((BANDS,), length // 2 + 1) // OCTAVES, torch.arange(length // 2 + 1)
+        is_in_band = (bins < ends[:, None]) & (bins >= F.pad(ends[:-1], (1, 0))[:, None])
+        found.append((is_in_band.float() @ spectrum.square().sum(3) + 1e-6).log().flatten(1) / 8)
+    return torch.cat(found, 1) / 4  # They then vary about as much as the shares do.

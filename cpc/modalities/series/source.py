@@ -1,8 +1,12 @@
 """Series, as their model reads them."""
 
 import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -16,11 +20,19 @@ from cpc.modalities.series.augment import axis_groups, draw_variation, find_axes
 from cpc.modalities.series.corpus import read_series
 from cpc.modalities.series.settings import SeriesAugmentConfig
 from cpc.modalities.source import Extractor
+from encoders.io.tables.files import TableFile
+from encoders.io.tables.roles import Roles
+from encoders.io.tables.times import holds_dates
+from encoders.io.tables.zones import has_zones
+from encoders.kinds import ARRAY_SUFFIXES, RECORD_SUFFIXES
 from encoders.models.series import SeriesModel
 from encoders.models.storage import fingerprint
+from encoders.networks.layers import sliding_windows
 from encoders.networks.series_encoder import level_and_shape
 
 BATCH_FRAMES = 1 << 15
+# In deviations. A signal that varies less than this is as good as flat.
+QUIETEST = 1e-4
 TUNING_AUGMENTATION = SeriesAugmentConfig(scale=0.1, signal_jitter=0.05, turn=15)
 
 
@@ -28,6 +40,7 @@ class SeriesSource(SequenceSource):
     """Tables and arrays of signals."""
 
     model: SeriesModel
+    portable_features = ("input", "classic")
 
     def __init__(self, model: SeriesModel, config: DataConfig, completes_splits: bool) -> None:
         super().__init__(model, config, completes_splits)
@@ -36,6 +49,26 @@ class SeriesSource(SequenceSource):
 
     def open(self) -> Corpus:
         return read_series(self.config, self.model.spec).corpus
+
+    def write(self, given: Any, stem: Path, sample_rate: float | None = None) -> Path:
+        table = pd.DataFrame(self.take(given, sample_rate), columns=self.model.signals)
+        table.to_csv(path := stem.with_suffix(".csv"), index=False, na_rep="NaN")
+        return path
+
+    def dates(self, path: Path, seconds: np.ndarray) -> pd.DatetimeIndex | None:
+        if path.suffix.lower() in ARRAY_SUFFIXES | RECORD_SUFFIXES:
+            return None
+        reading = self.config.reading.over(self.model.spec.read_with)
+        roles = Roles(TableFile(path, reading.encoding).survey, reading, self.model.signals)
+        if not roles.time or not holds_dates(roles.sheet, roles.time[0]):
+            return None
+        moments = pd.to_datetime(np.rint(1e6 * seconds).astype(np.int64), unit="us")
+        return moments.tz_localize("UTC") if has_zones(roles.sheet.cells[roles.time[0]]) else moments
+
+    def portable_input(self, x: Tensor) -> Tensor:
+        scaled = self.model.encoder.scaler(x)
+        frames = (sliding_windows(each, self.model.encoder.geometry).transpose(2, 3) for each in scaled)
+        return torch.cat(level_and_shape(*frames)[:2], 2)[..., 0]
 
     def raw_input(self, pool: str) -> Extractor:
         """Extract each signal's mean and deviation within the frame.
@@ -66,6 +99,20 @@ class SeriesSource(SequenceSource):
         scaler = copy.deepcopy(self.model.encoder.scaler).cpu()
         values, known = scaler(torch.from_numpy(self.corpus.read(self.cut(recording, frames))))
         return Trace(values.where(known > 0, torch.nan).numpy())
+
+    @property
+    def signal_names(self) -> Sequence[str]:
+        return self.model.signals
+
+    def signal_statistics(self, x: Tensor) -> Tensor:
+        """Give each signal's level, spread and roughness, and the share that is missing."""
+        values, known = (each.mT[:, None] for each in copy.deepcopy(self.model.encoder.scaler).cpu()(x))
+        level, _, shape = level_and_shape(values, known)
+        sizes = [
+            each.square().mean(3, keepdim=True).sqrt() for each in (shape, shape.diff(prepend=shape[..., :1]))
+        ]
+        logs = [(each + QUIETEST).log() / 2 for each in sizes]
+        return torch.cat([level, *logs, 1 - known.mean(3, keepdim=True)], 3)[:, 0]
 
     def input_strips(self, raw_input: np.ndarray) -> list[Strip]:
         return [Strip("Signals", raw_input[:, : self.model.channels])]

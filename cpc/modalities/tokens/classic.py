@@ -14,6 +14,7 @@ from torch import Tensor
 from cpc.data.cache_files import spread
 from cpc.data.recordings import Recording
 from cpc.modalities.classic import Classic
+from encoders.io.tokens import tokenise
 
 MOST_TERMS_OF_ITEM, MOST_TERMS_OF_FRAME, MEASURED_ITEMS = 4000, 1000, 100_000
 LONGEST_RUN = {"characters": 4, "words": 2, "symbols": 2}
@@ -44,6 +45,10 @@ class TfIdf(Classic):
 
     def read(self, recordings: Sequence[Recording]) -> Sequence[Sequence[str]]:
         return list(map(self.source.frame_names if self.by_frame else self.source.words, recordings))
+
+    def take(self, content: Any, given: Any, **reading: Any) -> Sequence[str]:
+        model = self.source.model
+        return tokenise(model.content(given, **reading), model.spec.text.tokens or "words")
 
     def describe(self, content: Sequence[str]) -> Tensor:
         texts = self._terms(content)

@@ -1,6 +1,9 @@
 """Text and events, as their model reads them."""
 
+import json
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +16,9 @@ from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.source import Extractor
 from cpc.modalities.tokens.corpus import read_all_documents, token_corpus
 from encoders.errors import InputError
+from encoders.io.files import write_atomically
 from encoders.io.tokens import tokenise
-from encoders.models.tokens import TokenModel
+from encoders.models.tokens import TokenModel, as_symbols
 from encoders.networks.token_encoders import NO_WORD, UNKNOWN
 
 # The input control counts rarer tokens as one.
@@ -43,6 +47,19 @@ class TokenSource(SequenceSource):
                 -(recording.start + recording.length) * len(tokens) // length
             )
         ]
+
+    def holds_several(self, array: Any) -> bool:
+        return bool(array.ndim > 1)
+
+    def write(self, given: Any, stem: Path, sample_rate: float | None = None) -> Path:
+        self.model.intake(sample_rate)  # It refuses a rate.
+        content = as_symbols(given)
+        row = {"text": content if isinstance(content, str) else " ".join(content)}
+        write_atomically(path := stem.with_suffix(".jsonl"), f"{json.dumps(row)}\n".encode())
+        return path
+
+    def excerpt(self, recording: Recording) -> str:
+        return ("" if self.model.spec.text.tokens == "characters" else " ").join(self.words(recording))
 
     def nearest_frames(self, own: Recording, other: SequenceSource, recording: Recording) -> np.ndarray:
         if own.length != recording.length:

@@ -21,6 +21,14 @@ _ZONE = (
 )
 
 
+def has_zones(cells: pd.Series) -> bool:
+    """Say whether a column of dates names its time zone. Its times are then read as UTC."""
+    if cells.dtype.kind == "M":
+        return cells.dt.tz is not None
+    zones = cells.iloc[:200].astype(str).astype(object).str.extract(_ZONE)
+    return bool(zones[["sign", "name"]].notna().any(axis=None))
+
+
 def without_zones(text: "pd.Series[str]") -> tuple["pd.Series[str]", pd.DataFrame | None]:
     """Cut the zones off, unless all follow ISO 8601. dateutil would read GMT+2 as 2 hours west."""
     if not text.str.contains(

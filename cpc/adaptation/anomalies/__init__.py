@@ -1,0 +1,1 @@
+"""Stretches and images that are unlike normal data."""
