@@ -11,10 +11,11 @@ import pandas as pd
 from cpc.adaptation.config import AdaptConfig
 from cpc.adaptation.marked import Marked, Trial
 from cpc.adaptation.windows import cut, marks_of
+from cpc.data.marks import MARK_COLUMN
 from cpc.data.recordings import Recording
 from cpc.data.splits import with_test_named
 from cpc.evaluation.label_sets import LabelSets
-from cpc.evaluation.labels import MARK_COLUMN, Labels
+from cpc.evaluation.labels import Labels
 from cpc.modalities.sequence_source import along_time
 from cpc.modalities.source import Source, open_source
 from encoders.errors import InputError

@@ -94,7 +94,9 @@ def _manifest(paths: Sequence[Path], columns: Mapping[str, Sequence[Any]], file:
 def _cell(value: Any) -> str | list[str]:
     if isinstance(value, list | tuple | set):
         return sorted(map(as_text, value))
-    return "" if pd.isna(value := np.asarray(value).item()) else as_text(value)
+    if np.size(value := np.asarray(value)) != 1:
+        raise InputError("Give each item's label as a name or a number, or as a list of several names.")
+    return "" if pd.isna(value := value.item()) else as_text(value)
 
 
 def _marks_file(marks: pd.DataFrame, data: Any, file: Path) -> Path:

@@ -82,6 +82,8 @@ class Predictor:
         settings = reading | {"data": [source], "sample_rate": sample_rate}
         with on_disk(settings, lambda: self._source.model) as (written, _):
             found = apply(self._parts, override(DataConfig(), written), seconds, USUAL_COVERAGE, "cpu")
+            if (count := len({each.group for each in found.recordings})) > 1:
+                raise InputError(f"This holds {count:,} recordings. Pass one at a time, or use cpc predict.")
             return found.event_table(found.events(threshold)).drop(columns="path")
 
     def stream(
@@ -137,6 +139,7 @@ def predict(
     predictor: Predictor | str | os.PathLike[str],
     *,
     seconds: float | None = None,
+    threshold: float | None = None,
     coverage: float = USUAL_COVERAGE,
     device: str = "auto",
     encoder: nn.Module | None = None,
@@ -155,5 +158,5 @@ def predict(
         predictor = load_predictor(predictor, encoder=encoder, context=context)
     parts = predictor._parts
     with on_disk(with_paths(settings), lambda: parts.backbone.model) as (written, renamed):
-        table = apply(parts, override(DataConfig(), written), seconds, coverage, device).table()
+        table = apply(parts, override(DataConfig(), written), seconds, coverage, device).table(threshold)
     return table.assign(path=pd.Series(list(map(renamed, table.path)), dtype=object))

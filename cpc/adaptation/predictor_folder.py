@@ -18,7 +18,7 @@ from cpc.adaptation.events import EventRule
 from cpc.adaptation.fitted import Fitted
 from cpc.adaptation.method import make_head
 from cpc.adaptation.predictor_parts import Parts
-from cpc.evaluation.labels import MARK_COLUMN
+from cpc.data.marks import MARK_COLUMN
 from cpc.evaluation.wording import JOINED
 from cpc.heads.normaliser import Normaliser
 from cpc.heads.novelty import Novelty

@@ -1,5 +1,6 @@
 """Choose what to label next, and write it as a manifest."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from cpc.data.config import DataConfig
 from cpc.data.recordings import Recording
 from cpc.data.splits import with_test_named
 from cpc.heads.design import likeness, most_telling
+from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.source import Source, open_source
 from cpc.runtime.device import choose_device
 from cpc.runtime.outputs import claim, write_csv
@@ -37,7 +39,7 @@ def write_suggestions(
     chosen = [rows[kept[number]] for number in most_helpful(parts, x, count)]
     if not chosen:
         raise InputError("The predictor has already learned from every item of --data. Give other data.")
-    _write_manifest(source, chosen, parts, out, overwrite)
+    _write_manifest(source, chosen, parts, out)
     return len(chosen)
 
 
@@ -56,13 +58,12 @@ def most_helpful(parts: Parts, x: np.ndarray, count: int) -> list[int]:
 
 
 def _candidates(source: Source, parts: Parts) -> list[Recording]:
-    """The test split must stay unseen, and a folder's name need not be a label."""
+    """The test split must stay unseen."""
     rows = [
         row
         for recording in with_test_named(source.recordings)
         if recording.split != "test"
-        and (parts.column == "folder" or not recording.item.columns.get(parts.column))
-        for row in sliding(recording, parts.window)[:: STEPS_A_WINDOW // 2]
+        for row in _unlabelled(source, recording, parts)
     ]
     if not rows:
         raise InputError(
@@ -72,34 +73,31 @@ def _candidates(source: Source, parts: Parts) -> list[Recording]:
     return [rows[n] for n in np.sort(np.random.default_rng(0).permutation(len(rows))[:MOST_CANDIDATES])]
 
 
-def _write_manifest(
-    source: Source, chosen: Sequence[Recording], parts: Parts, out: Path, overwrite: bool
-) -> None:
+def _unlabelled(source: Source, recording: Recording, parts: Parts) -> list[Recording]:
+    if parts.column != "folder" and recording.item.columns.get(parts.column):  # A folder need not be a class.
+        return []
+    rows = sliding(recording, parts.window)[:: STEPS_A_WINDOW // 2]
+    track = source.track(recording, parts.column) if isinstance(source, SequenceSource) else None
+    return [row for row in rows if track is None or not track[row.start - recording.start + row.length // 2]]
+
+
+def _write_manifest(source: Source, chosen: Sequence[Recording], parts: Parts, out: Path) -> None:
     """The items keep their other columns, so that --group still works."""
-    sharing = Counter(recording.item.path for recording in source.recordings)
+    sharing, folder, rows = Counter(each.item.path for each in source.recordings), out.with_suffix(""), []
     others = [
         name for name in dict.fromkeys(n for r in chosen for n in r.item.columns) if name != parts.column
     ]
-    is_own_file = [
-        not parts.window
-        and sharing[r.item.path] == 1
-        and r.item.path.is_file()
-        and not (r.item.start or r.item.end)
-        for r in chosen
-    ]
-    folder, rows = out.with_suffix(""), []
-    if not all(is_own_file):
-        claim(out.parent, [folder.name], overwrite)
-        claim(folder, [], overwrite)
-    for number, (recording, is_file) in enumerate(zip(chosen, is_own_file, strict=True), 1):
-        path = (
-            recording.item.path
-            if is_file
-            else source.write(source.excerpt(recording), folder / f"{number:04}")
-        )
+    # An earlier round's labels may still point at the files that are there.
+    taken = {path.stem for path in folder.glob("*")}
+    free = (folder / stem for number in itertools.count(1) if (stem := f"{number:04}") not in taken)
+    for recording in chosen:
+        item = recording.item
+        if parts.window or sharing[path := item.path] > 1 or not path.is_file() or item.start or item.end:
+            if any(each.expanduser().resolve() == folder.resolve() for each in source.config.data):
+                raise InputError(f"The clips of --out {out} would go among --data. Choose another name.")
+            claim(folder, [], False)
+            path = source.write(source.excerpt(recording), next(free))
+        relative = Path(os.path.relpath(path.parent.resolve(), out.parent.resolve()), path.name)
         # With the dot, no name starts as a spreadsheet's formula does.
-        relative = (
-            f"./{Path(os.path.relpath(path.parent.resolve(), out.parent.resolve()), path.name).as_posix()}"
-        )
-        rows.append([relative, "", *(recording.item.columns.get(name, "") for name in others)])
+        rows.append([f"./{relative.as_posix()}", "", *(item.columns.get(name, "") for name in others)])
     write_csv(out, ["path", parts.column, *others], rows)

@@ -7,7 +7,6 @@ import numpy as np
 
 from cpc.adaptation.event_scores import Tally, numbered, tally
 from cpc.adaptation.predictions import Predictions
-from cpc.adaptation.predictor_parts import UNKNOWN
 from cpc.adaptation.scores import average_precisions
 from cpc.adaptation.targets import as_number
 from cpc.adaptation.windows import WholeMark, marks_of
@@ -30,7 +29,8 @@ def compare_with_truth(found: Predictions, labels: Labels, threshold: float | No
             numbers = segment_at(own, spans.mean(1))
             cells[rows] = np.array([*(name for *_, name in own), ""], object)[numbers]
         return _of_rows(found, cells)
-    if not marked:
+    names = {name for *_, own in marked for *_, name in own if name}
+    if not marked or (names and not names & set(classes)):
         return {}
     background, scored = found.parts.background, np.concatenate([rows for _, rows, _, _ in marked])
     is_of = np.vstack([_classes_of(spans, own, classes) for _, _, spans, own in marked])
@@ -78,7 +78,7 @@ def _of_rows(found: Predictions, cells: np.ndarray) -> dict[str, Any]:
     }
     if parts.separator is not None:
         return scores
-    is_known, is_unknown = is_of.any(1), parts.names(answers, found.novelties[rows]) == UNKNOWN
+    is_known, is_unknown = is_of.any(1), found.novelties[rows] > 1
     groups = np.array([found.rows[row].group for row in rows], object)
     return scores | {
         **accuracy_row(answers.argmax(1)[is_known], is_of.argmax(1)[is_known], groups[is_known]),

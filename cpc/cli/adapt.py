@@ -65,6 +65,7 @@ def compare(facts: dict[str, Any], data: Sequence[Path]) -> str:
     ]
     uses = f"This predictor uses {title(facts['row'], facts)}."
     if use not in (None, "tuned", facts["row"]) and not use.startswith(ONE_SIGNAL):
+        uses += " It is not shown to be worse." * (facts["row"] in facts["verdict"]["tied"])
         lines.append(f"{uses} To change that, give --features {shlex.quote(use)}")
     elif facts["row"] not in ("model", "tuned"):
         lines.append(uses)

@@ -117,6 +117,8 @@ def read_alignments(
         raise InputError(
             f"No utterance in {source} names a file of --data. It has {some(names, 2) or 'none'}; "
             f"the files are {some((path.name for path in rates), 2)}."
+            + " For several recordings in one table, give the labels in a column of it."
+            * any(n.endswith("]") for n in names)
         )
     return {path: _in_seconds(_closest(path, own), rates[path]) for path, own in matches.items()}
 
@@ -146,7 +148,11 @@ def _closest(path: Path, found: list[tuple[int, Alignment]]) -> Alignment:
 
 def _in_seconds(alignment: Alignment, rate: int) -> Alignment:
     scale = rate if alignment.in_samples else 1
-    segments = [(start / scale, end / scale, as_label(label)) for start, end, label in alignment.segments]
+    # Our own tables put an apostrophe before a name that a spreadsheet would run.
+    segments = [
+        (start / scale, end / scale, as_label(re.sub(r"^'(?=[=+\-@])", "", label)))
+        for start, end, label in alignment.segments
+    ]
     return replace(alignment, segments=segments, in_samples=False)
 
 

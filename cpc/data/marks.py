@@ -19,6 +19,8 @@ LABEL_COLUMNS = ("annotation", "label", "species", "class", "common_name", "call
 RAVENS_OWN = r"selection|view|channel|(begin|end)_(file|path|date.*|clock_time|hour)"
 MEASUREMENT = r".*(\(.*\)|sample|length|time|freq|pfc|entropy|snr|score|confidence|rank|count|occupancy).*"
 UNNAMED = "marked"
+# Beside --segments, a clip with a value in this column is one mark from end to end.
+MARK_COLUMN = "mark"
 
 Segments = list[tuple[float, float, str]]
 

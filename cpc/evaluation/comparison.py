@@ -58,14 +58,17 @@ def verdict(
 ) -> dict[str, Any]:
     """Choose the row to use, and put that into words. A higher score is better.
 
-    It is the best one, except that a joined row must be shown to beat both its parts. `is_above` says whether
-    one row is shown to beat another. `use` is None if nothing is shown to beat chance.
+    It is the best one, except that a joined row must be shown to beat both its parts, unless a predictor
+    uses it. `is_above` says whether one row is shown to beat another. `use` is None if nothing is shown to
+    beat chance.
     """
     rows = [name for name in scores if name not in _REFERENCES]
     rows = [
         n
         for n in rows
-        if not n.startswith(JOINED) or (is_above(n, "model") and is_above(n, n.removeprefix(JOINED)))
+        if not n.startswith(JOINED)
+        or n == protocol.get("row")
+        or (is_above(n, "model") and is_above(n, n.removeprefix(JOINED)))
     ]
     rows.sort(key=lambda name: name not in _CHEAPEST_FIRST)
     best = max(rows, key=scores.__getitem__)

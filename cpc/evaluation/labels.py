@@ -17,6 +17,7 @@ import numpy as np
 from cpc.data.alignments import segment_at
 from cpc.data.items import Item
 from cpc.data.listing import require_column
+from cpc.data.marks import MARK_COLUMN
 from cpc.data.recordings import Recording
 from cpc.data.tables import as_seconds
 from cpc.evaluation.label_sets import LabelSets, find_label_sets
@@ -33,8 +34,6 @@ log = logging.getLogger(__name__)
 
 MOST_SHARED_ROWS = 8192
 SOURCE_WORDS = "speaker|talker|author|writer|source|animal|individual|camera|microphone|location|video"
-# Beside --segments, a clip with a value in this column is one mark from end to end.
-MARK_COLUMN = "mark"
 
 
 class NoLabels(InputError):

@@ -17,6 +17,7 @@ from cpc.data.alignments import Alignment, read_alignments
 from cpc.data.corpus import Corpus, Span
 from cpc.data.held import HeldSamples
 from cpc.data.items import Item
+from cpc.data.marks import MARK_COLUMN
 from cpc.data.recordings import Recording
 from cpc.data.splits import draw_splits
 from cpc.modalities.exhibits import Strip
@@ -104,9 +105,14 @@ class SequenceSource(Source):
         )
         return None if track is None else track[recording.start : recording.start + recording.length]
 
+    def files_to_mark(self) -> list[Path]:
+        """List the files that marks may be for. Clips that are marks themselves count only if all are."""
+        others = [each for each in self.recordings if MARK_COLUMN not in each.item.columns]
+        return [each.item.path for each in others or self.recordings]
+
     def alignments(self, segments: Path, label: str | None) -> dict[Path, Alignment]:
         """Read the labelled stretches of its files."""
-        rates = {each.item.path: 1 for each in self.recordings}
+        rates = dict.fromkeys(self.files_to_mark(), 1)
         return read_alignments(segments.expanduser(), rates, label, self.config.reading.encoding)
 
     @property

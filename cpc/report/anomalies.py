@@ -66,7 +66,7 @@ def _over_time(found: Findings, windows: pd.DataFrame) -> Figure:
         if has_dates := isinstance(times[0], pd.Timestamp):
             axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
         axes.set(ylabel="score", xlabel="" if has_dates else "seconds")
-        axes.set_title(_short(name), loc="left", fontsize="medium", parse_math=False)
+        axes.set_title(_short(name, 70), loc="left", fontsize="medium", parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
     return figure
 
@@ -84,11 +84,12 @@ def _over_images(found: Findings) -> Figure:
             0.6 * ((own - low) / (max(own.max(), found.threshold) - low + 1e-9)).clip(0) ** 2,
         )
         axes.imshow(red, extent=(0, 1, 0, 1), interpolation="bilinear")
-        title = f"{_short(found.ranked.path[number])[-18:]}: {found.ranked.score[number]:.1f}"
+        title = f"{_short(found.ranked.path[number], 20)}: {found.ranked.score[number]:.1f}"
         axes.set_title(title, fontsize="small", parse_math=False)
         axes.set_axis_off()
     return figure
 
 
-def _short(name: str) -> str:
-    return Path(name).name.encode(errors="replace").decode()[-70:]
+def _short(name: str, most: int) -> str:
+    name = Path(name).name.encode(errors="replace").decode()
+    return name if len(name) <= most else f"...{name[3 - most :]}"

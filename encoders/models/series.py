@@ -1,7 +1,9 @@
 """The model of sensor series that users hold. It knows its signals by name, and their time step."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from encoders.errors import InputError
+from encoders.errors import InputError, InputWarning
 from encoders.io.arrays import read_arrays
 from encoders.io.records import Record, open_record
 from encoders.io.resampling import HOUR, Resampler, as_floats
@@ -20,6 +22,7 @@ from encoders.io.tables.files import holds_arrays, read_sheet
 from encoders.io.tables.reading import Reading, Remembered
 from encoders.io.tables.roles import Roles
 from encoders.io.tables.sheet import as_sheet
+from encoders.io.tables.times import read_times
 from encoders.kinds import SERIES_SUFFIXES, Layer
 from encoders.messages import counted, some
 from encoders.models.sequence import SequenceModel
@@ -31,6 +34,7 @@ from encoders.spec import ModelSpec
 
 # `embed` keeps one grid of times through a table's gaps, if they are at most this many samples.
 MOST_SAMPLES_IN_GAPS = 1_000_000
+MOST_DRIFT_ROWS, MOST_DRIFT_SHARE = 10, 0.02
 
 
 class SeriesModel(SequenceModel):
@@ -161,6 +165,8 @@ def _as_array(source: Any) -> np.ndarray:
 class _RowIntake(Intake):
     def __init__(self, model: SeriesModel) -> None:
         self._model = model
+        self._first_time: float | None = None
+        self._rows, self._has_warned = 0, False
 
     def take(self, chunk: Any) -> np.ndarray:
         channels = self._model.channels
@@ -170,6 +176,7 @@ class _RowIntake(Intake):
             roles = Roles(
                 as_sheet(chunk, "the chunk"), Reading().over(self._model.spec.read_with), self._model.signals
             )
+            self._check_times(roles)
             chunk = np.column_stack([roles.numbers.of(name) for name in signal_columns(roles)])
         if not (rows := _as_array(chunk)).size:
             return np.zeros((0, channels), np.float32)
@@ -179,3 +186,20 @@ class _RowIntake(Intake):
                 f"A chunk must be numbers of shape (time, {channels}), not {rows.dtype} {rows.shape}."
             )
         return as_floats(rows)
+
+    def _check_times(self, roles: Roles) -> None:
+        """A stream counts rows, so it says when a table's own times tell another story."""
+        step, self._rows = self._model.spec.series.time_step, self._rows + len(roles.sheet.cells)
+        with suppress(InputError):  # A few rows may not settle how their dates are read.
+            if step and roles.time and not self._has_warned:
+                origin, seconds, _ = read_times(roles.sheet, roles.numbers, roles.time, roles.reading)
+                self._first_time = origin if self._first_time is None else self._first_time
+                expected = (origin + np.nanmax(seconds) - self._first_time) / step + 1
+                if abs(expected - self._rows) > MOST_DRIFT_ROWS + MOST_DRIFT_SHARE * self._rows:
+                    self._has_warned = True
+                    warnings.warn(
+                        f"These rows have gaps, or are not {step:g} s apart, but a stream takes them to be. "
+                        "Resample them, and call `flush` at a gap.",
+                        InputWarning,
+                        stacklevel=4,
+                    )

@@ -1,3 +1,4 @@
+import warnings
 from itertools import pairwise, product
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 import cpc
 from cpc.adaptation.event_scores import Tally, tally
 from cpc.adaptation.events import Detector, EventRule, Found, Paths, events_under_rules
+from encoders import InputError
 
 RULES = st.builds(EventRule, st.floats(0.01, 0.9), st.floats(0, 5), st.booleans())
 
@@ -103,6 +105,24 @@ def test_continuous_labels_become_segments_whose_dates_stay_dates(zone, series_r
     again = cli("predict", tmp_path / "p", "--data", new, "--segments", tmp_path / "found" / "events.csv")
     assert "8 events for 8 true ones" in again[2] and "F1 1.00" in again[2]
     assert cpc.load_predictor(tmp_path / "p").events(table).start[0] == table.time[0]
+
+
+def test_events_are_read_back_under_their_own_names_and_odd_input_is_noticed(series_run, cli, tmp_path):
+    table = sensor_table(800).replace({"007": "+ve", "NA": "-ve"})
+    table.to_csv(new := tmp_path / "new.csv")
+    cpc.adapt(series_run, data=table, seconds=5, out=tmp_path / "p")
+    assert cli("predict", tmp_path / "p", "--data", new, "--out", tmp_path / "found")[0] == 0
+    assert (
+        "F1 1.00"
+        in cli("predict", tmp_path / "p", "--data", new, "--segments", tmp_path / "found" / "events.csv")[2]
+    )
+    predictor = cpc.load_predictor(tmp_path / "p")
+    with pytest.raises(InputError, match="holds 2 recordings"):
+        predictor.events(pd.concat([table.assign(id=name) for name in "ab"]))
+    with warnings.catch_warnings(action="error"):
+        (stream := predictor.stream()).push(table[:100])
+    with pytest.warns(UserWarning, match="These rows have gaps"):
+        stream.push(table[200:300])
 
 
 def test_a_predictor_of_clips_has_a_background_and_says_when_a_recording_is_long(

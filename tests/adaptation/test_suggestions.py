@@ -49,7 +49,8 @@ def test_suggested_windows_are_saved_as_clips_that_count_as_marks(tiny_run, cli,
     dawn, dusk = (
         field_recording(tmp_path / f"{name}.wav", CALLS, n) for n, name in enumerate(("dawn", "dusk"))
     )
-    settings = {"segments": pd.DataFrame(CALLS, columns=["start", "end", "label"]).assign(path=dawn)}
+    settings = {"segments": tmp_path / "Labels.txt"}
+    settings["segments"].write_text("".join(f"{a:f}\t{b:f}\t{name}\n" for a, b, name in CALLS))
     before = cpc.adapt(tiny_run, data=dawn, out=tmp_path / "p", **settings)["examples"]
     assert (
         cli("suggest", tmp_path / "p", "--data", dusk, "--out", tmp_path / "next.csv", "--count", 4)[0] == 0
@@ -57,6 +58,10 @@ def test_suggested_windows_are_saved_as_clips_that_count_as_marks(tiny_run, cli,
     listed = filled_in(tmp_path / "next.csv", "mark", lambda _: ["quiet", "quiet", "owl", ""])
     facts = cpc.adapt(tiny_run, data=[dawn, listed], out=tmp_path / "q", **settings)
     assert facts["examples"] == before + 3 and "quiet" in facts["classes"]
+    clips = {path: path.read_bytes() for path in (tmp_path / "next").iterdir()}
+    again = ("suggest", tmp_path / "q", "--out", listed, "--count", 4, "--overwrite", "--data")
+    assert "would go among --data" in cli(*again, tmp_path / "next")[2] and cli(*again, dusk)[0] == 0
+    assert all(path.read_bytes() == content for path, content in clips.items())
 
 
 @pytest.mark.parametrize(("run", "data"), [("series_run", "sensors"), ("token_run", "questions")])

@@ -8,11 +8,13 @@ from cpc.adaptation.anomalies.config import AnomalyConfig
 from cpc.adaptation.anomalies.findings import Findings
 from cpc.adaptation.anomalies.in_time import find_in_time
 from cpc.adaptation.anomalies.patches import find_in_images
+from cpc.data.config import DataConfig
 from cpc.data.splits import with_test_named
 from cpc.modalities.sequence_source import SequenceSource, along_time
 from cpc.modalities.source import open_source
 from cpc.runtime.device import choose_device, memory_advice
 from encoders.errors import InputError
+from encoders.io.tables.reading import Reading
 from encoders.messages import some
 from encoders.models.base import Model
 from encoders.models.description import read_config
@@ -24,9 +26,8 @@ def find_anomalies(model: Model, config: AnomalyConfig) -> Findings:
     """Rank the stretches or images of the data. The test split of the normal data is left out."""
     source = open_source(model.to(choose_device(config.device)), config.source, completes_splits=False)
     _ = source.items
-    listed = replace(
-        config.source, data=config.normal or _pretrained_on(model), train_split=None, test_split=None
-    )
+    listed = replace(config.source, data=config.normal, train_split=None, test_split=None)
+    listed = listed if config.normal else _pretrained_on(model, listed)
     try:
         normal_source = (
             source if listed == config.source else open_source(model, listed, completes_splits=False)
@@ -41,12 +42,15 @@ def find_anomalies(model: Model, config: AnomalyConfig) -> Findings:
         return find_in_images(source, normal_source, normal, config)
 
 
-def _pretrained_on(model: Model) -> tuple[Path, ...]:
-    listed = read_config(model.origin).get("training", {}).get("data") if model.origin else None
-    if not (paths := tuple(map(Path, listed or ()))) or not all(path.exists() for path in paths):
+def _pretrained_on(model: Model, listed: DataConfig) -> DataConfig:
+    """It is read as training read it, whatever the flags say of the other data."""
+    training = read_config(model.origin).get("training", {}) if model.origin else {}
+    if not (paths := tuple(map(Path, training.get("data") or ()))) or not all(
+        path.exists() for path in paths
+    ):
         raise InputError(
             "The data that this model was pretrained on is not here, so say what is normal with --normal. It "
             "may be the same as --data, if most of that is normal."
         )
     log.info("Normal is what the run was pretrained on (--normal): %s.", some(paths, 3))
-    return paths
+    return replace(listed, data=paths, group=training.get("group"), reading=Reading())

@@ -80,7 +80,7 @@ class AudioSource(SequenceSource):
 
     def alignments(self, segments: Path, label: str | None) -> dict[Path, Alignment]:
         files, sources = self._files, self._sources
-        rates = {path: int(files.entries["source_rate"][source]) for path, source in sources.items()}
+        rates = {path: int(files.entries["source_rate"][sources[path]]) for path in self.files_to_mark()}
         found = read_alignments(segments.expanduser(), rates, label, self.config.reading.encoding)
         return {
             path: each.fitted(
