@@ -40,10 +40,12 @@ def digit_takes(data: Path, split: str, takes: Takes) -> pd.DataFrame:
     return table.assign(path=[data / "fsdd" / each for each in table.path])[tenths.between(*TENTHS[split])]
 
 
-def pretrain_on_digits(data: Path, run: Path, steps: int = 2500, takes: Takes = "mixed") -> None:
-    """Pretrain the default on the takes that are not tested."""
+def pretrain_on_digits(
+    data: Path, run: Path, preset: str | None = None, steps: int = 2500, takes: Takes = "mixed"
+) -> None:
+    """Pretrain on the takes that are not tested."""
     paths = [*digit_takes(data, "train", takes).path, *digit_takes(data, "val", takes).path]
-    cpc.train(cpc.make_config(data=paths, out=run, steps=steps))
+    cpc.train(cpc.make_config(preset, data=paths, out=run, steps=steps))
 
 
 def spoken_in_a_row(words: pd.DataFrame, rng: np.random.Generator) -> tuple[np.ndarray, pd.DataFrame]:

@@ -60,6 +60,13 @@ RECIPES |= {
     f"{name}-narrow": (RECIPES[name][0], RECIPES[name][1] | sizes | {"minutes": 3})
     for name, sizes in NARROW.items()
 }
+# The papers' image presets keep their grid of 7 x 7, their objective, augmentation and optimiser.
+REDUCED: dict[str, Any] = {"image_size": 32, "patch_size": 8, "patch_stride": 4, "encoder": "resnet14"}
+REDUCED |= {"context_dim": 256, "pixelcnn_width": 64, "steps": 600}
+RECIPES |= {
+    f"{preset}-reduced": ("imagenet-mini", {"preset": preset} | REDUCED)
+    for preset in ("imagenet-paper", "imagenet-v2")
+}
 PRETRAINED: dict[str, dict[str, Any]] = {
     "phones-small": {"against": ("openai/whisper-base",)},
     **{name: {"against": ("openai/whisper-tiny",)} for name in ("esc50-small", "esc50")},

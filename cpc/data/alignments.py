@@ -4,21 +4,24 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 import numpy as np
+import pandas as pd
 
 from cpc.data.columns import DURATION, END, PATH, START, time_columns
 from cpc.data.folders import visible_files
 from cpc.data.marks import marks_format, read_marks
-from cpc.data.tables import parse_seconds, parse_table
+from cpc.data.tables import Table, as_seconds, parse_seconds, parse_table
 from cpc.data.textgrid import parse_textgrid
 from cpc.data.utterances import UtteranceIndex, shared_folders
 from encoders.errors import InputError
 from encoders.io.tables.delimited import Column
+from encoders.io.tables.numbers import Numbers
+from encoders.io.tables.reading import DateOrder, Reading
+from encoders.io.tables.sheet import as_sheet
+from encoders.io.tables.times import holds_dates, read_times
 from encoders.io.text import as_label, column_name, read_text
 from encoders.messages import some
 
@@ -77,7 +80,11 @@ def segment_at(segments: Sequence[tuple[float, float, str]], times: np.ndarray) 
 
 
 def read_alignments(
-    source: Path, rates: Mapping[Path, int], label: str | None = None, encoding: str | None = None
+    source: Path,
+    rates: Mapping[Path, int],
+    label: str | None = None,
+    encoding: str | None = None,
+    date_order: DateOrder | None = None,
 ) -> dict[Path, Alignment]:
     """Read the alignments in a file or folder. `rates` gives each audio file's own sample rate.
 
@@ -95,7 +102,7 @@ def read_alignments(
     index, names = UtteranceIndex(rates), []
     matches: dict[Path, list[tuple[int, Alignment]]] = defaultdict(list)
     for file in files:
-        found, has_marks = list(_read_file(file, label, encoding)), marks_format(file)
+        found, has_marks = list(_read_file(file, label, encoding, date_order)), marks_format(file)
         moved = index.find_moved(name for name, _ in found if has_marks and "/" in name != _own_name(file))
         for name, alignment in found:
             names.append(name)
@@ -156,7 +163,9 @@ def _in_seconds(alignment: Alignment, rate: int) -> Alignment:
     return replace(alignment, segments=segments, in_samples=False)
 
 
-def _read_file(path: Path, label: str | None, encoding: str | None) -> Iterator[tuple[str, Alignment]]:
+def _read_file(
+    path: Path, label: str | None, encoding: str | None, order: DateOrder | None
+) -> Iterator[tuple[str, Alignment]]:
     text, suffix = read_text(path, encoding), path.suffix.lower()
     own_name = _own_name(path)
     if form := marks_format(path):
@@ -171,7 +180,7 @@ def _read_file(path: Path, label: str | None, encoding: str | None) -> Iterator[
     elif re.match(r"\s*\S+([ \t]+\d+){4,}[ \t]*(\n|$)", text):
         yield from _read_frame_labels(path, text)
     else:
-        yield from _read_segment_table(path, text, label).items()
+        yield from _read_segment_table(path, text, label, order).items()
 
 
 def _fields(path: Path, text: str, form: str) -> Iterator[tuple[str, list[str]]]:
@@ -230,22 +239,26 @@ def _read_frame_labels(path: Path, text: str) -> Iterator[tuple[str, Alignment]]
         yield name, Alignment(where, segments, PAPER_FRAME + (len(labels) - 0.5) * PAPER_HOP)
 
 
-def _unix_seconds(cell: str) -> str:
-    """Anything but a date of ISO 8601 stays as it is."""
-    with suppress(ValueError):
-        if re.match(r"\d{4}-\d\d-\d\d", cell):
-            moment = datetime.fromisoformat(cell)
-            return repr((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
-    return cell
+def _count_dates_in_seconds(table: Table, order: DateOrder | None) -> None:
+    """A series that has dates counts its seconds from 1970, so its marks must too."""
+    cells = [(row, name) for row in table.rows for name in ("start", "end") if row.get(name)]
+    if not cells or as_seconds(cells[0][0][cells[0][1]]) is not None:
+        return
+    sheet = as_sheet(pd.DataFrame({"time": [row[name] for row, name in cells]}), str(table.path))
+    if holds_dates(sheet, "time"):
+        origin, seconds, _ = read_times(sheet, Numbers(sheet, None), ("time",), Reading(date_order=order))
+        for (row, name), own in zip(cells, seconds.tolist(), strict=True):
+            row[name] = repr(origin + own)
 
 
-def _read_segment_table(path: Path, text: str, wanted: str | None) -> dict[str, Alignment]:
+def _read_segment_table(
+    path: Path, text: str, wanted: str | None, order: DateOrder | None
+) -> dict[str, Alignment]:
     first_row = re.match(r"\s*[^\s,;]+([\t,; ]) *[\d.]+\1 *[\d.]+\1", text)
     if first_row:
         text = first_row[1].join(["utterance", "start", "end", "label"]) + "\n" + text
     table = parse_table(path, text, [START, END_OR_DURATION])
-    for row in table.rows:  # A series that has dates counts its seconds from 1970.
-        row |= {name: _unix_seconds(row[name]) for name in ("start", "end") if name in row}
+    _count_dates_in_seconds(table, order)
     times = time_columns(table)
     others = [name for name in table.columns if name not in times.names]
     id_column = next(

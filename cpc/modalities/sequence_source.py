@@ -112,8 +112,8 @@ class SequenceSource(Source):
 
     def alignments(self, segments: Path, label: str | None) -> dict[Path, Alignment]:
         """Read the labelled stretches of its files."""
-        rates = dict.fromkeys(self.files_to_mark(), 1)
-        return read_alignments(segments.expanduser(), rates, label, self.config.reading.encoding)
+        rates, reading = dict.fromkeys(self.files_to_mark(), 1), self.config.reading
+        return read_alignments(segments.expanduser(), rates, label, reading.encoding, reading.date_order)
 
     @property
     def time_tolerance(self) -> float:

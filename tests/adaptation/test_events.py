@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import cpc
 from cpc.adaptation.event_scores import Tally, tally
 from cpc.adaptation.events import Detector, EventRule, Found, Paths, events_under_rules
+from cpc.data.alignments import read_alignments
 from encoders import InputError
 
 RULES = st.builds(EventRule, st.floats(0.01, 0.9), st.floats(0, 5), st.booleans())
@@ -105,6 +106,13 @@ def test_continuous_labels_become_segments_whose_dates_stay_dates(zone, series_r
     again = cli("predict", tmp_path / "p", "--data", new, "--segments", tmp_path / "found" / "events.csv")
     assert "8 events for 8 true ones" in again[2] and "F1 1.00" in again[2]
     assert cpc.load_predictor(tmp_path / "p").events(table).start[0] == table.time[0]
+
+
+@pytest.mark.parametrize("day", ["2015-02-03", "03.02.2015", "3/2/2015"])
+def test_marks_may_have_dates_as_a_spreadsheet_saves_them(day, tmp_path):
+    (marks := tmp_path / "marks.csv").write_text(f"path,start,end,label\na.csv,{day} 07:36,{day} 13:09,in\n")
+    (found,) = read_alignments(marks, {tmp_path / "a.csv": 1}, date_order="day-first").values()
+    assert found.segments == [(1422948960, 1422968940, "in")]
 
 
 def test_events_are_read_back_under_their_own_names_and_odd_input_is_noticed(series_run, cli, tmp_path):
