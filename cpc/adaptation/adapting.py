@@ -142,7 +142,7 @@ def _fit_on_all(
         calibration, mean = fitted.calibration / expected["widened_by"], float(targets.values[rows].mean())
         fitted = replace(fitted, calibration=calibration, reliance=expected["reliance"], target_mean=mean)
     if targets.classes and not examples.sets:
-        fitted, folds = with_novelty(method, whole, folds, keep)
+        fitted, folds = with_novelty(method, whole, folds, keep, examples.are_segments)
     if targets.classes and examples.trials:
         rule, events = choose_rule(examples, folds, targets.classes, config.background)
     features = (

@@ -54,6 +54,11 @@ class Examples:
         """This is true if the groups are only stretches of the same few recordings."""
         return self.marked is not None and self.marked.by_time
 
+    @property
+    def are_segments(self) -> bool:
+        """This is true if the labels in time are no brief events."""
+        return self.marked is not None and not self.marked.are_brief
+
     @cached_property
     def groups(self) -> np.ndarray:
         """Each row's group has a number."""

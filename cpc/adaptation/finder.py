@@ -9,23 +9,12 @@ from cpc.adaptation.events import Detector, Found
 from cpc.adaptation.predictor_parts import Parts
 from encoders.errors import InputError
 
-# Unusual windows come in runs, which would cut holes in long segments, so those tolerate more.
-MOST_NOVELTY_OF_SEGMENT = 2.0
-
 
 def event_probabilities(
-    probabilities: np.ndarray,
-    novelties: np.ndarray,
-    classes: Sequence[str],
-    background: str | None,
-    are_brief: bool,
+    probabilities: np.ndarray, novelties: np.ndarray, classes: Sequence[str], background: str | None
 ) -> np.ndarray:
     """Give the windows' (windows, classes) as a detector takes them. Background and unknown are nothing."""
-    return (
-        probabilities
-        * (novelties <= (1 if are_brief else MOST_NOVELTY_OF_SEGMENT))[:, None]
-        * [name != background for name in classes]
-    )
+    return probabilities * (novelties <= 1)[:, None] * [name != background for name in classes]
 
 
 class EventFinder:
@@ -34,7 +23,7 @@ class EventFinder:
     def __init__(self, parts: Parts, threshold: float | None) -> None:
         if parts.classes is None:
             raise InputError("This predictor estimates a number, so it has no events.")
-        self._classes, self._parts = parts.classes, parts
+        self._classes, self._background = parts.classes, parts.background
         rule, numbers = parts.rule, np.arange(len(parts.classes))
         rule = rule if threshold is None else replace(rule, threshold=threshold)
         tracks = [numbers] if parts.separator is None else numbers[:, None]
@@ -42,9 +31,7 @@ class EventFinder:
 
     def push(self, spans: np.ndarray, probabilities: np.ndarray, novelties: np.ndarray) -> list[Found]:
         """Take the next windows' answers, and give the events that are now certain."""
-        own = event_probabilities(
-            probabilities, novelties, self._classes, self._parts.background, self._parts.rule.are_brief
-        )
+        own = event_probabilities(probabilities, novelties, self._classes, self._background)
         return self._together(detector.push(spans, own[:, columns]) for columns, detector in self._detectors)
 
     def flush(self) -> list[Found]:

@@ -19,7 +19,7 @@ MOST_WINDOWS_A_MARK, LEAST_BACKGROUND, BACKGROUND_A_MARK = 10, 200, 4
 ENOUGH_GROUPS, TIME_BLOCKS = 5, 10
 # A sliding window teaches a mark if they share so much of the shorter, and background up to so much.
 LEAST_SHARE_OF_MARK, MOST_SHARE_OF_BACKGROUND = 0.75, 0.45
-WINDOWS_A_TRIAL, BRIEF_WINDOWS, MOST_WINDOWS_OF_ROWS = 400, 2, 3000
+WINDOWS_A_TRIAL, BRIEF_WINDOWS, MOST_WINDOWS_OF_ROWS, CONTINUOUS_SHARE = 400, 2, 3000, 0.9
 
 
 class Example(NamedTuple):
@@ -62,9 +62,12 @@ class Marked:
         events = np.sort(
             [b - a for _, own in marked for a, b, label in own if label not in ("", config.background)]
         )
-        self.are_brief = not len(events) or bool(
+        self._are_short = not len(events) or bool(
             events[events.cumsum().searchsorted(events.sum() / 2)] < BRIEF_WINDOWS * self.window
         )
+        is_continuous = events.sum() > CONTINUOUS_SHARE * sum(recording.length for recording, _ in marked)
+        self.are_brief = self._are_short and (bool(config.background) or not is_continuous)
+        """Whether the marks are brief events. If not, they are segments."""
         # Where each row has a label, examples follow the time, so their accuracy is that of the rows.
         self._spacing = max(self.window, sum(lengths) // MOST_WINDOWS_OF_ROWS)
         # If each recording has one class, its stretches would be told apart by the recording alone.
@@ -105,7 +108,7 @@ class Marked:
 
     def _home(self, mark_start: int, centre: Any) -> Any:
         """The windows of a mark stay in one group, but a label of rows may last through many."""
-        return mark_start if self._config.segments or self.are_brief else centre
+        return mark_start if self._config.segments or self._are_short else centre
 
     def _grouped(self, window: Recording, recording: Recording, home: int) -> Recording:
         if not self.by_time:
@@ -119,7 +122,7 @@ class Marked:
             count = max(1, (end - start) // self._spacing)
             if self._config.segments:
                 count = min(max(1, (end - start) // window), MOST_WINDOWS_A_MARK)
-            elif not self.are_brief and 2 * (end - start) < window:
+            elif not self._are_short and 2 * (end - start) < window:
                 continue  # Most of its window would be of other classes.
             centres = start + ((np.arange(count) + 0.5) * (end - start) / count).astype(int)
             # A label that changes with every row would give windows that are nearly the same.

@@ -154,7 +154,13 @@ class Method:
         return np.concatenate([rows, own[chosen]]), np.concatenate([y, numbers[chosen]])
 
     def of_known_classes(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Give the queries, and their sliding windows, whose class is among the rows' and no background."""
+        """Give the queries, and their sliding windows, whose class is among the rows' and no background.
+
+        Between segments, a window that holds two classes is ordinary too.
+        """
+        if self._examples.are_segments and (trials := self._examples.trials):
+            own = self._examples.trial_rows[np.concatenate([trial.touches_mark for trial in trials])]
+            return own[np.isin(self._groups[own], self._groups[queries])]
         (queries, y), names = self.taught(queries, rows), np.array(self._targets.classes, object)
         return queries[np.isin(y, self._targets.values[rows]) & (names[y] != self._config.background)]
 

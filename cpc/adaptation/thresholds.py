@@ -21,9 +21,13 @@ THRESHOLDS = (LEAST_THRESHOLD, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.
 PENALTIES = (0, 0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
 # Few marks give a rough landscape of scores. It is blurred over so many steps of both lists.
 BLUR = 0.7
+# Unusual windows come in runs, and at each change of label. Segments would be full of holes without this.
+SEGMENT_TOLERANCE = 2.0
 
 
-def with_novelty(method: Method, whole: Fold, fits: Sequence[Fold], keep: float) -> tuple[Fitted, list[Fold]]:
+def with_novelty(
+    method: Method, whole: Fold, fits: Sequence[Fold], keep: float, of_segments: bool
+) -> tuple[Fitted, list[Fold]]:
     """Let the fit on all rows, and those of the folds, call input unknown. All get the same limit."""
 
     def fitted(fold: Fold) -> Fitted:
@@ -42,6 +46,7 @@ def with_novelty(method: Method, whole: Fold, fits: Sequence[Fold], keep: float)
     unlabelled = final.novelties(whole.features.plain(others)) if len(others) else np.zeros(0)
     if (limit := novelty_limit(np.concatenate([np.zeros(0), *held_out]), unlabelled, keep)) is None:
         return whole.fitted, list(fits)
+    limit *= SEGMENT_TOLERANCE if of_segments else 1
     limited = [fold._replace(fitted=replace(fold.fitted, novelty_limit=limit)) for fold in folds]
     return replace(final, novelty_limit=limit), limited
 
@@ -55,7 +60,7 @@ def choose_rule(
     probabilities, is_answered = np.zeros((len(rows), len(classes))), np.zeros(len(rows), bool)
     for fold in fits:
         is_answered |= (is_held := np.isin(examples.groups[rows], examples.groups[fold.held]))
-        probabilities[is_held] = _answers(fold, rows[is_held], classes, background, are_brief)
+        probabilities[is_held] = _answers(fold, rows[is_held], classes, background)
     rules = [EventRule(*pair, are_brief) for pair in product(THRESHOLDS, PENALTIES)]
     tallies, edges = [], np.cumsum([len(trial.spans) for trial in examples.trials])[:-1]
     for trial, own in zip(examples.trials, np.split(np.arange(len(rows)), edges), strict=True):
@@ -76,16 +81,10 @@ def choose_rule(
     return rules[best], totals[best].scores(examples.source.model.sample_rate)
 
 
-def _answers(
-    fold: Fold, rows: np.ndarray, classes: list[str], background: str | None, are_brief: bool
-) -> np.ndarray:
+def _answers(fold: Fold, rows: np.ndarray, classes: list[str], background: str | None) -> np.ndarray:
     found = [
         event_probabilities(
-            np.exp(fold.log_probabilities(x, len(classes))),
-            fold.fitted.novelties(x),
-            classes,
-            background,
-            are_brief,
+            np.exp(fold.log_probabilities(x, len(classes))), fold.fitted.novelties(x), classes, background
         )
         for x in fold.features.in_parts(rows)
     ]

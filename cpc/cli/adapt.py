@@ -81,8 +81,8 @@ def _further_scores(facts: dict[str, Any]) -> list[str]:
         lines += [f"  {line}" for line in describe_events(facts["expected_events"])]
     if facts["keep"] < 1:
         lines.append(
-            f"Input that is unlike every class will be called unknown. So will about {1 - facts['keep']:.0%} "
-            "of the classes' own items (--keep)."
+            "Input that is unlike every class will be called unknown. So will up to about "
+            f"{1 - facts['keep']:.0%} of the classes' own items (--keep)."
         )
     if facts["test"]:
         unit = "windows" if facts["window"] else "items"

@@ -1,6 +1,6 @@
 import json
 import runpy
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import joblib
 import numpy as np
@@ -132,13 +132,14 @@ def test_streamed_onnx_gives_the_answers_of_the_sliding_windows(
     whole = portable(predictor, [np.concatenate(x[:5])])[0]
     chunks = np.split(whole, np.sort([0, 1, *np.random.default_rng(0).integers(len(whole), size=9)]))
     found = np.vstack([each["probabilities"] for each in EXAMPLE["streamed"](session, chunks)])
-    expected = cpc.predict(predictor, data=whole, seconds=seconds).filter(like="p(")
+    expected = (table := cpc.predict(predictor, data=whole, seconds=seconds)).filter(like="p(")
     assert len(found) >= len(expected) - 1
     np.testing.assert_allclose(found, expected[: len(found)], atol=1e-4)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["a", "b"]
     np.save(tmp_path / "x.npy", whole)
     EXAMPLE["main"](str(file), str(tmp_path / "x.npy"))
-    assert {"a", "b"} <= {line.split()[-1] for line in capsys.readouterr().out.splitlines()}
+    changes = [name for name, _ in groupby(table.prediction[: len(found)])]
+    assert len(changes) > 1 and [line.split()[-1] for line in capsys.readouterr().out.splitlines()] == changes
 
 
 @pytest.mark.slow
