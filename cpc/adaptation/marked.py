@@ -144,10 +144,8 @@ class Marked:
     def _unmarked(self, recording: Recording, marks: Sequence[WholeMark]) -> Iterator[Recording]:
         is_free, half = np.ones(max(1, recording.length // self.window), bool), self.window // 2
         for start, end, _ in marks:
-            first, last = (
-                max(0, min(start, end - half)),
-                max(end - 1, start + half),
-            )  # A point may lie anywhere.
+            # A point may lie anywhere in what it marks.
+            first, last = max(0, min(start, end - half)), max(end - 1, start + half)
             is_free[first // self.window : last // self.window + 1] = False
         for start in (np.flatnonzero(is_free) * self.window).tolist():
             yield self._grouped(cut(recording, start, self.window), recording, start)

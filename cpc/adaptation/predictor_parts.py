@@ -72,9 +72,11 @@ class Parts:
 
     def usual_window(self) -> int:
         """Give the samples of a window that slides, which for a predictor of clips is their usual length."""
-        if not (self.window or self.lengths):
+        if self.window:
+            return self.window
+        if self.lengths is None:
             raise InputError("This predictor does not know how long its clips were. Give --seconds.")
-        return self.window or (self.lengths or [0])[0]
+        return self.lengths[0]
 
     def too_long(self, samples: int) -> str | None:
         """Say so if an item of this length holds far more than an example did."""

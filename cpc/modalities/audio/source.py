@@ -118,14 +118,18 @@ class AudioSource(SequenceSource):
         start = max(0, stretch.start - recording.start - margin)
         return Sound(self.corpus.read(recording, start, stretch.length + 2 * margin), rate)
 
+    @cached_property
+    def _front_end(self) -> LogMel:
+        return LogMel(self.model.spec.audio)
+
     @property
     def signal_names(self) -> Sequence[str]:
-        bands = np.array_split(LogMel(self.model.spec.audio).centres_hz, BLAMED_BANDS)
+        bands = np.array_split(self._front_end.centres_hz, BLAMED_BANDS)
         return [f"{each[0]:.0f}-{each[-1]:.0f} Hz" for each in bands if len(each)]
 
     def signal_statistics(self, x: Tensor) -> Tensor:
         """Give the mean, deviation and peak of the level in each of a few bands."""
-        frames = log_mel_frames(LogMel(self.model.spec.audio), x).unflatten(2, (x.shape[2], -1)).mean(2)
+        frames = log_mel_frames(self._front_end, x).unflatten(2, (x.shape[2], -1)).mean(2)
         bands = torch.stack(
             [each.mean(2) for each in frames.tensor_split(BLAMED_BANDS, 2) if each.numel()], 1
         )
