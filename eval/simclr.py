@@ -6,8 +6,11 @@ read out as ours is. `resnet18` is timm's, of which the probe picks the best lay
 
 import json
 import math
+import multiprocessing
+import statistics
 import time
 from importlib import import_module
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Literal
 
@@ -33,6 +36,7 @@ from encoders.io.files import write_json
 from encoders.models.storage import write_tensors
 
 WARM_UP, WEIGHT_DECAY, TEMPERATURE = 0.05, 0.05, 0.2
+TIMED_EVERY = 25
 
 
 class Trunk(nn.Module):
@@ -64,6 +68,12 @@ class ResNet(nn.Module):
         write_json(folder / "config.json", {"architecture": "resnet18", "pretrained_cfg": reading})
 
 
+def view_pairs(transform: Any, images: np.ndarray, seed: int) -> np.ndarray:
+    """Give both views of each image, as (2, images, 3, side, side)."""
+    torch.manual_seed(seed)
+    return np.stack([np.stack(transform(Image.fromarray(pixels))) for pixels in images], 1)
+
+
 def pretrain(
     network: Trunk | ResNet, setup: Setup, view: int, least_area: float, rate: float, minutes: float
 ) -> int:
@@ -79,20 +89,27 @@ def pretrain(
     whole = nn.Sequential(network, heads.SimCLRProjectionHead(network.dim, 512, 128))
     optimiser = torch.optim.AdamW(whole.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
     contrast, seconds, step = losses.NTXentLoss(TEMPERATURE), 0.0, 0
-    while (share := seconds / (60 * minutes)) < 1:
-        began = time.perf_counter()
-        pairs = [transform(Image.fromarray(pixels)) for pixels in np.asarray(setup.batch(step).x)]
-        views = torch.stack([pair[side] for side in (0, 1) for pair in pairs])
-        viewed = time.perf_counter()
-        optimiser.param_groups[0]["lr"] = rate * min(share / WARM_UP, (1 + math.cos(math.pi * share)) / 2)
-        with torch.autocast("cpu", enabled=CPU_HAS_BF16):
-            projected = whole(views.contiguous(memory_format=torch.channels_last))
-        optimiser.zero_grad()
-        contrast(*projected.float().chunk(2)).backward()
-        optimiser.step()
-        # One core makes the views. They are charged as if a perfect loader had spread them over all.
-        seconds += (viewed - began) / torch.get_num_threads() + time.perf_counter() - viewed
-        step += 1
+    cores, one_core_seconds = torch.get_num_threads(), list[float]()
+    with multiprocessing.get_context("fork").Pool(cores, torch.set_num_threads, (1,)) as pool:
+        while (share := seconds / (60 * minutes)) < 1:
+            # The views are charged as if a perfect loader had spread one core's work over all. So only some
+            # batches are made and timed on one core, and the others on all, which merely shortens the wait.
+            began = time.perf_counter()
+            parts = np.array_split(np.asarray(setup.batch(step).x), cores)
+            jobs = [(transform, part, step * cores + number) for number, part in enumerate(parts)]
+            is_timed = step % TIMED_EVERY == 0
+            made = list(starmap(view_pairs, jobs)) if is_timed else pool.starmap(view_pairs, jobs)
+            views = torch.from_numpy(np.concatenate(made, 1)).flatten(0, 1)
+            viewed = time.perf_counter()
+            one_core_seconds += [viewed - began] * is_timed
+            optimiser.param_groups[0]["lr"] = rate * min(share / WARM_UP, (1 + math.cos(math.pi * share)) / 2)
+            with torch.autocast("cpu", enabled=CPU_HAS_BF16):
+                projected = whole(views.contiguous(memory_format=torch.channels_last))
+            optimiser.zero_grad()
+            contrast(*projected.float().chunk(2)).backward()
+            optimiser.step()
+            seconds += statistics.median(one_core_seconds[-9:]) / cores + time.perf_counter() - viewed
+            step += 1
     return step
 
 
