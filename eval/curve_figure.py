@@ -18,7 +18,12 @@ TITLES = {
     "solar-cells": "Solar cells: accuracy",
 }
 PANELS_IN_A_ROW = 4
-OURS, PRETRAINED, SIMCLR = "#0b62a4", "#8a4fa8", "#2e8540"
+OURS, PRETRAINED = "#0b62a4", "#8a4fa8"
+VARIANTS = {
+    "simclr": ("SimCLR", "s:", "#2e8540"),
+    "teacher": ("CPC with a teacher", "D-", "#b3261e"),
+    "init": ("CPC from a pretrained start", "^-", "#00838f"),
+}
 COLOURS = {"untrained": "#767676", "classic": "#c25e00"}
 
 
@@ -29,12 +34,15 @@ def draw(curves: dict[str, list[dict[str, Any]]], path: Path) -> None:
     figure = Figure((3.1 * columns, 3 * rows + 0.3), layout="constrained")
     for number, task in enumerate(tasks, 1):
         _panel(axes := figure.add_subplot(rows, columns, number), curves[task])
-        if peer := curves.get(f"{task}-simclr"):
-            places = ([point[key] for point in peer] for key in ("minutes", "score"))
-            axes.plot(*places, "s:", color=SIMCLR, label="SimCLR", markersize=5)
+        for ending, (label, style, colour) in VARIANTS.items():
+            if points := curves.get(f"{task}-{ending}"):
+                places = ([point[key] for point in points] for key in ("minutes", "score"))
+                axes.plot(*places, style, color=colour, label=label, markersize=5)
         axes.set_title(TITLES[task], fontsize=11)
     lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
-    figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=len(lines), frameon=False)
+    figure.legend(
+        handles=list(lines.values()), loc="outside lower center", ncols=min(len(lines), 5), frameon=False
+    )
     # With a fixed salt and no date, the same points give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "curves", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})

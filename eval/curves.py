@@ -6,7 +6,7 @@ Each point is saved as soon as it is measured, and a saved point is not measured
 import json
 import re
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
 
 import scores
 import torch
@@ -22,7 +22,7 @@ from encoders.io.files import write_atomically
 from encoders.models.description import read_config
 
 RESULTS = ROOT / "docs" / "curves.json"
-Recipe = Literal["esc50", "phones-conv", "ecg", "cifar10", "imagenette", "solar-cells"]
+RECIPES = ("esc50", "phones-conv", "ecg", "cifar10", "imagenette", "solar-cells")
 
 
 def measure(recipe: str, budget: float, data: Path, run: Path) -> dict[str, dict[str, Any]]:
@@ -74,7 +74,7 @@ def save_points(results: Path, points: dict[str, dict[str, Any]]) -> None:
 
 def main(
     data: Path,
-    recipes: tuple[Recipe, ...] = get_args(Recipe),
+    recipes: tuple[str, ...] = RECIPES,
     budgets: tuple[float, ...] = (1, 4, 15, 60),
     results: Path = RESULTS,
     out: Path = Path("runs/curves"),

@@ -89,9 +89,9 @@ def fake_learner(
     config: TrainConfig, fuses: bool, plant: Callable[[Learner], Any] | None
 ) -> Iterator[tuple[Learner, dict[str, Tensor]]]:
     """With one update's plan, for a corpus on the device where there can be one."""
-    with torch.device(
-        "meta" if config.model.kind == "image" else "cpu"
-    ):  # Log-mel filters need real numbers.
+    # Log-mel filters and pretrained models need real numbers.
+    is_real = config.model.kind != "image" or config.transfer.teacher or config.run.init
+    with torch.device("cpu" if is_real else "meta"):
         setup = noise_setup(config)
     mode = FakeTensorMode(allow_non_fake_inputs=True)
 
@@ -168,6 +168,7 @@ def _stand_ins() -> list[Any]:
         patch("torch.cuda.is_current_stream_capturing", lambda: False),
         patch("torch.cuda.is_bf16_supported", lambda *_, **__: True),
         patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
+        patch("cpc.training.learner.why_not_replayable", lambda *_: None),  # Its trial needs real values.
         patch.object(Tensor, "backward", _backward),
         patch.object(nn.GRU, "forward", _recur),
         patch.object(nn.LSTM, "forward", _recur),

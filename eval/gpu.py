@@ -41,6 +41,9 @@ Part = Literal[
     "series",
     "cifar",
     "imagenette",
+    "transfer",
+    "teacher",
+    "init",
     "feed",
     "compile",
 ]
@@ -64,6 +67,8 @@ class Options:
     """A folder of photographs of ImageNet's size. `feed` needs it."""
     cpc_audio: Path | None = None
     """A checkout of facebookresearch/CPC_audio. Without one, the peer is plain_reference.py."""
+    pretrained: str | None = None
+    """A model of images for `teacher` and `init`, such as a folder where the Hub cannot be reached."""
     presets: tuple[str, ...] = tuple(PRESETS)
     """Those to time."""
     device: Literal["cuda", "cpu"] = "cuda"
@@ -134,6 +139,24 @@ def _base(recipe: str, options: Options) -> Jobs:
 # Each base preset trains for most of a part, and is then probed.
 audio, speech, series = (partial(_base, recipe) for recipe in ("esc50-base", "phones-base", "ecg-base"))
 cifar, imagenette = (partial(_base, recipe) for recipe in ("cifar10-base", "imagenette-base"))
+
+
+def transfer(options: Options) -> Jobs:
+    for case in gpu_jobs.TRANSFER_CASES:
+        for path in ("default", "eager"):
+            yield f"{case} {path}", partial(gpu_jobs.time_transfer, case, path, options.device, options.quick)
+
+
+def _built_on(recipe: str, flag: str, options: Options) -> Jobs:
+    own = {"preset": "image-base" if flag == "teacher" else "image-conv", "minutes": 4}
+    own |= {flag: options.pretrained} if options.pretrained else {}
+    yield recipe, partial(gpu_jobs.score, recipe, "default", options.data, options.device, options.quick, own)
+
+
+teacher, init = (
+    partial(_built_on, "cifar10-teacher", "teacher"),
+    partial(_built_on, "solar-cells-init", "init"),
+)
 
 
 def feed(options: Options) -> Jobs:

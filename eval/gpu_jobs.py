@@ -14,6 +14,7 @@ from unittest.mock import patch
 import scores
 import torch
 from noise_data import noise_setup
+from simclr import ResNet
 from torch.profiler import DeviceType, ProfilerActivity, profile
 
 import cpc
@@ -25,6 +26,14 @@ from cpc.training.supply import supply
 
 WARM_UP_UPDATES, ROUNDS, ROUND_SECONDS, PROFILED_UPDATES, TOP_KERNELS = 6, 3, 0.3, 2, 25
 FEED_IMAGES, FEED_STEPS, FEED_ROWS = 6000, 160, 8
+# The preset, the flag that takes the model, and further settings. The models are Whisper-tiny and ResNet-18.
+TRANSFER_CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "speech-base with a teacher": ("speech-base", "teacher", {}),
+    "image-base with a teacher": ("image-base", "teacher", {}),
+    "whisper": ("audio-conv", "init", {}),
+    "whisper through adapters": ("audio-conv", "init", {"adapter_rank": 8}),
+    "resnet": ("image-conv", "init", {}),
+}
 TINY_GRID = {"image_size": 8, "patch_size": 4, "patch_stride": 4, "horizon": 1, "batch_size": 1}
 
 
@@ -38,9 +47,26 @@ def _settings(preset: str, path: str, device: str, quick: bool) -> dict[str, Any
     )
 
 
-def time_updates(preset: str, path: str, device_name: str, quick: bool) -> dict[str, Any]:
+def time_transfer(case: str, path: str, device: str, quick: bool) -> dict[str, Any]:
+    """The pretrained models have random weights, so that no network is needed."""
+    preset, flag, settings = TRANSFER_CASES[case]
+    folder = Path(tempfile.mkdtemp())
+    if PRESETS[preset].model.kind == "image":
+        ResNet(16 if quick else 224).save(folder)
+    else:
+        import transformers
+
+        transformers.WhisperModel(transformers.WhisperConfig()).encoder.save_pretrained(folder)
+        transformers.WhisperFeatureExtractor().save_pretrained(folder)
+    return time_updates(preset, path, device, quick, settings | {flag: folder})
+
+
+def time_updates(
+    preset: str, path: str, device_name: str, quick: bool, own: dict[str, Any] | None = None
+) -> dict[str, Any]:
     """Whole updates on noise, fed as a run feeds them."""
-    setup = noise_setup(cpc.make_config(preset, **_settings(preset, path, device_name, quick)))
+    settings = _settings(preset, path, device_name, quick) | (own or {})
+    setup = noise_setup(cpc.make_config(None if "init" in settings else preset, **settings))
     device, began = choose_device(device_name), time.perf_counter()
     learner = Learner(setup.model, setup.config, device)
     with closing(supply(setup, learner, range(setup.config.schedule.steps * 100))) as supplied:
@@ -99,13 +125,16 @@ def time_preparation(device_name: str) -> dict[str, Any]:
     return result
 
 
-def score(recipe: str, path: str, data: Path | None, device: str, quick: bool) -> dict[str, Any]:
-    source, settings = scores.RECIPES[recipe]
+def score(
+    recipe: str, path: str, data: Path | None, device: str, quick: bool, own: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    source, settings = scores.RECIPES[recipe][0], scores.RECIPES[recipe][1] | (own or {})
     if data is None or not (data / source).exists():
         return {"skipped": f"--data has no {source}"}
     extra: dict[str, Any] = _settings(settings["preset"], path, device, quick) | (
         {"steps": 2, "context_dim": 8} if quick else {}
     )
+    extra = {k: v for k, v in (own or {}).items() if not (quick and k == "minutes")} | extra
     if quick and settings["preset"] in ("audio-base", "image-base"):
         extra["conv_channels"] = (4, 4, 4)
     minutes, result = scores.score(recipe, data, Path(tempfile.mkdtemp()), **extra)

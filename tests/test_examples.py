@@ -61,8 +61,10 @@ def test_python_examples_run(
         exec(block, names)
 
 
-def test_documented_commands_parse(tiny_run, tmp_path, monkeypatch):
+def test_documented_commands_parse(tiny_run, tiny_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny_model("whisper")[0], "openai/whisper-tiny")  # So that the Hub is not asked.
+    shutil.copytree(tiny_model("timm-resnet")[0], "timm/resnet18.a1_in1k")
     shutil.copytree(tiny_run, "runs/speech")
     text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
     commands = re.findall(

@@ -21,8 +21,7 @@ from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.outputs import claim
 from encoders.errors import InputError
 from encoders.models.build import ModelOrRun
-from encoders.models.description import CONFIG_FILE, read_config
-from encoders.models.storage import WEIGHTS_FILE
+from encoders.models.description import CONFIG_FILE, WEIGHTS_FILE, read_config
 
 TASK_OF = {"gaussian": "classes", "linear": "regression", "gp": "regression"}
 

@@ -82,6 +82,6 @@ def describe(result: dict[str, Any]) -> str:
     if verdict["use"] is not None:
         lines.append(
             f"For a predictor on {title(verdict['use'], protocol)}, give cpc adapt "
-            f"{adapt_flags(verdict['use'], rows)}"
+            f"{adapt_flags(verdict['use'], result)}"
         )
     return "\n".join(lines)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from cpc.config.training import TrainConfig
+from cpc.config.training import TEACHER_SETTINGS, TrainConfig
 from cpc.modalities.settings import Settings
 from cpc.runtime.settings import flatten
 from encoders.errors import flag
@@ -20,6 +20,8 @@ _NEEDS: dict[str, tuple[Callable[[Settings], object], str]] = {
     "axes": (lambda run: run["turn"] or run["scale"], "--turn or --scale"),
     "sentence_words": (lambda run: run["encoder"] == "sentence", "--encoder sentence"),
     "max_vocabulary": (lambda run: not run["lexinvariant"], "a vocabulary, which --lexinvariant leaves out"),
+    **dict.fromkeys(TEACHER_SETTINGS, (lambda run: run["teacher"], "--teacher")),
+    "init_rate": (lambda run: not run["adapter_rank"], "weights to train, which --adapter-rank freezes"),
 }
 
 

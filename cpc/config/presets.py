@@ -13,7 +13,8 @@ from cpc.modalities.table import KINDS
 from cpc.runtime.settings import flatten, override
 from encoders.errors import InputError, as_arguments
 from encoders.kinds import Kind
-from encoders.models.description import CONFIG_FILE, read_config, read_spec
+from encoders.models.description import CONFIG_FILE, foreign_config, read_config, read_spec
+from encoders.models.hub import model_folder
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,8 @@ def preset_with(preset: str | None, settings: dict[str, Any], later: Settings | 
     """
     require_one_length(name for name in LENGTHS if settings.get(name) not in (None, "None"))
     if settings.get("init") not in (None, "None"):
-        settings = _inherited(settings, with_recipe=preset is None) | settings
+        inherited = _inherited(settings, with_recipe=preset is None)
+        preset, settings = inherited.pop("preset", None) or preset, inherited | settings
     kind = settings.get("kind")
     if kind is not None and kind not in get_args(Kind):
         raise InputError(f"--kind must be one of {', '.join(get_args(Kind))}, not {kind!r}.")
@@ -82,6 +84,8 @@ def preset_with(preset: str | None, settings: dict[str, Any], later: Settings | 
 def for_own_parts(config: TrainConfig) -> TrainConfig:
     """Move a configuration that named no preset to KIND-small, whose widths a user's modules may expect."""
     given, preset, small = config.run.given, config.run.preset, f"{config.model.kind}-small"
+    if config.model.network.is_continued:
+        return config
     if given is None or preset not in [size.preset for size in KINDS[config.model.kind].sizes]:
         return config
     usual = flatten(PRESETS[preset])
@@ -103,10 +107,19 @@ def _inherited(settings: dict[str, Any], with_recipe: bool) -> dict[str, Any]:
         RunConfig(), {name: settings[name] for name in ("init", "out", "resume") if name in settings}
     )
     assert run.init is not None
-    source = run.init.expanduser()
     # Once a run has begun, it no longer needs the one that it started from.
     if run.resume and run.out is not None and (run.out.expanduser() / CONFIG_FILE).is_file():
         source = run.out.expanduser()
+    else:
+        source = model_folder(run.init)
+    if (config := foreign_config(source)) is not None:
+        from encoders.pretrained.families import kind_of  # It imports torch, which `--help` does not need.
+
+        kind = kind_of(str(run.init), config)
+        if settings.get("kind", kind) != kind:
+            raise InputError(f"--init {run.init} takes {kind} input, not {settings['kind']}.")
+        own = KINDS[kind].continued | {"kind": kind, "encoder": "pretrained"}
+        return own if with_recipe else own | {"preset": None}
     inherited, defaults = flatten(read_spec(source)), TrainConfig()
     if with_recipe:
         sections = (

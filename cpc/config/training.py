@@ -21,6 +21,7 @@ from encoders.spec import ModelSpec
 
 MAX_WINDOW_FRAMES = 4096
 LENGTHS = ("steps", "minutes", "epochs")
+TEACHER_SETTINGS = ("teacher_layers", "teacher_share", "teacher_horizon", "teacher_dim", "teacher_image_size")
 
 
 def require_one_length(given: Iterable[str]) -> None:
@@ -146,6 +147,41 @@ class ScheduleConfig:
 
 
 @dataclass(frozen=True)
+class TransferConfig:
+    """Says what a run takes from pretrained models."""
+
+    teacher: str | None = None
+    """Also predict this frozen model's features: a run, a model folder, or a name on the Hugging Face Hub."""
+    teacher_layers: tuple[str, ...] = ()
+    """The teacher's layers. By default, two later blocks of a transformer over time, and else its default."""
+    teacher_share: float = 0.5
+    """The share of the loss that goes to the teacher's features. With 1, they alone shape the model."""
+    teacher_horizon: int = 2
+    """A context picks out the teacher's present frame, and so many later ones."""
+    teacher_dim: int = 128
+    """The teacher's features are reduced to at most so many principal components."""
+    teacher_image_size: int | None = None
+    """The side at which a pretrained teacher sees images. None is its own."""
+    teacher_digest: Annotated[str | None, tyro.conf.Suppress] = None
+    """Of the teacher's weights, by which a run that resumes knows it."""
+    init_blocks: int | None = None
+    """Train only the last so many blocks of a pretrained model. None trains all of it."""
+    adapter_rank: int = 0
+    """Above 0, freeze a pretrained model, and train low-rank adapters (LoRA) of this rank in those blocks."""
+    init_rate: float = 1e-4
+    """AdamW's peak rate for a pretrained model's own weights."""
+    built_on: Annotated[tuple[str, ...], tyro.conf.Suppress] = ()
+    """Every model that this one has learned from, with its licence."""
+
+    def __post_init__(self) -> None:
+        require_range(self, "teacher_share", 0.01, 1)
+        require_range(self, "teacher_horizon", 0, 64)
+        require_range(self, "teacher_dim teacher_image_size init_blocks", 1, 4096)
+        require_range(self, "adapter_rank", 0, 1024)
+        require_range(self, "init_rate", 0, above=True)
+
+
+@dataclass(frozen=True)
 class RunConfig:
     """Says where the run goes and how it is watched. These may change when it resumes."""
 
@@ -160,7 +196,8 @@ class RunConfig:
     overwrite: bool = False
     """Replace the run in --out."""
     init: Path | None = None
-    """Start from this run's model. Without --preset, its other settings are the defaults too."""
+    """Start from a run's model, or from a pretrained model of transformers or timm. Without --preset, a
+    run's other settings are the defaults too."""
     device: Device = "auto"
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
     """Of the products; their sums are always fp32. On CUDA, auto is tf32 for the small encoders, and else
@@ -229,6 +266,7 @@ class TrainConfig:
     augment: AudioAugmentConfig = field(default_factory=AudioAugmentConfig)
     image_augment: ImageAugmentConfig = field(default_factory=ImageAugmentConfig)
     series_augment: SeriesAugmentConfig = field(default_factory=SeriesAugmentConfig)
+    transfer: TransferConfig = field(default_factory=TransferConfig)
 
     def __post_init__(self) -> None:
         """A setting of another kind of input, or of another objective, would be ignored, so it is refused."""
@@ -263,6 +301,8 @@ class TrainConfig:
             raise InputError("--negatives auto is not for images. Choose image or batch.")
         if objective.negatives in ("image", "row") and "directions" in foreign:  # Only a grid has directions.
             raise InputError(f"--negatives {objective.negatives} is for images. Choose recording.")
+        if model.text.lexinvariant and self.transfer.teacher is not None:
+            raise InputError("--lexinvariant ignores what the symbols are, so it cannot use a --teacher.")
         if model.text.lexinvariant and (
             objective.negatives != "recording"
             or objective.num_negatives

@@ -42,6 +42,12 @@ class Batch(NamedTuple, Generic[A]):
     """(items,). The other window of an item's pair is so many rows further on. 0 means that it has none."""
     scale_weights: A | None = None
     """(items, 2): each item's weight in the loss of the fast time scale, and in that of the slow one."""
+    teacher_bits: A | None = None
+    """See `TeacherRows.bits`."""
+    teacher_places: A | None = None
+    """(items, frames): where the centre of each latent lies among those rows. Images have none."""
+    teacher_weights: A | None = None
+    """(items,): each item's weight in the loss of the teacher's targets, up to a common factor."""
 
 
 def plain_batch(drawn: HostBatch, model: Model) -> Batch[np.ndarray]:
@@ -52,7 +58,11 @@ def plain_batch(drawn: HostBatch, model: Model) -> Batch[np.ndarray]:
         ids = ids * model.symbols + drawn.x[..., 0]
     frames = model.count_frames(drawn.lengths)
     is_padded = len(shape) == 1 and drawn.lengths.min() < drawn.x.shape[1]
-    return Batch(drawn.x, drawn.lengths if is_padded else None, frames, ids, partners=drawn.partners)
+    batch = Batch(drawn.x, drawn.lengths if is_padded else None, frames, ids, partners=drawn.partners)
+    if drawn.teacher is None:
+        return batch
+    places = drawn.teacher.places(model.geometry.centres(np.arange(shape[0]))) if len(shape) == 1 else None
+    return batch._replace(teacher_bits=drawn.teacher.bits, teacher_places=places)
 
 
 def as_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:

@@ -23,7 +23,7 @@ def carving_roots(config: DataConfig, model: Model) -> Roots | None:
 
     Those of its run come first, so that any manifest of the same files gets the splits that pretraining had.
     """
-    if not config.data or (model.spec.carve == "evenly" and model.name is None):
+    if not config.data or model.spec.carve == "evenly":
         return None
     roots = Roots()
     for data in (training_settings(model.origin).get("data") or (), config.data):

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from cpc.data.device_jpeg import Jpeg
+from cpc.data.teacher_targets import TeacherRows
 
 Cutter = Literal["host", "device", "jpeg"]
 """Who fills in a batch: the host, the device from its copy of the corpus, or the host but for JPEG files."""
@@ -33,6 +34,9 @@ class HostBatch(NamedTuple):
     """See `Batch.partners`."""
     backgrounds: np.ndarray | None = None
     """The run's stock of other windows, as the encoder reads them, which augmentation may mix in."""
+    starts: np.ndarray | None = None
+    """The sample of its source at which each window starts."""
+    teacher: TeacherRows | None = None
 
 
 class Sampler(Protocol):

@@ -156,7 +156,7 @@ class WindowSampler:
                 x, sources, starts, lengths, range(len(x)) if rows is None or x.dtype.kind != "f" else rows
             )
         first_ids = self._source_ids[sources] + (starts + self._hop // 2) // self._hop
-        return HostBatch(x, lengths, sources, self._groups[chosen], first_ids, places)
+        return HostBatch(x, lengths, sources, self._groups[chosen], first_ids, places, starts=starts)
 
     def _fill(
         self, x: np.ndarray, sources: np.ndarray, starts: np.ndarray, lengths: np.ndarray, rows: Sequence[int]

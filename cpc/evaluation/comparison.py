@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from cpc.evaluation.intervals import accuracy_interval, balanced_accuracy, difference_interval, macro_f1
-from cpc.evaluation.wording import JOINED, title
+from cpc.evaluation.wording import JOINED, START, title
 from cpc.modalities.source import Source
 from cpc.modalities.table import modality_of
 
 # On equal scores, the row that costs least to have comes first.
-_CHEAPEST_FIRST = ("input", "classic", "untrained")
+_CHEAPEST_FIRST = ("input", "classic", "untrained", START)
 _REFERENCES = ("chance", "scratch")
 
 

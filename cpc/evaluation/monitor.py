@@ -22,10 +22,16 @@ class ValidationProbe:
         self._model, self._rows = model, ProbeRows(model, config, budget=budget, tests=False)
         self._variant = choices(model, config.layer, self._rows.pool)[0]
 
-    def accuracy(self, device: torch.device) -> float:
-        """Score the model as it is now. For items with several labels, that is mean average precision."""
-        features = NetworkFeatures(self._rows.source, self._model, [self._variant], self._rows.is_whole)
-        with evaluating(self._model):
+    def accuracy(self, device: torch.device, later: Model | None = None) -> float:
+        """Score the model as it is now, or a `later` copy of it.
+
+        For items with several labels, the score is mean average precision.
+        """
+        model = self._model if later is None else later
+        features = NetworkFeatures(
+            self._rows.source, model, [self._variant], self._rows.is_whole, caches=False
+        )
+        with evaluating(model):
             store = self._rows.fill({"": features}, device)[""]
         task = self._rows.rounds[0].task
         (train, val, _), (train_y, val_y, _) = task.ranges, task.labels.split(task.sizes)

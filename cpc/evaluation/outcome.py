@@ -29,4 +29,8 @@ def against_controls(gains: dict[str, dict[str, Any]]) -> str:
             f"Pretraining may have helped, but the interval of the gain over {' and '.join(unbeaten)} "
             "includes zero."
         )
-    return "Pretraining taught it something: the score is above untrained, input and chance."
+    return (
+        "Pretraining taught it something: the score is above "
+        + "start, " * ("start" in gains)
+        + "untrained, input and chance."
+    )

@@ -22,7 +22,7 @@ from cpc.evaluation.sampling import Budget
 from cpc.evaluation.scoring import Score, Scorer
 from cpc.evaluation.solvers import choose_solver
 from cpc.evaluation.task import SPLITS
-from cpc.evaluation.wording import JOINED
+from cpc.evaluation.wording import JOINED, START
 from cpc.modalities.source import Variant, open_source
 from cpc.runtime.device import choose_device, memory_advice
 from cpc.runtime.settings import override
@@ -30,7 +30,7 @@ from cpc.runtime.world import World, joined
 from encoders.io.tables.reading import NONE
 from encoders.messages import counted, some
 from encoders.models.base import Model
-from encoders.models.build import ModelOrRun, run_name, untrained_twin
+from encoders.models.build import ModelOrRun, run_name, starting_model, untrained_twin
 from encoders.models.description import training_settings
 from encoders.models.pooling import POOLS_OVER_TIME
 from encoders.models.storage import fingerprint
@@ -70,7 +70,8 @@ def run_probe(
         solver = choose_solver(
             config, rows.rounds[0].task, model.pooled_width(str(variants[0].layer), variants[0].pool)
         )
-        scores = _score_all(Scorer(rows, solver, device), rows, variants, others)
+        start = None if START in others else starting_model(model)
+        scores = _score_all(Scorer(rows, solver, device), rows, variants, others, start)
         if late := [
             name for name, score in scores.items() if any(fit.get("converged") is False for fit in score.fits)
         ]:
@@ -91,6 +92,7 @@ def run_probe(
             **{name: own[name] for name in ("layer", "pool", "features")},
             "asked": {"layer": config.layer, "pool": config.pool},
             "against": list(others),
+            **({} if start is None else {START: training_settings(model.origin).get("init")}),
             "solver": solver.name,
             "sgd_steps": solver.sgd_steps,
             "max_frames": config.max_frames,
@@ -132,7 +134,11 @@ def _rows_with_the_runs_defaults(
 
 
 def _score_all(
-    scorer: Scorer, rows: ProbeRows, variants: list[Variant], others: Mapping[str, OtherModel]
+    scorer: Scorer,
+    rows: ProbeRows,
+    variants: list[Variant],
+    others: Mapping[str, OtherModel],
+    start: Model | None,
 ) -> dict[str, Score]:
     source, model, is_whole = rows.source, rows.source.model, rows.is_whole
     plain = [Variant(None, pool) for pool in dict.fromkeys(variant.pool for variant in variants)]
@@ -141,6 +147,8 @@ def _score_all(
         "untrained": NetworkFeatures(source, untrained_twin(model), variants, is_whole, caches=False),
         "input": NetworkFeatures(source, None, plain, is_whole),
     }
+    if start is not None:
+        own[START] = NetworkFeatures(source, start, variants, is_whole)
     # Frames take much room and little decoding. For images it is the other way round.
     for names in [[name] for name in own] if source.has_time else [list(own)]:
         scorer.score({name: own[name] for name in names}, ["model"] if others else [])

@@ -13,6 +13,7 @@ from cpc.evaluation.precision import METRIC, by_class, compare_precisions, mean_
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.scoring import Score
 from cpc.evaluation.solvers import Marks
+from cpc.evaluation.wording import START
 from encoders.errors import InputError
 from encoders.messages import some
 
@@ -34,11 +35,12 @@ def _test_groups(rows: ProbeRows) -> np.ndarray:
 
 def _summary(table: dict[str, dict[str, Any]], metric: str, protocol: dict[str, Any]) -> dict[str, Any]:
     own = (metric, "accuracy", "balanced_accuracy", "macro_f1", "interval")
+    start = [START] if START in protocol else []
     return {
         **{key: table["model"][key] for key in own},
         "controls": {name: table[name][metric] for name in CONTROLS},
-        "baselines": {name: table[name][metric] for name in ("classic", *protocol["against"])},
-        "gains": {name: table[name]["gain"] for name in CONTROLS},
+        "baselines": {name: table[name][metric] for name in ("classic", *start, *protocol["against"])},
+        "gains": {name: table[name]["gain"] for name in (*CONTROLS, *start)},
         "rows": table,
     }
 

@@ -12,6 +12,8 @@ from encoders.messages import counted, some
 
 # With "model+" before it, a model's name is that of its row joined with ours.
 JOINED = "model+"
+# The row of the model that a run of --init started from.
+START = "start"
 # With this before it, a signal's name is that of the row of its raw input alone.
 ONE_SIGNAL = "input:"
 # NAME:LAYER or NAME:LAYER:POOL, as --against and --features take it.
@@ -51,7 +53,7 @@ def describe_precisions(by_class: Mapping[str, float]) -> str:
 
 def title(name: str, protocol: Mapping[str, Any]) -> str:
     """Name a row within a sentence."""
-    own = protocol["run"] if protocol.get("is_pretrained") else "this run"
+    own = protocol["run"] if protocol.get("is_pretrained") and START not in protocol else "this run"
     titles = {
         "model": own,
         "tuned": f"{own} fine-tuned",
@@ -59,6 +61,7 @@ def title(name: str, protocol: Mapping[str, Any]) -> str:
         "untrained": "the same network untrained",
         "input": "the raw input",
         "classic": protocol.get("classic", "classic features"),
+        START: "the model that it started from" if START in protocol else START,
     }
     if name.startswith(ONE_SIGNAL):
         return f"the raw {name.removeprefix(ONE_SIGNAL)} alone"
@@ -113,9 +116,10 @@ def gain_in_points(gain: Mapping[str, Any]) -> str:
     return f"{100 * gain['difference']:+.1f}{ends or ''}"
 
 
-def adapt_flags(name: str, rows: Mapping[str, Mapping[str, Any]]) -> str:
-    """Give the flags with which `cpc adapt` takes the features of a probe's row."""
-    other = name.removeprefix(JOINED)
+def adapt_flags(name: str, result: Mapping[str, Any]) -> str:
+    """Give the flags with which `cpc adapt` takes the features of a row of a probe's result."""
+    other, rows = name.removeprefix(JOINED), result["rows"]
+    name = result["protocol"].get(START, name) if name == START else name
     if name in ("classic", "input"):
         return f"--features {name}"
     own = rows["untrained" if name == "untrained" else "model"]

@@ -20,8 +20,7 @@ from cpc.incontext.config import HeadSpec
 from cpc.incontext.memory import as_seen
 from cpc.incontext.networks import HeadNetwork, Regressor, build_network
 from encoders.errors import InputError
-from encoders.models.description import CONFIG_FILE, read_config
-from encoders.models.storage import WEIGHTS_FILE
+from encoders.models.description import CONFIG_FILE, WEIGHTS_FILE, read_config
 
 QUERIES_AT_ONCE, COMPARED_ANCHORS = 128, 48
 

@@ -12,8 +12,8 @@ from cpc.incontext.config import ATTENTION_HEADS, HeadSpec
 from cpc.incontext.hints import CALIBRATED_RIDGE, PER_KERNEL, PER_ROW, class_hints, regression_hints
 from cpc.runtime.settings import flatten
 from encoders.io.files import write_json
-from encoders.models.description import CONFIG_FILE, FORMAT_VERSION
-from encoders.models.storage import WEIGHTS_FILE, write_tensors
+from encoders.models.description import CONFIG_FILE, FORMAT_VERSION, WEIGHTS_FILE
+from encoders.models.storage import write_tensors
 from encoders.networks.causal_transformer import TransformerContext
 from encoders.networks.transformer import Block
 

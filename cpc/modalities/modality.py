@@ -8,11 +8,13 @@ from cpc.data.config import DataConfig
 from cpc.modalities.augmenter import Augmenter
 from cpc.modalities.bench import Bench
 from cpc.modalities.classic import Classic
+from cpc.modalities.pretrained_encoder import Pieces
 from cpc.modalities.setup import Setup
 from cpc.modalities.source import Source
 from cpc.modalities.surprise import Start, Surprise
 from cpc.objective.infonce import InfoNCE
 from encoders.networks.custom import CustomModules
+from encoders.spec import ModelSpec
 
 
 class Modality(NamedTuple):
@@ -30,3 +32,5 @@ class Modality(NamedTuple):
     """Feeds a model noise, for the audit."""
     surprise: Callable[[Any, InfoNCE, Start], Surprise] | None
     """Measures how unexpected each frame is. It is None where there is no time."""
+    pieces: Callable[[Any, ModelSpec], Pieces] | None = None
+    """Makes an encoder of a pretrained model from elsewhere, if this kind has any."""

@@ -163,7 +163,12 @@ def surveying(set_up: Callable[[bool], Setup], config: TrainConfig, dataset: Any
 def _only_surveys(config: TrainConfig, dataset: Any) -> bool:
     """Whether a Dataset is too large to read in full. A run that began by doing so goes on that way."""
     needs_energy = config.schedule.energy_power and not takes_pairs(config.model)
-    if dataset is None or dataset_length(dataset) <= MOST_READ_ITEMS or needs_energy:
+    if (
+        dataset is None
+        or dataset_length(dataset) <= MOST_READ_ITEMS
+        or needs_energy
+        or config.transfer.teacher
+    ):
         return False
     out = config.run.out and config.run.out.expanduser()
     if config.run.resume and out and (out / CONFIG_FILE).is_file():

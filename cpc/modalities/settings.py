@@ -56,6 +56,8 @@ class KindSettings(NamedTuple):
     """These values of those settings were written for the larger presets, and so do not."""
     for_a_gpu: Mapping[str, str] = {}
     """For a small preset, the one that makes better use of a GPU."""
+    continued: Settings = {}  # noqa: RUF012
+    """The preset for --init with a pretrained model from elsewhere, and what that changes in any preset."""
     reads_in_place: bool = False
     """Whether --cache off reads from the files themselves. Otherwise it makes a temporary cache."""
 

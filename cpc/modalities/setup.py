@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,13 @@ from cpc.data.corpus import Seen, Span
 from cpc.data.dataset import ItemSampler
 from cpc.data.sampler import Cutter, HostBatch, Sampler
 from cpc.data.shards.pools import PooledSampler
+from cpc.data.teacher_targets import TeacherTargets
+from cpc.modalities.teacher_input import TeacherInput
 from cpc.runtime.randomness import Purpose, generator
 from cpc.runtime.settings import flatten, override
+from encoders.kinds import Layer
 from encoders.models.base import Model
+from encoders.models.hub import is_hub_id
 
 
 class Throughput(NamedTuple):
@@ -42,6 +47,11 @@ class Setup:
     """Whether --cache changes how the items are recognised."""
     backgrounds: np.ndarray | None = None
     """See `HostBatch.backgrounds`."""
+    teacher_input: Callable[[Any, Sequence[Layer]], TeacherInput] | None = None
+    """Opens the training split for these layers of a teacher."""
+    teacher_targets: TeacherTargets | None = None
+    teacher_run: Path | None = None
+    """The teacher's own run. What that has learned from reaches this model too."""
 
     def with_steps(self, steps: int) -> "Setup":
         """Give the same run with this number of updates."""
@@ -58,6 +68,10 @@ class Setup:
         rng = generator(self.config.model.seed, Purpose.WINDOWS, step)
         sampler = self.train.at(step) if isinstance(self.train, PooledSampler) else self.train
         drawn = sampler.draw(rng, self.config.schedule.batch_size, per_group, rows, cutter)
+        if self.teacher_targets is not None:
+            drawn = drawn._replace(
+                teacher=self.teacher_targets.cut(drawn.sources, drawn.starts, drawn.x.shape[1])
+            )
         return drawn._replace(backgrounds=self.backgrounds)
 
     def settings(self) -> dict[str, Any]:
@@ -66,6 +80,8 @@ class Setup:
         flat |= {"data_surveyed": True} if isinstance(self.train, ItemSampler) else {}
         del flat["vocabulary"]  # It is long, and follows from the data.
         del flat["given"]
+        if (init := self.config.run.init) and is_hub_id(init.as_posix()):
+            flat["init"] = init.as_posix()
         # Absolute paths let a report find the data from any folder.
         return json.loads(json.dumps(flat, default=lambda path: str(path.expanduser().absolute())))
 

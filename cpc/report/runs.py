@@ -60,8 +60,9 @@ class Run:
         run = cls.read(model.origin)
         with suppress(InputError):
             own = fingerprint(model)
-            load_weights(model.origin, model)
-            if fingerprint(model) == own:
+            if model.name is None:
+                load_weights(model.origin, model)
+            if fingerprint(model if model.name is None else as_model(model.origin)) == own:
                 return run
         known = {name: value for name, value in run.settings.items() if name in flatten(DataConfig())}
         return cls(run.path, model.spec, known, [], None)

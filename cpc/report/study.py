@@ -41,7 +41,7 @@ def begin_study(run: Run, given: ModelOrRun, device: torch.device) -> Study:
         model = as_model(given)
     except InputError as error:
         return Study(run, obstacle=error.with_flags)
-    if run.is_pretrained:  # It looks ahead by design, and was not trained here.
+    if model.name is not None:  # It looks ahead by design.
         return Study(run, model)
     with on_bench(model, device) as bench:
         if not bench.downwards(bench.encode(bench.noise(1, 2))).isfinite().all():

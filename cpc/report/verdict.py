@@ -45,9 +45,7 @@ def judge(run: Run, scores: dict[str, Any] | None, obstacle: str | None, leaks: 
     if helped == "yes" and said["use"] == "model" and not said["tied"]:
         return Verdict("good", said["headline"], reasons, advice)
     if said["use"] not in (None, "model"):
-        advice += [
-            f"For a predictor on those features, give cpc adapt {adapt_flags(said['use'], scores['rows'])}"
-        ]
+        advice += [f"For a predictor on those features, give cpc adapt {adapt_flags(said['use'], scores)}"]
     advice += [] if run.is_pretrained else _remedies(run, scores)
     is_open = (
         said["use"] == "model"

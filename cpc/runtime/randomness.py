@@ -25,6 +25,7 @@ class Purpose(IntEnum):
     BACKGROUNDS = 10
     DISCRIMINANT = 11
     POOLS = 12
+    ADAPTERS = 13
 
 
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:

@@ -62,7 +62,9 @@ def _convert(value: Any, kind: Any, name: str) -> Any:
     if get_origin(kind) is tuple:
         values = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(each, get_args(kind)[0], name) for each in values)
-    accepted: Any = {int: Integral, float: Real, Path: str | os.PathLike, str: str | Integral}.get(kind, kind)
+    accepted: Any = {int: Integral, float: Real, Path: str | os.PathLike, str: str | Integral | Path}.get(
+        kind, kind
+    )
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
         raise InputError(f"{flag(name)} must be {_EXPECTED[kind]}, not {value!r}.")
     return kind(value)

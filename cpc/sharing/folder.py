@@ -11,22 +11,30 @@ from cpc.objective.scorers import SCORERS_FILE, load_scorers, save_scorers
 from cpc.report.runs import Run
 from cpc.runtime.outputs import claim
 from cpc.runtime.settings import flatten
+from cpc.training.provenance import public_name
 from encoders.errors import InputError
 from encoders.io.files import write_atomically
 from encoders.models.base import Model
 from encoders.models.build import ModelOrRun, as_model
-from encoders.models.description import CONFIG_FILE, read_config
-from encoders.models.storage import WEIGHTS_FILE, fingerprint, write_model
+from encoders.models.description import CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, read_config
+from encoders.models.storage import fingerprint, write_model
 
-CARD_FILE = "README.md"
+_FILES = (CONFIG_FILE, WEIGHTS_FILE, SCORERS_FILE, CARD_FILE)
 
 
 def export_folder(given: ModelOrRun, out: Path, overwrite: bool) -> None:
     """Write a model with its scorers and its card. It holds no checkpoint, and no path of this machine."""
     run, model = Run.of(given), as_model(given)
+    if run.spec.network.is_continued:  # It goes back to its library's format.
+        claim_model_folder(out, _FILES, overwrite)
+        (out / SCORERS_FILE).unlink(missing_ok=True)
+        model.write(out)
+        write_atomically(out / CARD_FILE, _card(run, model, False).encode(errors="replace"))
+        return
     model.require_own("Export")
     private = {*flatten(RunConfig()), *flatten(DataConfig()), "data_digest"} - {"group"}
     recipe = {name: value for name, value in run.settings.items() if name not in private}
+    recipe |= {"teacher": public_name(recipe["teacher"])} if recipe.get("teacher") else {}
     origin = {name: value for name, value in read_config(run.path).items() if name == "imported"}
     head = load_scorers(run.path, model) if (run.path / SCORERS_FILE).is_file() else None
     write_shared_model(model, out, overwrite, training=recipe, **origin)
@@ -44,7 +52,7 @@ def claim_model_folder(out: Path, names: Sequence[str], overwrite: bool) -> None
 
 def write_shared_model(model: Model, out: Path, overwrite: bool, **sections: Any) -> None:
     """Write a model folder."""
-    claim_model_folder(out, (CONFIG_FILE, WEIGHTS_FILE, SCORERS_FILE, CARD_FILE), overwrite)
+    claim_model_folder(out, _FILES, overwrite)
     for stale in (SCORERS_FILE, CARD_FILE):
         (out / stale).unlink(missing_ok=True)
     write_model(out, model, model.spec, **sections)
@@ -52,12 +60,17 @@ def write_shared_model(model: Model, out: Path, overwrite: bool, **sections: Any
 
 def _card(run: Run, model: Model, is_imported: bool) -> str:
     spec, settings = model.spec, run.settings
-    facts = {
-        "Encoder": f"{spec.network.encoder}, {model.latent_dim} wide",
-        "Context": f"{spec.network.context}, {model.context_dim} wide",
-        "Weights": f"{sum(weight.numel() for weight in model.parameters()):,}",
-    }
-    facts |= model.card(_literal)
+    facts = {"Weights": f"{sum(weight.numel() for weight in model.parameters()):,}"}
+    if model.name is None:
+        networks = {
+            "Encoder": f"{spec.network.encoder}, {model.latent_dim} wide",
+            "Context": f"{spec.network.context}, {model.context_dim} wide",
+        }
+        facts = networks | facts | model.card(_literal)
+    if teacher := settings.get("teacher"):
+        facts["Teacher"] = _literal(f"{public_name(teacher)}, layers {', '.join(settings['teacher_layers'])}")
+    if sources := settings.get("built_on"):
+        facts["Built on"] = _literal("; ".join(sources))
     if is_imported:
         facts["Pretraining"] = "Imported from a checkpoint of facebookresearch/CPC_audio"
     elif run.saved_step is not None and "data_count" in settings:
@@ -79,6 +92,7 @@ def _card(run: Run, model: Model, is_imported: bool) -> str:
         *("| | |", "| --- | --- |", *(f"| {name} | {value} |" for name, value in facts.items()), ""),
         *("## Evaluation", "", *_evaluation(run, model), ""),
         *("## Data, licence and limits", ""),
+        *["The licences of the models that it is built on may bind this one too.", ""] * bool(sources),
         "The data and the licence are not recorded here. The features reflect the pretraining data, "
         "and may carry",
         "identity, such as a voice. Probe them on your own labels, beside the untrained network, "
@@ -94,7 +108,8 @@ def _evaluation(run: Run, model: Model) -> list[str]:
     protocol, controls, (low, high) = scores["protocol"], scores["controls"], scores["interval"]
     baseline = scores.get("baselines", {}).get("classic")
     return [
-        f"A {'kNN' if protocol['solver'] == 'knn' else 'linear'} probe on the {protocol['layer']}, for "
+        f"A {'kNN' if protocol['solver'] == 'knn' else 'linear'} probe on "
+        f"{'the' if model.name is None else 'layer'} {protocol['layer']}, for "
         f"{protocol['classes']:,} classes of {_literal(protocol['label'] or 'segments')}, tested on "
         f"{protocol['rows']['test']:,} rows:",
         "",

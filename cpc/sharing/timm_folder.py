@@ -8,8 +8,8 @@ from cpc.sharing.folder import claim_model_folder
 from encoders.errors import InputError
 from encoders.io.files import write_json
 from encoders.models.build import ModelOrRun, as_model
-from encoders.models.description import CONFIG_FILE
-from encoders.models.storage import WEIGHTS_FILE, write_tensors
+from encoders.models.description import CONFIG_FILE, WEIGHTS_FILE
+from encoders.models.storage import write_tensors
 from encoders.networks.patches import LUMA
 from encoders.networks.torchvision_resnet import TorchvisionResNet
 

@@ -44,12 +44,12 @@ def diagnose(row: dict[str, Any], latent_dim: int) -> str | None:
             "The latents have collapsed to a point or a line. Lower --learning-rate and any --muon-rate; "
             "check for blank data."
         )
-    if row["loss"] > 0.99 * row["chance_loss"]:
+    if all(row.get(f"{task}loss", 1) > 0.99 * row.get(f"{task}chance_loss", 0) for task in ("", "teacher_")):
         return (
             "The loss is still at chance. The data may be noise or blank (for audio, in this frequency "
             "range), or --learning-rate or --muon-rate may be too high."
         )
-    if min(row["accuracy"], row.get("slow_accuracy", 1)) > 0.98:
+    if min(row["accuracy"], row.get("slow_accuracy", 1), row.get("teacher_accuracy", 1)) > 0.98:
         return (
             "The task is trivially solved, so the model has little to learn. Raise --first-step or "
             "--horizon, use --negatives recording, or add augmentation."

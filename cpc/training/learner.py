@@ -11,6 +11,7 @@ from cpc.objective.bank import MemoryBank
 from cpc.objective.infonce import Tally
 from cpc.objective.protocol import Objective
 from cpc.objective.table import objective_class
+from cpc.objective.taught import Taught
 from cpc.runtime.world import ALONE, World
 from cpc.training.bank_filler import BankFiller
 from cpc.training.extra_loss import ExtraLoss, LossFunction
@@ -50,6 +51,10 @@ class Learner(nn.Module):
         own, self.config, self.device, self.world = config.objective, config, device, world
         self.shares, self.precision = divide(config, world), choose_precision(config, device)
         self.objective: Objective = objective_class(config.model)(config, model)
+        self.teacher_head = None
+        if config.transfer.teacher is not None:
+            self.objective = taught = Taught(self.objective, config, model)
+            self.teacher_head = taught.teacher_head
         self.model, self.head = model, self.objective.head
         self.slow_head, self.present_head = self.objective.slow_head, self.objective.present_head
         self.lasting_head = self.objective.lasting_head
@@ -69,7 +74,9 @@ class Learner(nn.Module):
         )
         self.momentum = None if self.bank_filler is None else self.bank_filler.average
         self.guard = Guard(scales_loss=self.precision == "fp16")
-        self.register_buffer("sums", torch.zeros(len(Tally._fields), own.horizon + bool(self.slow_head)))
+        self.further_tasks = ["slow"] * bool(self.slow_head) + ["teacher"] * bool(self.teacher_head)
+        """The tally has a column for each of these, after those of the steps."""
+        self.register_buffer("sums", torch.zeros(len(Tally._fields), own.horizon + len(self.further_tasks)))
         self.to(device).train()
 
         is_custom = model.custom != BUILT_IN or extra_loss is not None

@@ -34,8 +34,10 @@ from cpc.training.run_folder import RunFolder
 from cpc.training.setup import set_up
 from cpc.training.signals import StopRequest, exit_as
 from cpc.training.supply import supply
-from cpc.training.warm_start import require_same_model, start_from
+from cpc.training.warm_start import require_same_model, start_from, starting_run
 from encoders.errors import InputError, flag
+from encoders.models.base import Model
+from encoders.models.build import load
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,7 @@ def train(
     context: nn.Module | None = None,
     extra_loss: LossFunction | None = None,
     callbacks: Iterable[Callback] = (),
+    teacher: Model | None = None,
 ) -> Any:
     """Pretrain, write the run folder, and return the model as `encoders.load` would.
 
@@ -70,6 +73,7 @@ def train(
             added to InfoNCE. If it is a module, its weights are trained too.
         callbacks: Each is called as `callback(row, model)` with every row of metrics, which it may add
             to. If one returns True, the run is saved and ends there.
+        teacher: A loaded model instead of the setting of that name, such as one with your own encoder.
     """
     if any(part is not None for part in (encoder, context, extra_loss)):
         config = for_own_parts(config)
@@ -81,7 +85,7 @@ def train(
     ):
         world.on_main_rank(folder.check)
         announce(config, device.type == "cuda")
-        setup = set_up(config, dataset, encoder, context)
+        setup = set_up(config, dataset, encoder, context, teacher)
         _require_agreement(setup, world)
         world.on_main_rank(lambda: require_no_leaks(setup.model, device, config.run.allow_leaks))
         recorder = Recorder(setup, folder, device, callbacks)
@@ -105,6 +109,8 @@ def train(
             world.on_main_rank(lambda: folder.save(learner, position, setup.settings()))
     if stopped_by:
         exit_as(stopped_by)
+    if setup.config.model.network.is_continued:
+        return load(folder.path)
     setup.model.origin = folder.path.absolute()
     return setup.model.cpu().eval()
 
@@ -119,8 +125,9 @@ def _start(
 ) -> tuple[Setup, Learner, Position]:
     checkpoint = world.on_main_rank(lambda: held.enter_context(folder.claimed()))
     init = setup.config.run.init.expanduser() if setup.config.run.init and checkpoint is None else None
-    if init is not None:
-        require_same_model(init, setup.config.model)
+    is_own_start = not setup.config.model.network.is_continued  # Else the encoder has its weights already.
+    if init is not None and is_own_start:
+        require_same_model(init := starting_run(init), setup.config.model)
     if checkpoint is not None:
         setup = as_resumed(setup, checkpoint)
     elif setup.config.schedule.minutes is not None:
@@ -129,7 +136,8 @@ def _start(
         )
 
     learner = held.enter_context(closing(Learner(setup.model, setup.config, device, world, extra_loss)))
-    seen = setup.spans()
+    earlier = (pretrained_on(run) or [] for run in (init, setup.teacher_run) if run is not None)
+    seen = chain(setup.spans(), *earlier)
     position = Position() if checkpoint is None else load_checkpoint(checkpoint, learner)
     if position.step > setup.config.schedule.steps:
         raise InputError(
@@ -137,12 +145,12 @@ def _start(
             f"Raise {_length_flag(setup.config)} to continue it."
         )
     if init is not None:
-        start_from(init, learner)
-        seen = chain(seen, pretrained_on(init) or [])
+        if is_own_start:
+            start_from(init, learner)
         if len(set(world.everyones(checksum("", learner.state_dict())))) > 1:
             raise InputError(f"The ranks read different weights from {init}. Wait until that run has ended.")
     resumes_at = None if checkpoint is None else position.step
-    world.on_main_rank(lambda: folder.begin(setup.config.model, setup.settings(), seen, resumes_at))
+    world.on_main_rank(lambda: folder.begin(setup, seen, resumes_at, init))
     return setup, learner, position
 
 
@@ -205,7 +213,7 @@ def _length_flag(config: TrainConfig) -> str:
 
 
 def _require_agreement(setup: Setup, world: World) -> None:
-    per_machine = {*flatten(setup.config.source), "device", "out", "init", "workers"}
+    per_machine = {*flatten(setup.config.source), "device", "out", "init", "workers", "teacher", "built_on"}
     first, *others = world.everyones({k: v for k, v in setup.settings().items() if k not in per_machine})
     for rank, settings in enumerate(others, 1):
         for name in (name for name in first if settings[name] != first[name]):

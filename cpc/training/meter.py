@@ -38,9 +38,9 @@ class Meter:
         learner, steps = self._learner, self._learner.head.steps
         sums, skipped = learner.sums.cpu(), int(learner.guard.skipped)
         means = summarise(Tally(*sums[:, : len(steps)]))
-        if learner.slow_head is not None:
-            slow = summarise(Tally(*sums[:, len(steps) :]))
-            means |= {f"slow_{name}": value for name, value in slow.items() if name != "accuracy_per_step"}
+        for column, task in enumerate(learner.further_tasks, len(steps)):
+            own = summarise(Tally(*sums[:, column, None]))
+            means |= {f"{task}_{name}": value for name, value in own.items() if name != "accuracy_per_step"}
         elapsed = time.perf_counter() - self._started
         learner.sums.zero_()
         if learner.extra_loss is not None:

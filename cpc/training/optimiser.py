@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from cpc.config.training import TrainConfig
+from cpc.modalities.pretrained_encoder import Pieces
 from cpc.training.gradient_sum import GradientSum
 from cpc.training.guard import Guard
 from cpc.training.muon import Muon
@@ -81,10 +82,15 @@ def make_optimisers(owner: nn.Module, config: TrainConfig, device: torch.device)
     schedule, slow_context = config.schedule, config.model.network.context == "transformer"
     layers = (each for each in owner.modules() if isinstance(each, MUON_LAYERS))
     matrices = {weight for layer in layers for weight in layer.parameters() if weight.ndim > 1}
+    pretrained = {
+        weight for each in owner.modules() if isinstance(each, Pieces) for weight in each.parameters()
+    }
     by_adam, by_muon = _Groups(list), _Groups(list)
     for name, weight in owner.named_parameters():
         groups, rate = by_adam, schedule.learning_rate
-        if schedule.muon_rate and weight in matrices:
+        if weight in pretrained:
+            rate = config.transfer.init_rate
+        elif schedule.muon_rate and weight in matrices:
             groups, rate = by_muon, schedule.muon_rate
         elif slow_context and name.startswith("model.context."):
             rate = min(rate, schedule.transformer_rate)

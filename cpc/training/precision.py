@@ -9,6 +9,7 @@ import torch
 
 from cpc.config.training import TrainConfig
 from cpc.runtime.device import allowing_tf32
+from encoders.models.base import Model
 from encoders.networks.activation import add_norm_relu
 from encoders.networks.numerics import fused_kernels
 from encoders.networks.small_maps import HAS_AMX
@@ -38,6 +39,19 @@ def choose_precision(config: TrainConfig, device: torch.device) -> str:
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
     gains = all("cpu" in each.half_precision_on for each in (encoder, context))
     return "bf16" if device.type == "cpu" and CPU_HAS_BF16 and gains else "fp32"
+
+
+def teacher_precision(config: TrainConfig, teacher: Model, device: torch.device) -> str:
+    """Give bf16 for the pass of a pretrained teacher, where that is fast and fp32 was not asked for."""
+    if device.type == "cuda":
+        is_fast = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        is_fast = device.type == "cpu" and CPU_HAS_BF16
+    return (
+        "bf16"
+        if is_fast and teacher.name is not None and config.run.precision in ("auto", "bf16")
+        else "fp32"
+    )
 
 
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:

@@ -10,6 +10,7 @@ import torch
 
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.monitor import ValidationProbe
+from cpc.modalities.pretrained_encoder import product_of
 from cpc.modalities.setup import Setup
 from cpc.training.health import diagnose
 from cpc.training.learner import Learner
@@ -50,7 +51,7 @@ class Recorder:
                 raise InputError("probe_every reads its labels from `data`, so it cannot probe a Dataset.")
             config = ProbeConfig(source, run.probe_label, run.probe_segments, run.probe_layer, run.probe_pool)
             try:
-                self._probe = ValidationProbe(self._setup.model, config)
+                self._probe = ValidationProbe(product_of(self._setup.model), config)
             except InputError as error:
                 hint = "Here those settings begin with probe, as in --probe-label."
                 raise InputError(f"--probe-every: {error.with_flags} {hint}") from None
@@ -79,7 +80,7 @@ class Recorder:
             if validates and self._setup.val is not None:
                 row |= validate(self._learner, self._setup.val)
             if probes and self._probe is not None:
-                row["probe_accuracy"] = self._probe.accuracy(self._device)
+                row["probe_accuracy"] = self._probe.accuracy(self._device, product_of(self._setup.model))
                 log.info(
                     "At update %d, the probe scores %.1f%% on val.", row["step"], 100 * row["probe_accuracy"]
                 )

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from cpc.config.training import TrainConfig
+from cpc.config.training import TEACHER_SETTINGS, TrainConfig
 from cpc.data.seen import pretrained_on
 from cpc.modalities.setup import Setup
 from cpc.runtime.settings import flatten
@@ -26,7 +26,17 @@ def as_resumed(setup: Setup, checkpoint: Path) -> Setup:
         "epochs",
         "data_count",
         "read_with",
+        "teacher",
+        "built_on",
     }
+    if (digest := setup.config.transfer.teacher_digest) != saved["teacher_digest"]:
+        began = f"with --teacher {saved['teacher']}" if saved["teacher"] else "without a --teacher"
+        raise InputError(
+            f"Cannot resume from {checkpoint}, because the run began {began}"
+            f"{', whose weights were not those of this one' * bool(digest and saved['teacher'])}. Repeat the "
+            "first command with --resume, or start a new run from this one with --init and another --out."
+        )
+    free.update(() if digest else TEACHER_SETTINGS)
     free.remove("group")
     if setup.config.schedule.minutes is None:
         free.add("minutes")

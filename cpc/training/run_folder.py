@@ -15,6 +15,8 @@ from filelock import FileLock, Timeout
 from cpc.config.training import RunConfig
 from cpc.data.corpus import Span
 from cpc.data.seen import SEEN_FILE
+from cpc.modalities.pretrained_encoder import product_of
+from cpc.modalities.setup import Setup
 from cpc.objective.scorers import SCORERS_FILE, save_scorers
 from cpc.runtime.outputs import require_writable
 from cpc.training import tensorboard
@@ -23,8 +25,10 @@ from cpc.training.learner import Learner
 from encoders.errors import InputError
 from encoders.io.files import naming_failures, replacing, write_atomically
 from encoders.messages import some
-from encoders.models.description import CONFIG_FILE, NewerFormat, read_spec
-from encoders.models.storage import WEIGHTS_FILE, write_config, write_tensors
+from encoders.models.description import CONFIG_FILE, START_FILE, WEIGHTS_FILE, NewerFormat, read_spec
+from encoders.models.storage import write_config, write_tensors
+from encoders.pretrained.base import Pretrained
+from encoders.pretrained.continued import SECTION, library_files
 from encoders.spec import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -69,16 +73,21 @@ class RunFolder:
             self._require_nothing_lost()
             yield self._newest_sound_checkpoint() if self._config.resume else None
 
-    def begin(
-        self, spec: ModelSpec, settings: dict[str, Any], seen: Iterable[Span], resumes_at: int | None
-    ) -> None:
-        """Make the folder say that the run stands at that update, or at its start."""
+    def begin(self, setup: Setup, seen: Iterable[Span], resumes_at: int | None, init: Path | None) -> None:
+        """Make the folder say that the run stands at that update, or at its start, which may be `init`."""
+        sections: dict[str, Any] = {"training": setup.settings()}
+        start = None
+        if isinstance(product := product_of(setup.model), Pretrained):
+            weights, sections[SECTION] = library_files(product)
+            start = weights if init else None
+        elif init is not None:
+            start = (init / WEIGHTS_FILE).read_bytes()
         for file in (*self.path.glob(".*.partial"), *self.path.glob("checkpoints/.*.partial")):
             file.unlink(missing_ok=True)
         for file in self._damaged:
             file.replace(file.with_suffix(".damaged"))
         (self.path / "checkpoints").mkdir(exist_ok=True)
-        self._waiting_start = partial(self._start, spec, settings, seen, resumes_at)
+        self._waiting_start = partial(self._start, setup.config.model, sections, start, seen, resumes_at)
         if resumes_at is not None or not ((self.path / WEIGHTS_FILE).exists() or checkpoints_in(self.path)):
             self._waiting_start()
 
@@ -88,12 +97,19 @@ class RunFolder:
         return self._waiting_start is not None
 
     def _start(
-        self, spec: ModelSpec, settings: dict[str, Any], seen: Iterable[Span], resumes_at: int | None
+        self,
+        spec: ModelSpec,
+        sections: dict[str, Any],
+        start: bytes | None,
+        seen: Iterable[Span],
+        resumes_at: int | None,
     ) -> None:
         self._waiting_start = None
         for old in self._files() if resumes_at is None else []:
             old.unlink(missing_ok=True)
-        write_config(self.path, spec, training=settings)
+        write_config(self.path, spec, **sections)
+        if start is not None:
+            write_atomically(self.path / START_FILE, start)
         # On resuming, it may also list what the run of --init saw.
         if not (self.path / SEEN_FILE).exists():
             with replacing(self.path / SEEN_FILE) as file:
@@ -128,8 +144,11 @@ class RunFolder:
             with naming_failures(path := self.path / METRICS_FILE), path.open("a") as metrics:
                 os.fsync(metrics.fileno())
             save_checkpoint(checkpoint, learner, position, settings)
-        write_tensors(self.path / WEIGHTS_FILE, learner.model.state_dict())
-        save_scorers(self.path, learner.head, learner.model)
+        if isinstance(product := product_of(learner.model), Pretrained):
+            write_atomically(self.path / WEIGHTS_FILE, library_files(product).weights)
+        else:
+            write_tensors(self.path / WEIGHTS_FILE, learner.model.state_dict())
+            save_scorers(self.path, learner.head, learner.model)
         for old in checkpoints_in(self.path)[: -self._config.keep_checkpoints]:
             old.unlink()
 
@@ -198,7 +217,7 @@ class RunFolder:
 
     def _files(self) -> list[Path]:
         # The model goes first and the settings last, so that --resume accepts a half-emptied folder.
-        names = (SCORERS_FILE, METRICS_FILE, SEEN_FILE, CONFIG_FILE)
+        names = (SCORERS_FILE, START_FILE, METRICS_FILE, SEEN_FILE, CONFIG_FILE)
         events = self.path.glob(f"{tensorboard.FOLDER}/events.out.tfevents.*")
         return [
             self.path / WEIGHTS_FILE,

@@ -14,8 +14,13 @@ from cpc.modalities.setup import Setup
 from cpc.modalities.table import modality_of
 from cpc.runtime.randomness import Purpose, generator, seeded_globals
 from cpc.runtime.settings import override
+from cpc.training.pretrained_start import pretrained_encoder
+from cpc.training.provenance import built_on, credits_of, recorded_name
+from cpc.training.teacher import open_teacher, with_teacher
 from encoders.errors import InputError
-from encoders.models.description import training_settings
+from encoders.models.base import Model
+from encoders.models.build import run_name
+from encoders.models.description import foreign_config, training_settings
 from encoders.networks.custom import CustomModules
 
 LEAST_STREAMED_ITEMS, MOST_STREAMED_ITEMS = 4096, 1_000_000
@@ -26,8 +31,14 @@ def set_up(
     dataset: Any = None,
     encoder: nn.Module | None = None,
     context: nn.Module | None = None,
+    teacher: Model | None = None,
 ) -> Setup:
-    """Read the data and build the model, as the kind of input does it."""
+    """Read the data and build the model, as the kind of input does it, and let any teacher read them."""
+    if teacher is not None and config.transfer.teacher is not None:
+        raise InputError("Give the teacher once: as a setting, or as a loaded model.")
+    if (given := config.transfer.teacher if teacher is None else teacher) is not None:
+        teacher = open_teacher(config, given)
+        config = override(config, {"teacher": recorded_name(run_name(given))})
     if is_hugging_face(dataset) and not config.source.data:
         folder = as_folder(dataset, config.source.cache_dir, _items_to_stream(config))
         config, dataset = override(config, {"data": folder}), None
@@ -38,14 +49,28 @@ def set_up(
             dataset = SpooledDataset(dataset, _items_to_stream(config), config.source.cache_dir)
     config = _as_begun(config)
     custom = CustomModules(encoder, context)
+    if config.model.network.is_continued and encoder is not None:
+        raise InputError("--init decides the encoder. Leave your own out.")
     config = override(
         config, {role: "custom" for role, module in custom._asdict().items() if module is not None}
     )
-    setup = modality_of(config.model.kind).set_up(config, dataset, custom)
-    settings = {"context_dim": setup.model.spec.network.context_dim}  # A user's context has its own.
+    if config.model.network.is_continued:
+        config, encoder = pretrained_encoder(config)
+    setup = modality_of(config.model.kind).set_up(config, dataset, CustomModules(encoder, context))
+    setup = setup if teacher is None else with_teacher(setup, teacher, dataset is not None)
+    settings: dict[str, Any] = {"built_on": _built_on(config, teacher)}
+    settings["context_dim"] = setup.model.spec.network.context_dim  # A user's context has its own.
     if (epochs := config.schedule.epochs) is not None:
         settings["steps"] = math.ceil(epochs * setup.train.epoch / config.schedule.batch_size)
     return replace(setup, config=override(setup.config, settings))
+
+
+def _built_on(config: TrainConfig, teacher: Model | None) -> list[str]:
+    run = config.run
+    folders = [each.expanduser() for each in (run.out if run.resume else None, run.init) if each]
+    earlier = [name for each in folders if foreign_config(each) is None for name in built_on(each)]
+    taught = [] if teacher is None else credits_of(teacher, str(config.transfer.teacher))
+    return list(dict.fromkeys([*earlier, *config.transfer.built_on, *taught]))
 
 
 def _as_begun(config: TrainConfig) -> TrainConfig:

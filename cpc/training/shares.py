@@ -36,8 +36,8 @@ def divide(config: TrainConfig, world: World) -> list[Share]:
             f"--batch-size {batch} is for all processes together, and cannot be divided among {world.size} "
             f"of them with --accumulate {run.accumulate}. Raise it to {run.accumulate * world.size} or more."
         )
-    # The bank's centring and the slow task need the whole pool, even where the negatives do not.
-    needs_pool = objective.bank_size or objective.lasting_weight
+    # The bank's centring, the slow task and a teacher need the whole pool, even where the negatives do not.
+    needs_pool = objective.bank_size or objective.lasting_weight or config.transfer.teacher
     stays_within_item = objective.negatives in ("recording", "image", "row") and not needs_pool
     together, parts = 1, []
     if takes_pairs(config.model):

@@ -4,12 +4,13 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from cpc.objective.scorers import arguments_of, load_scorers
+from cpc.objective.scorers import SCORERS_FILE, arguments_of, load_scorers
 from cpc.runtime.settings import flatten
 from cpc.training.learner import Learner
 from encoders.errors import InputError, flag
 from encoders.messages import some
-from encoders.models.description import read_spec
+from encoders.models.description import CONFIG_FILE, WEIGHTS_FILE, read_spec
+from encoders.models.hub import download, is_hub_id
 from encoders.models.storage import load_weights
 from encoders.spec import ModelSpec
 
@@ -17,6 +18,14 @@ log = logging.getLogger(__name__)
 
 # A lexinvariant model's alphabet sets how many candidates it meets, and is in none of its weights.
 MAY_CHANGE = ("seed", "read_with", "alphabet", "carve")
+
+
+def starting_run(init: Path) -> Path:
+    """Give the folder of --init, which may be one of our models on the Hub."""
+    name = init.as_posix()
+    return (
+        download(name, [CONFIG_FILE, WEIGHTS_FILE], [SCORERS_FILE]) if is_hub_id(name) else init.expanduser()
+    )
 
 
 def require_same_model(run: Path, spec: ModelSpec) -> None:

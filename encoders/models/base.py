@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from encoders.errors import InputError
 from encoders.geometry import Geometry
 from encoders.kinds import Layer
-from encoders.models.description import CONFIG_FILE
+from encoders.models.description import CONFIG_FILE, WEIGHTS_FILE
 from encoders.models.output import Output
 from encoders.models.pooling import statistics_of
-from encoders.models.storage import WEIGHTS_FILE, write_model
+from encoders.models.storage import write_model
 from encoders.networks.base import Context, Encoder
 from encoders.networks.custom import CustomModules
 from encoders.networks.discriminant import DiscriminantProjection
@@ -47,6 +47,8 @@ class Model(nn.Module):
     """No pooling that is wider than this is taken unless it is asked for."""
     origin: Path | None = None
     """The folder that it was loaded from or trained in, which tells what it was pretrained on."""
+    licence: str | None = None
+    """As its model card states it."""
 
     def __init__(self, spec: ModelSpec, custom: CustomModules) -> None:
         super().__init__()
@@ -116,6 +118,11 @@ class Model(nn.Module):
 
     def require_own(self, purpose: str) -> None:
         """Refuse a pretrained model from elsewhere, for a purpose that needs one of our runs."""
+        if self.name is not None and self.origin is not None:
+            raise InputError(
+                f"{purpose} needs a network of cpc-trainer, and {self.name} holds one from elsewhere. "
+                "Train one of ours with it as --teacher."
+            )
         if self.name is not None:
             raise InputError(
                 f"{purpose} needs a run of cpc-trainer, and {self.name} is a model from elsewhere."

@@ -11,16 +11,24 @@ from torch import nn
 from encoders.errors import InputError
 from encoders.models.audio import AudioModel
 from encoders.models.base import Model
-from encoders.models.description import CONFIG_FILE, read_spec
-from encoders.models.hub import download, is_hub_id
+from encoders.models.description import (
+    CARD_FILE,
+    CONFIG_FILE,
+    START_FILE,
+    WEIGHTS_FILE,
+    foreign_config,
+    read_spec,
+)
+from encoders.models.hub import download, is_hub_id, licence_in
 from encoders.models.image import ImageModel
 from encoders.models.series import SeriesModel
-from encoders.models.storage import WEIGHTS_FILE, load_weights
+from encoders.models.storage import load_weights
 from encoders.models.tokens import TokenModel
 from encoders.networks.custom import CustomModules, untrained_copy
 from encoders.networks.numerics import seeded_torch
 from encoders.pretrained.base import Pretrained
-from encoders.pretrained.families import foreign_config, load_pretrained
+from encoders.pretrained.continued import load_continued
+from encoders.pretrained.families import load_pretrained
 from encoders.spec import ModelSpec
 
 _MODELS: dict[str, Callable[[ModelSpec, CustomModules], Model]] = {
@@ -47,12 +55,14 @@ def build_model(spec: ModelSpec, encoder: nn.Module | None = None, context: nn.M
     """Build an untrained model. Our networks' weights depend on `spec` alone, so they can be drawn again."""
     custom = CustomModules(encoder, context)
     for role, module in custom._asdict().items():
-        if (name := getattr(spec.network, role)) == "custom" and module is None:
+        if (name := getattr(spec.network, role)) == "pretrained" and module is None:
+            raise InputError("--encoder pretrained needs --init with a model of transformers or timm.")
+        if name == "custom" and module is None:
             raise InputError(
                 f"This model uses your own {role}, so it needs that module. In Python, pass {role}=module. "
                 f"On the command line, name its class, as in --{role} package.module:Class."
             )
-        if module is not None and name != "custom":
+        if module is not None and name not in ("custom", "pretrained"):
             raise InputError(f"This model has the built-in {name} {role}. Leave --{role} out.")
         if module is not None and not isinstance(module, nn.Module):
             raise InputError(f"Your {role} must be an instance of torch.nn.Module, not {module!r}.")
@@ -80,16 +90,20 @@ def load(
     name = os.fspath(run)
     from_hub = isinstance(run, str) and is_hub_id(run)
     folder = download(name, [CONFIG_FILE]) if from_hub else Path(run).expanduser()
-    if (config := foreign_config(folder)) is not None:
-        if encoder is not None or context is not None:
-            raise InputError(f"{name} has its own networks. Leave --encoder and --context out.")
+    config = foreign_config(folder)
+    is_given = encoder is not None or context is not None
+    if is_given and (config is not None or read_spec(folder).network.is_continued):
+        raise InputError(f"{name} has its own networks. Leave --encoder and --context out.")
+    if config is not None:
         return load_pretrained(name, folder, config, from_hub, image_size).eval()
     if image_size is not None:
         raise KeepsItsSize
-    folder = download(name, [CONFIG_FILE, WEIGHTS_FILE]) if from_hub else folder
-    model = build_model(read_spec(folder), encoder, context)
+    folder = download(name, [CONFIG_FILE, WEIGHTS_FILE], [CARD_FILE]) if from_hub else folder
+    if (spec := read_spec(folder)).network.is_continued:
+        return load_continued(name, folder)
+    model = build_model(spec, encoder, context)
     load_weights(folder, model)
-    model.origin = folder.absolute()
+    model.origin, model.licence = folder.absolute(), licence_in(folder)
     return model.eval()
 
 
@@ -121,6 +135,16 @@ def is_own_folder(model_or_run: ModelOrRun) -> bool:
     if isinstance(model_or_run, Model) or (isinstance(model_or_run, str) and is_hub_id(model_or_run)):
         return False
     return foreign_config(Path(model_or_run).expanduser()) is None
+
+
+def starting_model(model: Model) -> Model | None:
+    """Load the model that a run of --init started from, if it has kept one."""
+    if model.origin is None or not (model.origin / START_FILE).is_file():
+        return None
+    if model.name is not None:
+        return load_continued(model.name, model.origin, START_FILE)
+    load_weights(model.origin, start := copy.deepcopy(model), START_FILE)
+    return start
 
 
 def untrained_twin(model: _M) -> _M:

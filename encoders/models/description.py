@@ -1,6 +1,7 @@
 """Read a model folder's `config.json`. This needs no torch, so flags can take their defaults from it."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from encoders.networks.catalogue import NetworkSpec
 from encoders.spec import AudioSpec, ImageSpec, ModelSpec, SeriesSpec, TokenSpec
 
 FORMAT_VERSION = 1
-CONFIG_FILE = "config.json"
+CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
+START_FILE = "start.safetensors"
+"""In a run of --init, the weights that it started from."""
 _SECTIONS = {
     "audio": AudioSpec,
     "image": ImageSpec,
@@ -28,6 +31,14 @@ class NewerFormat(InputError):
 def is_from_elsewhere(config: dict[str, Any]) -> bool:
     """Say whether transformers or timm wrote this `config.json`."""
     return "format_version" not in config and ("model_type" in config or "architecture" in config)
+
+
+def foreign_config(folder: Path) -> dict[str, Any] | None:
+    """Read a folder's `config.json` if transformers or timm wrote it, and else give None."""
+    with suppress(OSError, ValueError, TypeError):
+        if is_from_elsewhere(config := json.loads((folder / CONFIG_FILE).read_bytes())):
+            return dict(config)
+    return None
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from encoders.errors import InputError
 from encoders.extras import require_extra
+from encoders.models.description import CARD_FILE, CONFIG_FILE
 
 
 def is_hub_id(name: str) -> bool:
@@ -16,6 +17,21 @@ def is_hub_id(name: str) -> bool:
     return (
         bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", name)) and not Path(name.split("/")[0]).exists()
     )
+
+
+def model_folder(name: Path) -> Path:
+    """Give the folder that holds a model's `config.json`, which may have to be downloaded."""
+    return download(name.as_posix(), [CONFIG_FILE]) if is_hub_id(name.as_posix()) else name.expanduser()
+
+
+def licence_in(folder: Path) -> str | None:
+    """Read the licence that the header of a folder's model card states."""
+    card = folder / CARD_FILE
+    header = re.match(
+        r"(?s)---\n(.*?\n)---", card.read_text("utf-8-sig", "replace") if card.is_file() else ""
+    )
+    stated = re.findall(r"(?m)^license(?:_name)?:[\s-]*[\"']?([\w.+ -]+)", header[1] if header else "")
+    return ", ".join(each.strip() for each in stated) or None
 
 
 def download(name: str, files: Sequence[str], optional: Sequence[str] = ()) -> Path:

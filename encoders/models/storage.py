@@ -13,17 +13,20 @@ from torch import Tensor, nn
 
 from encoders.errors import InputError
 from encoders.io.files import write_atomically, write_json
-from encoders.models.description import CONFIG_FILE, FORMAT_VERSION
+from encoders.models.description import CONFIG_FILE, FORMAT_VERSION, WEIGHTS_FILE
 from encoders.spec import ModelSpec
 
-WEIGHTS_FILE = "model.safetensors"
+
+def weights_file(folder: Path, name: str = WEIGHTS_FILE) -> Path:
+    """Give the path of a folder's weights, or refuse a run that has none yet."""
+    if not (folder / name).is_file():
+        raise InputError(f"{folder} has no {name} yet. Let training reach its first checkpoint.")
+    return folder / name
 
 
-def load_weights(folder: Path, model: nn.Module) -> None:
+def load_weights(folder: Path, model: nn.Module, name: str = WEIGHTS_FILE) -> None:
     """Load a folder's weights into a model, which they must fit exactly."""
-    path = folder / WEIGHTS_FILE
-    if not path.is_file():
-        raise InputError(f"{folder} has no {WEIGHTS_FILE} yet. Let training reach its first checkpoint.")
+    path = weights_file(folder, name)
     try:
         model.load_state_dict(safetensors.torch.load_file(path))
     except (safetensors.SafetensorError, RuntimeError) as error:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -43,9 +43,13 @@ class TokenModel(SequenceModel):
         self.size = text.alphabet or 1 if text.lexinvariant else len(text.vocabulary) + 1
         """How many different tokens it predicts among."""
         self.symbols = 0 if by_sentence or text.lexinvariant else self.size
+        if spec.network.is_continued:  # A frame is then a piece of several of that model's own tokens.
+            self.size, self.symbols = cast(Any, custom.encoder).pretrained.size, 0
         self._numbers = {token: number for number, token in enumerate(text.vocabulary, 1)}
 
     def _adapted(self, encoder: nn.Module) -> Encoder:
+        if self.spec.network.is_continued:
+            return super()._adapted(encoder)
         raise InputError("A model of tokens cannot take your own encoder. Leave --encoder out.")
 
     def card(self, quote: Callable[[str], str]) -> dict[str, str]:

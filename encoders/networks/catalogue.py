@@ -24,7 +24,7 @@ class Network(NamedTuple):
     path: str
     """Its class in this folder, which is built by `from_spec`."""
     settings: str
-    """The fields of `NetworkSpec` that it reads. Giving any other earns a warning."""
+    """The settings that it reads. Giving those of another network earns a warning."""
     depth: int = 1
     """The number of layers of a context, unless --context-layers says otherwise."""
     looks_both_ways: bool = False
@@ -43,6 +43,7 @@ class Network(NamedTuple):
 
 
 _PERCEPTRON = "latent_dim encoder_norm encoder_width encoder_layers"
+_CONTINUED = "piece_frames init_blocks adapter_rank init_rate"
 _TRUNK: dict[str, Any] = {"half_precision_on": "cpu cuda", "is_trunk": True}
 _RESNETS = ("resnet14", "resnet34", "resnet50", "resnet101", "resnet161")
 _TORCHVISION = ("torchvision-resnet18", "torchvision-resnet34", "torchvision-resnet50")
@@ -68,6 +69,7 @@ ENCODERS = (
     Network("frames", "series", "series_encoder:FrameEncoder", _PERCEPTRON),
     Network("token", "tokens", "token_encoders:TokenEncoder", "latent_dim encoder_norm"),
     Network("sentence", "tokens", "token_encoders:SentenceEncoder", "latent_dim encoder_norm encoder_width"),
+    Network("pretrained", "audio image tokens", "", _CONTINUED, half_precision_on="cpu cuda"),
     Network("custom", f"{SEQUENCES} image", "", ""),
 )
 
@@ -100,7 +102,7 @@ def choose(role: str, name: str, kind: str, looks_both_ways: bool = False) -> Ne
     }
     if isinstance(name, str) and name in fitting:
         return fitting[name]
-    choices = ", ".join(each for each in fitting if each != "custom")
+    choices = ", ".join(each for each, row in fitting.items() if row.path)
     if any(row.name == name for row in rows):
         raise InputError(f"--{role} {name} is not for {kind} input. Choose {choices}.")
     raise InputError(f"--{role} must be one of {choices}, not {name!r}.")
@@ -138,6 +140,9 @@ class NetworkSpec:
     """Log-mel frames that one latent sees, or one output of the conv encoder's first stage."""
     mel_stride: int = 1
     """Log-mel frames between two of those."""
+    piece_frames: int | None = None
+    """A pretrained model of --init trains on pieces of so many of its frames. None is half a second of
+    sound, and for text follows the data."""
     objective: str = "causal"
     """causal predicts later latents. multiscale also predicts another window of the same recording. masked
     predicts hidden latents from both sides, with a transformer. cells predicts each part of an image from
@@ -173,7 +178,7 @@ class NetworkSpec:
         require_range(self, "context_layers mel_stack mel_stride attention_heads", 1, 128)
         require_range(self, "encoder_layers", int(self.encoder in ("small", "vit")), 128)
         require_range(self, "conv_depth band_stride band_pool", 1, 16)
-        require_range(self, "attention_window max_dilation", 1, 4096)
+        require_range(self, "attention_window max_dilation piece_frames", 1, 4096)
         if not 1 <= len(self.conv_channels) <= 8 or not all(1 <= n <= 4096 for n in self.conv_channels):
             raise InputError("--conv-channels takes 1 to 8 numbers, each from 1 to 4,096.")
         require_range(self, "context_delay", 0, 128)
@@ -209,6 +214,11 @@ class NetworkSpec:
     def is_masked(self) -> bool:
         """This is true if the context looks both ways."""
         return self.objective in ("masked", "cells")
+
+    @property
+    def is_continued(self) -> bool:
+        """This is true if the encoder is a pretrained model from elsewhere."""
+        return self.encoder == "pretrained"
 
     @property
     def is_of_cells(self) -> bool:

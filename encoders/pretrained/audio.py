@@ -13,6 +13,7 @@ from encoders.geometry import Geometry
 from encoders.kinds import Layer
 from encoders.models.audio import AudioModel
 from encoders.models.description import CONFIG_FILE
+from encoders.networks.numerics import full_precision
 from encoders.pretrained.base import hidden_layers, load_network, loading
 from encoders.pretrained.sequence import PretrainedSequence
 from encoders.spec import AudioSpec, ModelSpec
@@ -59,7 +60,8 @@ class PretrainedAudio(PretrainedSequence, AudioModel):
         found = []
         for chunk in chunks:  # One at a time, because a norm over time would count the padding.
             samples = chunk.float().numpy(force=True)
-            inputs = self.extractor(samples, sampling_rate=self.sample_rate, return_tensors="pt")
+            with full_precision(torch.device("cpu")):
+                inputs = self.extractor(samples, sampling_rate=self.sample_rate, return_tensors="pt")
             output = self.net(
                 self.placed(inputs[self.extractor.model_input_names[0]]), output_hidden_states=True
             )

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,7 +27,7 @@ class Pretrained(Model):
     """
 
     def __init__(self, name: str, spec: ModelSpec, net: Any, widths: Mapping[int, int]) -> None:
-        Model.__init__(self, spec, BUILT_IN)
+        Model.__init__(self, replace(spec, carve="by-name"), BUILT_IN)
         self.name, self.net, self._widths = name, net.eval(), {str(n): width for n, width in widths.items()}
         self.layers = tuple(self._widths)
         self.latent_dim, self.context_dim = self._widths[self.layers[0]], self._widths[self.layers[-1]]
@@ -52,6 +53,19 @@ class Pretrained(Model):
 
     def look_ahead(self, layer: Layer) -> None:
         return None
+
+    def of_run(self, spec: ModelSpec) -> Self:
+        """Read and split data as the run of this `spec` does."""
+        self.spec = replace(self.spec, seed=spec.seed, carve=spec.carve, read_with=spec.read_with)
+        return self
+
+    def blocks(self) -> list[nn.Module]:
+        """List the modules whose outputs are the layers from 1 on."""
+        count, lists = (
+            self.net.config.num_hidden_layers,
+            (m for m in self.net.modules() if isinstance(m, nn.ModuleList)),
+        )
+        return list([each for each in lists if len(each) == count][-1])
 
     def untrained(self) -> Self:
         """Give the same model with weights drawn afresh from torch's global generator."""

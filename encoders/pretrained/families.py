@@ -1,15 +1,13 @@
 """The table of the pretrained architectures that can be loaded, and the loading itself."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from encoders.errors import InputError
 from encoders.extras import require_extra
-from encoders.models.description import CONFIG_FILE, is_from_elsewhere
-from encoders.models.hub import download
-from encoders.models.storage import WEIGHTS_FILE
+from encoders.kinds import Kind
+from encoders.models.description import CARD_FILE, CONFIG_FILE, WEIGHTS_FILE
+from encoders.models.hub import download, licence_in
 from encoders.pretrained.audio import PretrainedAudio, SpectrogramTransformer, Whisper
 from encoders.pretrained.base import Pretrained
 from encoders.pretrained.image import PretrainedImage, PretrainedViT, Timm
@@ -27,30 +25,38 @@ FAMILIES: dict[str, Any] = {
 FILES = (
     *(WEIGHTS_FILE, "model-*.safetensors", "model.safetensors.index.json", "preprocessor_config.json"),
     *("processor_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
-    *("vocab.txt", "vocab.json", "merges.txt", "sentencepiece.bpe.model"),
+    *("vocab.txt", "vocab.json", "merges.txt", "sentencepiece.bpe.model", CARD_FILE),
 )
 
 
-def foreign_config(folder: Path) -> dict[str, Any] | None:
-    """Read a folder's `config.json` if transformers or timm wrote it, and else give None."""
-    with suppress(OSError, ValueError, TypeError):
-        if is_from_elsewhere(config := json.loads((folder / CONFIG_FILE).read_bytes())):
-            return dict(config)
-    return None
+def kind_of(name: str, config: dict[str, Any]) -> Kind:
+    """Give the kind of input of the model that `config` describes."""
+    family = _family(name, config)
+    return (
+        "image"
+        if issubclass(family, PretrainedImage)
+        else "audio"
+        if issubclass(family, PretrainedAudio)
+        else "tokens"
+    )
+
+
+def _family(name: str, config: dict[str, Any]) -> Any:
+    of_timm = "architecture" in config and config.get("model_type") in (None, "timm_wrapper")
+    if (family := Timm if of_timm else FAMILIES.get(str(config.get("model_type")))) is None:
+        raise InputError(
+            f"{name} is a {config['model_type']} model, which cannot be loaded. These can: "
+            f"{', '.join(FAMILIES)}, and timm's models of images."
+        )
+    return family
 
 
 def load_pretrained(
     name: str, folder: Path, config: dict[str, Any], from_hub: bool, image_size: int | None
 ) -> Pretrained:
     """Load the model that `config` describes. `from_hub` downloads its files into `folder` first."""
-    of_timm = "architecture" in config and config.get("model_type") in (None, "timm_wrapper")
-    family: Any = Timm if of_timm else FAMILIES.get(str(config.get("model_type")))
-    if family is None:
-        raise InputError(
-            f"{name} is a {config['model_type']} model, which cannot be loaded. These can: "
-            f"{', '.join(FAMILIES)}, and timm's models of images."
-        )
-    library = "timm" if of_timm else "transformers"
+    family = _family(name, config)
+    library = "timm" if family is Timm else "transformers"
     require_extra("backbones", f"{name} is a model of {library}. Loading it", library)
     takes_images = issubclass(family, PretrainedImage)
     if image_size is not None and not takes_images:
@@ -61,4 +67,6 @@ def load_pretrained(
             f"{name} has no {WEIGHTS_FILE}. Weights in other formats can run code, so they are never loaded. "
             "Convert them to safetensors."
         )
-    return family(name, folder, image_size) if takes_images else family(name, folder)
+    model: Pretrained = family(name, folder, image_size) if takes_images else family(name, folder)
+    model.licence = licence_in(folder)
+    return model

@@ -17,11 +17,11 @@ from encoders.geometry import Geometry
 from encoders.io.files import write_json
 from encoders.kinds import Layer
 from encoders.messages import counted
-from encoders.models.description import CONFIG_FILE
+from encoders.models.description import CONFIG_FILE, WEIGHTS_FILE
 from encoders.models.image import ImageModel
 from encoders.models.output import Output
 from encoders.models.pooling import pool_grid
-from encoders.models.storage import WEIGHTS_FILE, write_tensors
+from encoders.models.storage import write_tensors
 from encoders.networks.catalogue import NetworkSpec
 from encoders.networks.numerics import seeded_torch
 from encoders.pretrained.base import Pretrained, hidden_layers, load_network, loading
@@ -39,7 +39,9 @@ class Stage(NamedTuple):
 
 
 class PretrainedImage(Pretrained, ImageModel):
-    """A subclass defines `_stages`. Every layer is averaged down to the last one's grid."""
+    """A subclass defines `run_stages`. Every layer is averaged down to the last one's grid."""
+
+    has_fixed_size = False
 
     def _adopt(
         self, name: str, net: Any, size: int, crop: float, scaling: tuple[Any, Any], first_layer: int
@@ -48,16 +50,16 @@ class PretrainedImage(Pretrained, ImageModel):
         reading = ImageSpec(size, min(crop, 1), size // 2, size - size // 2)
         spec = ModelSpec("image", image=reading, network=NetworkSpec("small", context="pixelcnn"))
         with torch.no_grad(), loading(name):
-            stages = self._stages(net.eval(), torch.zeros(1, 3, size, size))
+            stages = self.run_stages(net.eval(), torch.zeros(1, 3, size, size))
         Pretrained.__init__(
             self, name, spec, net, {n: s.grid.shape[3] for n, s in enumerate(stages, first_layer)}
         )
-        self.image_size, self.side, self._scaling = size, stages[-1].grid.shape[1], scaling
+        self.image_size, self.side, self.scaling = size, stages[-1].grid.shape[1], scaling
         self.geometry = Geometry(hop := size // self.side, size - (self.side - 1) * hop)
         self.pools = ImageModel.pools + ("cls",) * all(stage.class_token is not None for stage in stages)
 
     @staticmethod
-    def _stages(net: Any, images: Tensor) -> list[Stage]:
+    def run_stages(net: Any, images: Tensor) -> list[Stage]:
         """Run standardised images (batch, 3, size, size), and give every layer."""
         raise NotImplementedError
 
@@ -76,9 +78,9 @@ class PretrainedImage(Pretrained, ImageModel):
         return self.pooled(x.permute(0, 2, 3, 1), None, layer, pool)
 
     def _pooled(self, x: Tensor, wanted: Sequence[tuple[Layer, str | None]]) -> list[Tensor]:
-        mean, deviation = map(x.new_tensor, self._scaling)
+        mean, deviation = map(x.new_tensor, self.scaling)
         images = self.placed((x - mean) / deviation).permute(0, 3, 1, 2)
-        stages, found = dict(zip(self.layers, self._stages(self.net, images), strict=True)), []
+        stages, found = dict(zip(self.layers, self.run_stages(self.net, images), strict=True)), []
         for layer, pool in wanted:
             grid, class_token = stages[self.choose_layer(layer)]
             if pool in (None, "none"):
@@ -114,7 +116,7 @@ class PretrainedViT(PretrainedImage):
         return net
 
     @staticmethod
-    def _stages(net: Any, images: Tensor) -> list[Stage]:
+    def run_stages(net: Any, images: Tensor) -> list[Stage]:
         options = {"interpolate_pos_encoding": True} if net.config.model_type == "vit" else {}
         output, side = (
             net(images, output_hidden_states=True, **options),
@@ -144,6 +146,7 @@ class Timm(PretrainedImage):
             raise InputError(f"{name} takes {counted(channels, 'channel')}, but images are read in colour.")
         if image_size not in (None, size) and own.get("fixed_input_size"):
             raise InputError(f"{name} takes only {size} pixels. Leave --image-size out.")
+        self.has_fixed_size = bool(own.get("fixed_input_size"))
         self._adopt(name, net, size := image_size or size, own.get("crop_pct", 1.0), scaling, 1)
         self._config = config | {"num_classes": 0, "pretrained_cfg": own | {"input_size": [3, size, size]}}
 
@@ -152,11 +155,17 @@ class Timm(PretrainedImage):
         write_tensors(folder / WEIGHTS_FILE, self.net.state_dict())
         write_json(folder / CONFIG_FILE, self._config)
 
+    def blocks(self) -> list[nn.Module]:
+        known = dict(self.net.named_modules())
+        return [
+            known[each["module"]] for each in getattr(self.net, "feature_info", ()) if each["module"] in known
+        ]
+
     def _fresh_net(self) -> nn.Module:
         return _timm_network(self._config, 0)
 
     @staticmethod
-    def _stages(net: Any, images: Tensor) -> list[Stage]:
+    def run_stages(net: Any, images: Tensor) -> list[Stage]:
         stages, prefixes = [], getattr(net, "num_prefix_tokens", 0)
         if not hasattr(net, "forward_intermediates"):
             last = net.forward_features(images)

@@ -64,13 +64,11 @@ def test_abx_takes_one(tiny_model, synthetic, cli):
     assert status == 0 and "Within speakers" in out, error
 
 
-@pytest.mark.parametrize(
-    "flags", [["audit"], ["export", "--out", "x.onnx"], ["export", "--out", "x"], ["train", "--init"]]
-)
+@pytest.mark.parametrize("flags", [["audit"], ["export", "--out", "x.onnx"], ["export", "--out", "x"]])
 def test_what_needs_a_run_says_so(flags, tiny_model, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder = tiny_model("whisper")[0]
-    status, _, error = cli(*[*flags, folder] if flags[0] == "train" else [flags[0], folder, *flags[1:]])
+    status, _, error = cli(flags[0], folder, *flags[1:])
     assert status == 2 and "needs a run of cpc-trainer" in error and not list(tmp_path.iterdir())
 
 

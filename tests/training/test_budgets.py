@@ -6,6 +6,7 @@ from fake_card import count_update, graph_breaks
 from helpers import ALL_IMAGE_EFFECTS, EVERY_PRESET, FULL_AUGMENTATION, slow
 
 import cpc
+import encoders
 from cpc.config.presets import PRESETS
 
 pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a CUDA build of torch")
@@ -94,6 +95,20 @@ def test_every_preset_keeps_its_budgets(preset):
 )
 def test_each_check_fails_on_its_planted_fault(plant, expected):
     assert exceeded("speaker-small", plant) == expected
+
+
+@pytest.mark.parametrize(
+    ("flag", "family"),
+    [
+        *(("teacher", family) for family in ("whisper", "dinov2")),
+        *(("init", family) for family in ("whisper", "wav2vec2", "timm-resnet", "dinov2", "bert")),
+    ],
+)
+def test_a_teacher_or_a_pretrained_start_makes_the_host_read_nothing(flag, family, tiny_model):
+    name = tiny_model(family)[0]
+    settings = {"kind": encoders.load(name).spec.kind, flag: name, "batch_size": 4, "device": "cpu"}
+    count = count_update(cpc.make_config(**settings))
+    assert count.operations.total() > 100 and not count.host_reads
 
 
 def test_the_optimisers_check_fails_when_it_loops_over_the_weights():

@@ -146,11 +146,11 @@ def test_encoders_never_imports_cpc():
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 
-def test_help_shows_twenty_flags_and_help_all_the_rest(cli):
+def test_help_shows_the_usual_flags_and_help_all_the_rest(cli):
     short, everything = (
         set(re.findall(r"--[a-z-]+", cli("train", flag)[1])) for flag in ("--help", "--help-all")
     )
-    assert len(short - {"--help-all"}) == 20 and short - {"--help-all"} < everything
+    assert len(short - {"--help-all"}) == 21 and short - {"--help-all"} < everything
     assert {flag(name) for name in flatten(TrainConfig())} - everything == {
         "--vocabulary",
         "--alphabet",
@@ -158,6 +158,8 @@ def test_help_shows_twenty_flags_and_help_all_the_rest(cli):
         "--given",
         "--band-ranges",
         "--knows-layouts",
+        "--teacher-digest",
+        "--built-on",
     }
 
 
@@ -204,7 +206,7 @@ def test_a_network_reads_exactly_the_settings_that_its_row_names(row):
             [getattr(each, "heads", 0) for each in network.modules()],
         )
 
-    owned = {name for each in (*ENCODERS, *CONTEXTS) for name in each.settings.split()}
+    owned = {name for each in (*ENCODERS, *CONTEXTS) if each.path for name in each.settings.split()}
     read = {name for name in owned if built(**{name: others.get(name, 8)}) != built()}
     assert read == set(row.settings.split())
 

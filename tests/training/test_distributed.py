@@ -44,7 +44,9 @@ def losses(run):
     return [(row["step"], row["loss"]) for row in read_metrics(run)]
 
 
-def test_two_processes_give_one_processs_loss_gradient_and_bank(tones, pictures, tmp_path):
+def test_two_processes_give_one_processs_loss_gradient_and_bank(
+    tones, pictures, tiny_run, image_run, tiny_model, tmp_path
+):
     """The clips differ in length, and 5 windows do not divide evenly."""
     audio = TINY | FULL_AUGMENTATION | {"data": tones, "window_seconds": 0.8, "batch_size": 5}
     image = TINY_IMAGES | ALL_IMAGE_EFFECTS | {"data": pictures, "batch_size": 5, "directions": 3}
@@ -58,6 +60,11 @@ def test_two_processes_give_one_processs_loss_gradient_and_bank(tones, pictures,
     cases = {
         "pairs": pairs | {"batch_size": 7, "shared_view": False},
         "a split pair": pairs | {"batch_size": 3},
+        "teacher": audio | {"teacher": tiny_run, "negatives": "recording"},
+        "teacher of pairs": pairs | {"batch_size": 7, "teacher": tiny_run, "teacher_share": 1},
+        "teacher of images": image | {"teacher": image_run},
+        "pretrained": EXACT
+        | {"data": pictures, "init": tiny_model("timm-resnet")[0], "batch_size": 5, "init_rate": 1e-12},
         "present": audio | {"present_weight": 0.5},
         "lasting": audio | {"lasting_weight": 0.5, "negatives": "recording"},
         "batch": audio | {"negatives": "batch"},

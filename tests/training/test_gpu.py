@@ -106,6 +106,32 @@ def test_updates_on_cells_match_the_cpus(pictures, encoder):
     assert_updates_match_the_cpus("image-conv", settings)
 
 
+@pytest.mark.parametrize(
+    ("flag", "family"),
+    [
+        *(("teacher", family) for family in ("whisper", "dinov2")),
+        *(("init", family) for family in ("whisper", "wav2vec2", "timm-resnet", "dinov2")),
+    ],
+)
+def test_a_teacher_or_a_pretrained_start_is_replayed_and_matches_the_cpu(
+    flag, family, tiny_model, tones, pictures
+):
+    is_image = family in ("timm-resnet", "dinov2")
+    settings = {
+        "data": pictures if is_image else tones,
+        flag: tiny_model(family)[0],
+        "batch_size": 4,
+        "precision": "fp32",
+    }
+    settings |= {"piece_frames": 5} if flag == "init" and not is_image else {}
+    setups = [set_up(cpc.make_config(**settings, device=device)) for device in ("cuda", "cpu")]
+    gpu, cpu = (Learner(each.model, each.config, torch.device(each.config.run.device)) for each in setups)
+    for step in range(6):
+        losses = [mean_loss(each.update(setups[0].batch(step), step)) for each in (gpu, cpu)]
+        assert losses[0] == pytest.approx(losses[1], abs=5e-2)
+    assert gpu.runner.graphs
+
+
 @pytest.mark.parametrize("solver", ["lbfgs", "sgd"])
 def test_images_probe_alike(image_run, pictures, solver):
     cpu, gpu = (

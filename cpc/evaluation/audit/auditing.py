@@ -8,17 +8,20 @@ import torch
 from torch import nn
 
 from cpc.config.presets import preset_with
+from cpc.config.training import TransferConfig
 from cpc.evaluation.audit.inference import chunk_check, shift_check
 from cpc.evaluation.audit.noise import bound_check, noise_latents, position_check
 from cpc.evaluation.audit.structure import structural_checks
 from cpc.features.finite import NON_FINITE
 from cpc.modalities.bench import Check, on_bench
+from cpc.modalities.pretrained_encoder import PretrainedEncoder
 from cpc.modalities.table import modality_of
 from cpc.runtime.device import choose_device
 from encoders.errors import InputError
 from encoders.kinds import Kind
 from encoders.models.base import Model
-from encoders.models.build import build_model, load
+from encoders.models.build import as_model, build_model, load
+from encoders.models.description import read_spec
 
 
 class Audit(NamedTuple):
@@ -82,6 +85,7 @@ def audit(
             "Give a run or a loaded model, or else your own modules as `encoder=` and `context=`."
         )
     assert isinstance(model, Model)
+    model = _as_trained(model)
     model.require_own("The audit")
     with on_bench(model, choose_device(device)) as bench:
         latent = noise_latents(bench)
@@ -97,6 +101,16 @@ def audit(
             *bench.further_checks(),
         ]
     return Audit({check.name: check for check in checks})
+
+
+def _as_trained(model: Model) -> Model:
+    """A pretrained model that went on pretraining here is audited on pieces, under an untrained context."""
+    if model.name is None or model.origin is None:
+        return model
+    spec = read_spec(model.origin)
+    pieces = modality_of(spec.kind).pieces
+    assert pieces is not None
+    return build_model(spec, PretrainedEncoder(pieces(as_model(model), spec), TransferConfig()))
 
 
 def _assemble(encoder: nn.Module | None, context: nn.Module | None, kind: Kind, channels: int) -> Model:

@@ -10,6 +10,7 @@ from cpc.data.sampler import HostBatch
 from cpc.modalities.audio.augment import augment_mel, augment_waveform
 from cpc.modalities.audio.draws import draw_backgrounds, draw_for_mel, draw_for_waveform
 from cpc.modalities.augmenter import Augmenter, Draws
+from cpc.modalities.pretrained_encoder import PretrainedEncoder
 from cpc.runtime.randomness import Purpose, generator
 from encoders.networks.logmel import SpectralEncoder
 
@@ -21,6 +22,14 @@ class AudioAugmenter(Augmenter):
     """A spectral encoder is augmented on its mel power, and any other on the waveform."""
 
     _drawn: tuple[object, Draws] = (None, {})
+
+    @property
+    def _hop(self) -> int:
+        """The time scale of the effects. A pretrained model's pieces are far too long for one."""
+        own = self.model.custom.encoder
+        return int(
+            (own.pretrained if isinstance(own, PretrainedEncoder) else self.model.encoder).geometry.hop
+        )
 
     def draw(self, drawn: HostBatch, step: int) -> Batch[np.ndarray]:
         batch, (size, *shape) = super().draw(drawn, step), drawn.x.shape
@@ -58,7 +67,7 @@ class AudioAugmenter(Augmenter):
             assert lengths is not None
             if isinstance(encoder, SpectralEncoder):
                 return augment_mel(x, encoder.front_end.geometry.frames(lengths), draws)
-            return augment_waveform(x, lengths, encoder.geometry.hop, draws)
+            return augment_waveform(x, lengths, self._hop, draws)
 
         first = view(batch.context_draws)
         return first, first if self.config.augment.shared_view else view(batch.target_draws)
@@ -66,6 +75,6 @@ class AudioAugmenter(Augmenter):
     def _draw(self, rng: np.random.Generator, batch: int, length: int, channels: int) -> Draws:
         encoder, augment = self.model.encoder, self.config.augment
         if not isinstance(encoder, SpectralEncoder):
-            return draw_for_waveform(augment, rng, (batch, length, channels), encoder.geometry.hop)
+            return draw_for_waveform(augment, rng, (batch, length, channels), self._hop)
         mel = encoder.front_end
         return draw_for_mel(augment, rng, (batch, mel.geometry.frames(length), channels), mel.centres_hz)

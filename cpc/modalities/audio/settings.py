@@ -159,6 +159,19 @@ _AUDIO_BASE: Settings = _AUDIO_CONV | {
     **BASE_TRAINING,
 }
 
+_AUDIO_CONTINUED: Settings = asdict(AudioSpec()) | {
+    "preset": "audio-conv",
+    "context_delay": 0,
+    "window_seconds": None,
+    "first_step": 1,
+    "horizon": 1,
+    "negatives": "batch",
+    "batch_size": 32,
+    "steps": 1000,
+    "learning_rate": 1e-3,
+    "muon_rate": None,
+}
+
 _SPEECH_PAPER: Settings = PAPER_TRAINING | {
     "sample_rate": 16_000,
     "encoder": "waveform",
@@ -213,6 +226,8 @@ _OWN_FLAGS = (
     "present_weight",
     "lasting_weight",
     "discriminant_rank",
+    "piece_frames",
+    "teacher_horizon",
 )
 _SMALL_FLAGS = (
     "encoder objective latent_dim encoder_width encoder_layers encoder_norm mel_stack mel_stride frame_ms "
@@ -235,6 +250,7 @@ AUDIO = KindSettings(
     },
     masked={"mask_share": 0.65, "present_weight": 0, "lasting_weight": 0},
     flags=(*names_of(AudioSpec, AudioAugmentConfig), *_OWN_FLAGS),
+    continued=_AUDIO_CONTINUED,
     size_flag="--window-seconds",
     item="recording",
     frame="frame",

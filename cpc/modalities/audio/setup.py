@@ -28,6 +28,7 @@ from cpc.modalities.audio.hearing import (
     sounding_band,
 )
 from cpc.modalities.audio.survey import excerpts, native_rate
+from cpc.modalities.audio.teacher import audio_input
 from cpc.modalities.sequence_setup import fit_to_window, prepared, split, surveying, typical_length
 from cpc.modalities.settings import Settings
 from cpc.modalities.setup import Setup, Throughput
@@ -89,6 +90,7 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
     _warn_of_silence(train)
     throughput = Throughput("audio_seconds", rate)
     setup = prepared(config, model, train, val, window, throughput, _weights(config, train, window))
+    setup = replace(setup, teacher_input=partial(audio_input, train, model))
     for front_end in front_ends:
         batch = setup.train.draw(generator(config.model.seed, Purpose.CALIBRATION), CALIBRATION_WINDOWS)
         front_end.calibrate(torch.from_numpy(batch.x), torch.from_numpy(batch.lengths))

@@ -115,6 +115,14 @@ _IMAGE_BASE: Settings = (
     | {"conv_channels": (64, 192, 384, 384, 640), "conv_depth": 2, "batch_size": 256}
 )
 
+_IMAGE_CONTINUED: Settings = {
+    "preset": "image-conv",
+    "batch_size": 32,
+    "steps": 1000,
+    "learning_rate": 1e-3,
+    "muon_rate": None,
+}
+
 _IMAGE_MEDIUM: Settings = _IMAGE_SMALL | {
     "encoder": "resnet34",
     "image_size": 128,
@@ -206,7 +214,9 @@ IMAGE = KindSettings(
         "pixelcnn_width",
         "conv_channels",
         "conv_depth",
+        "teacher_image_size",
     ),
+    continued=_IMAGE_CONTINUED,
     size_flag="--image-size",
     item="image",
     frame="patch",

@@ -1,6 +1,7 @@
 """The model and samplers of a run on images."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from cpc.modalities.image.corpus import image_corpus, image_sampler, open_images
 from cpc.modalities.image.readers import ImageOpener
 from cpc.modalities.image.scaling import pixel_settings
 from cpc.modalities.image.survey import has_colour, has_natural_up, suitable_size
+from cpc.modalities.image.teacher import ImageInput
 from cpc.modalities.settings import Settings
 from cpc.modalities.setup import Setup, Throughput
 from cpc.runtime.randomness import Purpose, generator
@@ -62,7 +64,8 @@ def set_up_images(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
             model = build_model(config.model, *custom)
         if isinstance(model.encoder, TrunkEncoder):
             model.encoder.calibrate(images)
-    return Setup(config, model, training, validation, train.seen(), Throughput("images"), True)
+    setup = Setup(config, model, training, validation, train.seen(), Throughput("images"), True)
+    return replace(setup, teacher_input=partial(ImageInput, train))
 
 
 def _with_grid(config: TrainConfig, opener: ImageOpener, custom: CustomModules) -> TrainConfig:

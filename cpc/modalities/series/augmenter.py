@@ -27,11 +27,12 @@ class SeriesAugmenter(Augmenter):
                 drawn.lengths, shape[1], augment.time_warp, least, rng
             )
             drawn = drawn._replace(lengths=lengths)
-        return (
-            super()
-            .draw(drawn, step)
-            ._replace(lengths=drawn.lengths, context_draws=context, target_draws=target)
-        )
+        batch = super().draw(drawn, step)
+        if augment.time_warp and drawn.teacher is not None:  # The teacher has seen the series unwarped.
+            centres = self.model.geometry.centres(np.arange(batch.ids.shape[1]))
+            moments = context["time_warp"][:, centres.astype(int)] + centres % 1
+            batch = batch._replace(teacher_places=drawn.teacher.places(moments))
+        return batch._replace(lengths=drawn.lengths, context_draws=context, target_draws=target)
 
     def views(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
         x, scaler = batch.x, self.model.encoder.scaler

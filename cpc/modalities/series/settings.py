@@ -93,6 +93,7 @@ SERIES = KindSettings(
         "attention_window",
         "max_dilation",
         "context_skip",
+        "teacher_horizon",
         "slow_share",
     ),
     size_flag="--window-frames",

@@ -1,6 +1,7 @@
 """The model and samplers of a run on series."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from cpc.modalities.sequence_setup import (
 from cpc.modalities.series.augment import find_axes
 from cpc.modalities.series.corpus import read_series
 from cpc.modalities.series.framing import USUAL_FRAME_SAMPLES, frame_samples, oscillation_frame
+from cpc.modalities.series.teacher import series_input
 from cpc.modalities.setup import Setup, Throughput
 from cpc.objective.table import takes_pairs
 from cpc.runtime.randomness import Purpose, generator
@@ -85,7 +87,8 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
     if config.series_augment.turn and len(axes) > 1:
         groups = (" ".join(axes[first : first + 3]) for first in range(0, len(axes), 3))
         log.info("Turned as 3-axis groups (--axes, or --axes none): %s.", some(groups, separator="; "))
-    return prepared(override(config, {"axes": axes}), model, train, val, window, Throughput("samples"))
+    setup = prepared(override(config, {"axes": axes}), model, train, val, window, Throughput("samples"))
+    return replace(setup, teacher_input=partial(series_input, train, model))
 
 
 def _oscillation_frame(corpus: Corpus) -> int:

@@ -22,7 +22,11 @@ class TokenBench(Bench):
         return {}
 
     def noise(self, items: int, frames: int, columns: int = 1) -> Tensor:
-        return torch.randint(self.model.size, (items, frames, self.model.channels), generator=self.generator)
+        return torch.randint(
+            self.model.size,
+            (items, self.geometry.samples(frames), self.model.channels),
+            generator=self.generator,
+        )
 
     def unlike(self, x: Tensor) -> Tensor:
         size = self.model.size

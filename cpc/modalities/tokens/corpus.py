@@ -17,6 +17,7 @@ from cpc.data.corpus import Corpus, dataset_items, held_corpus
 from cpc.data.held import Held, read_each
 from cpc.data.items import Item
 from cpc.data.listing import FileTypes, list_items
+from cpc.data.recordings import Recording
 from cpc.modalities.tokens.documents import Content, Documents, Stored, in_pieces
 from encoders.errors import InputError
 from encoders.io.arrays import in_parts
@@ -127,14 +128,20 @@ def _pieces(documents: Documents, number: int, model: TokenModel) -> Iterable[Co
     return [documents.whole(number)] if model.by_sentence or model.name else documents.pieces(number)
 
 
+def frames_of(recording: Recording, documents: Documents, model: TokenModel) -> Iterator[list[str]]:
+    """Yield a recording's tokens or sentences, in pieces, whether or not the model knows them."""
+    start, stop = recording.start, recording.start + recording.length
+    for content in _pieces(documents, recording.source, model):
+        if model.by_sentence:
+            yield list((sentences(content) if isinstance(content, str) else content)[start:stop])
+        elif stop > 0:
+            tokens = tokenise(content, model.spec.text.tokens or "words")
+            yield list(tokens[max(0, start) : stop])
+            start, stop = start - len(tokens), stop - len(tokens)
+
+
 def contents_of(corpus: Corpus, documents: Documents, model: TokenModel) -> Iterator[str | Sequence[str]]:
-    """Yield what the recordings say, in pieces, whether or not the model knows their tokens."""
+    """Yield what the recordings say, in pieces."""
     for recording in corpus.recordings:
-        start, stop = recording.start, recording.start + recording.length
-        for content in _pieces(documents, recording.source, model):
-            if model.by_sentence:
-                yield " ".join((sentences(content) if isinstance(content, str) else content)[start:stop])
-            elif stop > 0:
-                tokens = tokenise(content, model.spec.text.tokens or "words")
-                yield list(tokens[max(0, start) : stop])
-                start, stop = start - len(tokens), stop - len(tokens)
+        for frames in frames_of(recording, documents, model):
+            yield " ".join(frames) if model.by_sentence else frames

@@ -40,6 +40,17 @@ _TOKENS_SENTENCES = _TOKENS_SMALL | {
     "batch_size": 16,
 }
 
+_TOKENS_CONTINUED: Settings = {
+    "preset": "tokens-small",
+    "tokens": "words",
+    "context": "lstm",
+    "horizon": 1,
+    "window_frames": 4,
+    "similarity": "cosine",
+    "target_dim": 128,
+    "learning_rate": 1e-3,
+}
+
 _READING_FLAGS = (name for name in TABLE_FLAGS if name != "gap")
 TOKENS = KindSettings(
     presets={
@@ -55,7 +66,10 @@ TOKENS = KindSettings(
         "attention_window",
         "max_dilation",
         "context_skip",
+        "piece_frames",
+        "teacher_horizon",
     ),
+    continued=_TOKENS_CONTINUED,
     size_flag="--window-frames",
     item="sequence",
     frame="token",

@@ -3,13 +3,14 @@
 import logging
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from cpc.config.training import TrainConfig
-from cpc.modalities.sequence_setup import fit_to_window, prepared, split, window_of_frames
+from cpc.modalities.sequence_setup import fit_to_window, prepared, split, typical_length, window_of_frames
 from cpc.modalities.setup import Setup, Throughput
 from cpc.modalities.tokens.corpus import (
     contents_of,
@@ -18,6 +19,8 @@ from cpc.modalities.tokens.corpus import (
     read_all_documents,
     token_corpus,
 )
+from cpc.modalities.tokens.documents import Documents
+from cpc.modalities.tokens.teacher import TokenInput
 from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.messages import counted, some
@@ -30,6 +33,7 @@ log = logging.getLogger(__name__)
 
 # A word that occurs once teaches nothing about itself, but together such words teach the unknown one.
 LEAST_WORD_COUNT = 2
+LONGEST_PIECE = 32
 
 
 def set_up_tokens(config: TrainConfig, dataset: Any, custom: CustomModules) -> Setup:
@@ -40,6 +44,8 @@ def set_up_tokens(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
     config = override(
         config, {"tokens": unit, "read_with": read_with, "first_step": config.objective.steps[0]}
     )
+    if config.model.network.is_continued:
+        return _set_up_continued(config, documents, custom)
 
     def build() -> TokenModel:
         model = build_model(config.model, *custom)
@@ -76,9 +82,28 @@ def set_up_tokens(config: TrainConfig, dataset: Any, custom: CustomModules) -> S
         ),
     )
     samples = token_corpus(documents, model, config.source).samples
-    return prepared(
+    setup = prepared(
         config, model, replace(train, samples=samples), replace(val, samples=samples), window, throughput
     )
+    return replace(setup, teacher_input=partial(TokenInput, documents, train, model))
+
+
+def _set_up_continued(config: TrainConfig, documents: Documents, custom: CustomModules) -> Setup:
+    """A pretrained model brings its own tokens."""
+    if config.transfer.teacher is not None:
+        raise InputError(
+            "A pretrained model of text cannot train under a --teacher. Leave that or --init out."
+        )
+    encoder: Any = custom.encoder
+    corpus = token_corpus(documents, encoder.pretrained, config.source)
+    frames = config.model.network.piece_frames or int(np.clip(typical_length(corpus) // 3, 2, LONGEST_PIECE))
+    encoder.pieces.cut_into(frames)
+    log.info("The model reads pieces of %s (--piece-frames).", counted(frames, "token"))
+    config = override(config, {"piece_frames": frames})
+    model = cast(TokenModel, build_model(config.model, *custom))
+    config, model = fit_to_window(config, model, window := window_of_frames(config, model))
+    train, val = split(corpus, config, model, True, model.duration)
+    return prepared(config, model, train, val, window, Throughput("tokens"))
 
 
 def _vocabulary(counts: Counter[str], unit: str, most: int) -> list[str]:

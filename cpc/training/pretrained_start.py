@@ -1,0 +1,44 @@
+"""--init with a pretrained model from elsewhere, or with the run of one."""
+
+import logging
+
+from cpc.config.training import TrainConfig
+from cpc.modalities.pretrained_encoder import PretrainedEncoder
+from cpc.modalities.table import modality_of
+from cpc.runtime.randomness import Purpose, generator
+from cpc.runtime.settings import override
+from cpc.training.provenance import built_on, credits_of
+from encoders.errors import InputError
+from encoders.models.build import load
+from encoders.models.description import START_FILE, foreign_config, read_spec
+from encoders.models.hub import model_folder
+from encoders.networks.numerics import seeded_torch
+from encoders.pretrained.continued import load_continued
+
+log = logging.getLogger(__name__)
+
+
+def pretrained_encoder(config: TrainConfig) -> tuple[TrainConfig, PretrainedEncoder]:
+    """Make the encoder, and fill in the settings that its model decides."""
+    run, size, credits = config.run, config.model.image.image_size, list[str]()
+    out = run.out.expanduser() if run.resume and run.out else None
+    if run.init is None:
+        raise InputError("--encoder pretrained needs --init with a model of transformers or timm.")
+    name = run.init.as_posix()
+    if out and any(out.glob("checkpoints/step-*")) and read_spec(out).network.is_continued:
+        pretrained = load_continued(name, out, START_FILE, size)  # It no longer needs --init.
+    elif foreign_config(folder := model_folder(run.init)) is not None:
+        pretrained = load(name, image_size=size)
+        credits = credits_of(pretrained, name)
+    elif read_spec(folder).network.is_continued:
+        pretrained, credits = load_continued(name, folder, image_size=size), built_on(folder)
+    else:
+        raise InputError(f"--init {name} has a network of cpc-trainer. Leave --encoder out.")
+    make = modality_of(config.model.kind).pieces
+    assert make is not None
+    with seeded_torch(int(generator(config.model.seed, Purpose.ADAPTERS).integers(2**32))):
+        encoder = PretrainedEncoder(make(pretrained, config.model), config.transfer)
+    trained = sum(weight.numel() for weight in encoder.parameters() if weight.requires_grad)
+    total = sum(weight.numel() for weight in pretrained.parameters())
+    log.info("%s has %s weights, and this run trains %s.", name, f"{total:,}", f"{trained:,}")
+    return override(config, encoder.pieces.settings | {"built_on": credits}), encoder
