@@ -82,7 +82,8 @@ RECIPES |= {
     name: ((plain := RECIPES[name.rpartition("-")[0]])[0], plain[1] | own) for name, own in TRANSFER.items()
 }
 PRETRAINED: dict[str, dict[str, Any]] = {
-    "phones-small": {"against": ("openai/whisper-base",)},
+    **{name: {"against": ("openai/whisper-base",)} for name in ("phones-small", "phones-conv-teacher")},
+    "imagenette-teacher": {"against": (DINO,), "image_size": 126},
     **{name: {"against": (WHISPER_TINY,)} for name in ("esc50-small", "esc50", "esc50-teacher")},
     "imagenet": {"against": (DINO,), "image_size": 112},
     **{name: {"against": (RESNET,), "image_size": 160} for name in ("solar", "solar-cells")},

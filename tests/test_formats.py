@@ -12,6 +12,7 @@ from helpers import EXACT, ROOT, read_metrics, write_audio, write_image
 
 import cpc
 import encoders
+from encoders.models.build import starting_model
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "version-1"
 SHAPES = {"audio": (4000,), "image": (24, 24, 3), "series": (120, 3), "tokens": (30,)}
@@ -54,6 +55,14 @@ def test_a_version_1_predictor_gives_its_answers(name, tmp_path):
     answers = cpc.predict(VERSION_1 / "predictors" / name, data=tmp_path / "new.npy").drop(columns="path")
     expected = pd.read_csv(VERSION_1 / "predictors" / f"{name}.csv")
     pd.testing.assert_frame_equal(answers, expected, atol=1e-3)
+
+
+def test_a_stored_run_from_a_pretrained_start_gives_its_features_and_those_of_its_start():
+    model = encoders.load(folder := VERSION_1.with_name("continued"))
+    models = {"model": model, "start": starting_model(model)}
+    features = {name: each.embed(items("image")[0], pool="cls") for name, each in models.items()}
+    expected = safetensors.torch.load_file(folder.with_suffix(".safetensors"))
+    torch.testing.assert_close(features, expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("newer", ["config", "checkpoint"])

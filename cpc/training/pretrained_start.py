@@ -7,7 +7,8 @@ from cpc.modalities.pretrained_encoder import PretrainedEncoder
 from cpc.modalities.table import modality_of
 from cpc.runtime.randomness import Purpose, generator
 from cpc.runtime.settings import override
-from cpc.training.provenance import built_on, credits_of
+from cpc.training.provenance import built_on, credit
+from cpc.training.warm_start import starting_run
 from encoders.errors import InputError
 from encoders.models.build import load
 from encoders.models.description import START_FILE, foreign_config, read_spec
@@ -29,9 +30,9 @@ def pretrained_encoder(config: TrainConfig) -> tuple[TrainConfig, PretrainedEnco
         pretrained = load_continued(name, out, START_FILE, size)  # It no longer needs --init.
     elif foreign_config(folder := model_folder(run.init)) is not None:
         pretrained = load(name, image_size=size)
-        credits = credits_of(pretrained, name)
+        credits = [credit(name, pretrained.licence)]
     elif read_spec(folder).network.is_continued:
-        pretrained, credits = load_continued(name, folder, image_size=size), built_on(folder)
+        pretrained, credits = load_continued(name, starting_run(run.init), image_size=size), built_on(folder)
     else:
         raise InputError(f"--init {name} has a network of cpc-trainer. Leave --encoder out.")
     make = modality_of(config.model.kind).pieces

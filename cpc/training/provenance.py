@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from cpc.config.training import TrainConfig
+from cpc.training.warm_start import starting_run
 from encoders.models.base import Model
 from encoders.models.description import training_settings
-from encoders.models.hub import is_hub_id
+from encoders.models.hub import is_hub_id, licence_in
 
 
 def recorded_name(name: str) -> str:
@@ -17,12 +19,25 @@ def public_name(recorded: str) -> str:
     return Path(recorded).name if Path(recorded).is_absolute() else recorded
 
 
+def credit(name: str, licence: str | None) -> str:
+    """Name a model with its licence."""
+    return f"{public_name(recorded_name(name))} (licence: {licence or 'not stated'})"
+
+
 def built_on(run: Path | None) -> list[str]:
     """List the models that a run has learned from."""
     return list(training_settings(run).get("built_on", ()))
 
 
-def credits_of(model: Model, name: str) -> list[str]:
-    """List a model with its licence, after those that it has learned from itself."""
-    own = f"{public_name(recorded_name(name))} (licence: {model.licence or 'not stated'})"
-    return [*built_on(model.origin), own]
+def all_credits(config: TrainConfig, teacher: Model | None) -> list[str]:
+    """List the models that a new run learns from, and those that they have learned from."""
+    run = config.run
+    begun = run.out.expanduser() if run.resume and run.out else None
+    found = [*built_on(begun), *config.transfer.built_on]
+    if run.init and not training_settings(begun) and not config.model.network.is_continued:
+        found += built_on(folder := starting_run(run.init))
+        if licence := licence_in(folder):  # Else it is the user's own.
+            found.append(credit(run.init.as_posix(), licence))
+    if teacher is not None:
+        found += [*built_on(teacher.origin), credit(str(config.transfer.teacher), teacher.licence)]
+    return list(dict.fromkeys(found))

@@ -15,12 +15,12 @@ from cpc.modalities.table import modality_of
 from cpc.runtime.randomness import Purpose, generator, seeded_globals
 from cpc.runtime.settings import override
 from cpc.training.pretrained_start import pretrained_encoder
-from cpc.training.provenance import built_on, credits_of, recorded_name
+from cpc.training.provenance import all_credits, recorded_name
 from cpc.training.teacher import open_teacher, with_teacher
 from encoders.errors import InputError
 from encoders.models.base import Model
 from encoders.models.build import run_name
-from encoders.models.description import foreign_config, training_settings
+from encoders.models.description import training_settings
 from encoders.networks.custom import CustomModules
 
 LEAST_STREAMED_ITEMS, MOST_STREAMED_ITEMS = 4096, 1_000_000
@@ -58,19 +58,11 @@ def set_up(
         config, encoder = pretrained_encoder(config)
     setup = modality_of(config.model.kind).set_up(config, dataset, CustomModules(encoder, context))
     setup = setup if teacher is None else with_teacher(setup, teacher, dataset is not None)
-    settings: dict[str, Any] = {"built_on": _built_on(config, teacher)}
+    settings: dict[str, Any] = {"built_on": all_credits(config, teacher)}
     settings["context_dim"] = setup.model.spec.network.context_dim  # A user's context has its own.
     if (epochs := config.schedule.epochs) is not None:
         settings["steps"] = math.ceil(epochs * setup.train.epoch / config.schedule.batch_size)
     return replace(setup, config=override(setup.config, settings))
-
-
-def _built_on(config: TrainConfig, teacher: Model | None) -> list[str]:
-    run = config.run
-    folders = [each.expanduser() for each in (run.out if run.resume else None, run.init) if each]
-    earlier = [name for each in folders if foreign_config(each) is None for name in built_on(each)]
-    taught = [] if teacher is None else credits_of(teacher, str(config.transfer.teacher))
-    return list(dict.fromkeys([*earlier, *config.transfer.built_on, *taught]))
 
 
 def _as_begun(config: TrainConfig) -> TrainConfig:

@@ -9,7 +9,7 @@ from cpc.runtime.settings import flatten
 from cpc.training.learner import Learner
 from encoders.errors import InputError, flag
 from encoders.messages import some
-from encoders.models.description import CONFIG_FILE, WEIGHTS_FILE, read_spec
+from encoders.models.description import CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, read_spec
 from encoders.models.hub import download, is_hub_id
 from encoders.models.storage import load_weights
 from encoders.spec import ModelSpec
@@ -24,7 +24,9 @@ def starting_run(init: Path) -> Path:
     """Give the folder of --init, which may be one of our models on the Hub."""
     name = init.as_posix()
     return (
-        download(name, [CONFIG_FILE, WEIGHTS_FILE], [SCORERS_FILE]) if is_hub_id(name) else init.expanduser()
+        download(name, [CONFIG_FILE, WEIGHTS_FILE], [SCORERS_FILE, CARD_FILE])
+        if is_hub_id(name)
+        else init.expanduser()
     )
 
 

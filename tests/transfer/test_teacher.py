@@ -286,6 +286,15 @@ def test_the_card_names_the_teachers_and_their_licences_but_no_path(tiny_model, 
     assert "listener (licence: cc-by-nc-4.0); large (licence: not stated)" in card
     assert str(tmp_path) not in card + (shared / "config.json").read_text()
 
+    (shared / "README.md").write_text("---\nlicense: mit\n---\n")
+    cpc.train(cpc.make_config(data=tones, init=shared, steps=0, out=tmp_path / "further"))
+    names = json.loads((tmp_path / "further" / "config.json").read_text())["training"]["built_on"]
+    assert names == [
+        "listener (licence: cc-by-nc-4.0)",
+        "large (licence: not stated)",
+        "shared (licence: mit)",
+    ]
+
 
 @pytest.mark.parametrize(
     ("header", "licence"),
