@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NamedTuple
 
+from cpc.evaluation.wording import START
+
 
 class Outcome(NamedTuple):
     """Says whether pretraining helped."""
@@ -29,8 +31,5 @@ def against_controls(gains: dict[str, dict[str, Any]]) -> str:
             f"Pretraining may have helped, but the interval of the gain over {' and '.join(unbeaten)} "
             "includes zero."
         )
-    return (
-        "Pretraining taught it something: the score is above "
-        + "start, " * ("start" in gains)
-        + "untrained, input and chance."
-    )
+    start = f"{START}, " if START in gains else ""
+    return f"Pretraining taught it something: the score is above {start}untrained, input and chance."

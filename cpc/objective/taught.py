@@ -18,7 +18,7 @@ from cpc.objective.scoring import contrast
 from cpc.objective.task import Task
 from cpc.runtime.randomness import Purpose, generator
 from encoders.models.base import Model
-from encoders.networks.layers import zero_padding
+from encoders.networks.layers import at_places, zero_padding
 from encoders.networks.numerics import seeded_torch
 
 TEMPERATURE, MOST_NEGATIVES = 0.1, 1024
@@ -27,12 +27,7 @@ TEMPERATURE, MOST_NEGATIVES = 0.1, 1024
 def teacher_frames(bits: Tensor, places: Tensor | None, dtype: torch.dtype) -> Tensor:
     """Interpolate the teacher's rows at the student's frames, as (items, frames, dim)."""
     rows = bits.view(torch.float16).to(dtype)
-    if places is None:
-        return rows
-    below, above = (
-        rows.take_along_dim(each[..., None].long(), 1) for each in (places.floor(), places.ceil())
-    )
-    return below.lerp(above, places.frac()[..., None].to(dtype))
+    return rows if places is None else at_places(rows, places)
 
 
 class TeacherScorer(nn.Module):

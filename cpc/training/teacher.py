@@ -36,7 +36,7 @@ def open_teacher(config: TrainConfig, given: ModelOrRun) -> Model:
         raise InputError(
             f"--teacher {run_name(given)} takes {teacher.spec.kind} input, not {config.model.kind}."
         )
-    _layers(config, teacher)
+    _layers(config, teacher)  # A wrong layer is refused before the data is read.
     return teacher
 
 

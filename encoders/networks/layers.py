@@ -32,3 +32,10 @@ def sliding_windows(x: Tensor, geometry: Geometry, axis: int = 1) -> Tensor:
     size, hop = geometry.receptive_field, geometry.hop
     starts = torch.arange((x.shape[axis] - size) // hop + 1) * hop
     return x[(slice(None),) * axis + (starts[:, None] + torch.arange(size),)]
+
+
+def at_places(x: Tensor, places: Tensor) -> Tensor:
+    """Interpolate x (batch, time, channels) at the fractional `places` (batch, time)."""
+    places = places[..., None]
+    below, above = (x.take_along_dim(index.long(), 1) for index in (places.floor(), places.ceil()))
+    return below.lerp(above, places.frac().to(x.dtype))

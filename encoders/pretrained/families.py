@@ -31,14 +31,9 @@ FILES = (
 
 def kind_of(name: str, config: dict[str, Any]) -> Kind:
     """Give the kind of input of the model that `config` describes."""
-    family = _family(name, config)
-    return (
-        "image"
-        if issubclass(family, PretrainedImage)
-        else "audio"
-        if issubclass(family, PretrainedAudio)
-        else "tokens"
-    )
+    if issubclass(family := _family(name, config), PretrainedImage):
+        return "image"
+    return "audio" if issubclass(family, PretrainedAudio) else "tokens"
 
 
 def _family(name: str, config: dict[str, Any]) -> Any:

@@ -4,11 +4,12 @@ import torch
 
 import cpc
 from cpc.data.batch import as_tensors
-from cpc.modalities.series.augment import draw_time_warp, draw_variation, find_axes, vary, warp_time
+from cpc.modalities.series.augment import draw_time_warp, draw_variation, find_axes, vary
 from cpc.modalities.series.corpus import read_series
 from cpc.modalities.series.settings import SeriesAugmentConfig
 from encoders import InputError
 from encoders.io.tables.files import holds_arrays
+from encoders.networks.layers import at_places
 
 X = np.random.default_rng(0).normal(size=(12, 50, 3)).astype(np.float32)
 
@@ -97,7 +98,7 @@ def test_a_time_warp_keeps_its_speed_limits_and_reads_no_padding():
     lengths = np.array([60, 40] * 50)
     ramp = np.where(np.arange(60) < lengths[:, None], np.arange(60, dtype=np.float32), np.nan)[..., None]
     places, new_lengths = draw_time_warp(lengths, 60, 0.25, 5, np.random.default_rng(0))
-    warped = warp_time(torch.from_numpy(ramp), torch.from_numpy(places).float()).numpy()
+    warped = at_places(torch.from_numpy(ramp), torch.from_numpy(places).float()).numpy()
     speeds = np.concatenate([np.diff(row[:n, 0]) for row, n in zip(warped, new_lengths, strict=True)])
     assert 0.799 < speeds.min() < 0.85 and 1.2 < speeds.max() < 1.251
 

@@ -65,13 +65,6 @@ def draw_time_warp(
     return np.minimum(places, ends), (places <= ends + 1e-6).sum(1)
 
 
-def warp_time(x: Tensor, places: Tensor) -> Tensor:
-    """Interpolate x (batch, time, signals) at the fractional `places` (batch, time)."""
-    places = places[..., None]
-    below, above = (x.take_along_dim(index.long(), 1) for index in (places.floor(), places.ceil()))
-    return below.lerp(above, places.frac())
-
-
 def draw_variation(
     config: SeriesAugmentConfig, groups: np.ndarray, shape: Sequence[int], rng: np.random.Generator
 ) -> Draws:

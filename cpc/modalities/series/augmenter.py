@@ -6,8 +6,9 @@ from torch import Tensor
 from cpc.data.batch import Batch
 from cpc.data.sampler import HostBatch
 from cpc.modalities.augmenter import Augmenter
-from cpc.modalities.series.augment import axis_groups, draw_time_warp, draw_variation, vary, warp_time
+from cpc.modalities.series.augment import axis_groups, draw_time_warp, draw_variation, vary
 from cpc.runtime.randomness import Purpose, generator
+from encoders.networks.layers import at_places
 
 
 class SeriesAugmenter(Augmenter):
@@ -36,7 +37,7 @@ class SeriesAugmenter(Augmenter):
 
     def views(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
         x, scaler = batch.x, self.model.encoder.scaler
-        x = warp_time(x, batch.context_draws["time_warp"]) if "time_warp" in batch.context_draws else x
+        x = at_places(x, batch.context_draws["time_warp"]) if "time_warp" in batch.context_draws else x
         return vary(x, scaler.mean, scaler.deviation, batch.context_draws), vary(
             x, scaler.mean, scaler.deviation, batch.target_draws
         )
