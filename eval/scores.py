@@ -129,10 +129,13 @@ def score(
     return minutes, result
 
 
+WITHOUT_DOWNLOADS = tuple(name for name in RECIPES if name not in TRANSFER)
+
+
 def main(
     data: Path,
     out: Path = Path("runs/scores"),
-    recipes: tuple[str, ...] = tuple(RECIPES),
+    recipes: tuple[str, ...] = WITHOUT_DOWNLOADS,
     seeds: tuple[int, ...] = (0, 1, 2),
     device: str = "auto",
     pretrained: bool = False,
@@ -142,7 +145,7 @@ def main(
     Args:
         data: The folder that holds the data sets.
         out: Where the runs go.
-        recipes: The recipes to run.
+        recipes: The recipes to run. Those that download a teacher or a start run only when named.
         seeds: Each recipe runs with each.
         device: Where to compute.
         pretrained: Also download and score a pretrained model, for the recipes that name one.

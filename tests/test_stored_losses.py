@@ -51,6 +51,8 @@ CASES = {
     "image cells": ("image-conv", {"image_size": 16, "conv_channels": (4, 8, 8, 8), "conv_depth": 2}),
     "tokens sentences": ("tokens-sentences", SMALL | {"encoder_width": 8, "window_frames": 4}),
     "tokens lexinvariant": ("tokens-lexinvariant", SMALL),
+    "audio taught": ("speech-small", AUDIO | {"teacher_dim": 4}),
+    "image taught": ("image-conv", {"image_size": 16, "conv_channels": (4, 8, 8, 8), "teacher_dim": 4}),
     "tokens lexinvariant gru": ("tokens-lexinvariant", SMALL | {"context": "gru"}),
 }
 
@@ -69,7 +71,12 @@ def dataset(kind):
 
 def losses(case, out):
     preset, settings = CASES[case]
-    cpc.train(cpc.make_config(preset, **RUN | settings, out=out), dataset=dataset(case.split()[0]))
+    data, teacher = dataset(case.split()[0]), None
+    if case.endswith("taught"):
+        untrained = {name: value for name, value in settings.items() if name != "teacher_dim"}
+        untrained |= {"steps": 0, "seed": 4, "out": out / "teacher"}
+        teacher = cpc.train(cpc.make_config(preset, **RUN | untrained), dataset=data)
+    cpc.train(cpc.make_config(preset, **RUN | settings, out=out), dataset=data, teacher=teacher)
     rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
     return [row[name] for row in rows for name in METRICS if name in row]
 

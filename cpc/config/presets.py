@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from cpc.config.defaults import default_preset
 from cpc.config.effects import without_effect
-from cpc.config.training import LENGTHS, RunConfig, TrainConfig, require_one_length
+from cpc.config.training import LENGTHS, TEACHER_SETTINGS, RunConfig, TrainConfig, require_one_length
 from cpc.data.config import DataConfig
 from cpc.data.hugging_face import with_paths
 from cpc.modalities.settings import Settings
@@ -43,7 +43,8 @@ def make_config(preset: str | None = None, **settings: Any) -> TrainConfig:
         config = cpc.make_config("speech-small", data="recordings", out="runs/speech", minutes=5)
     """
     config = preset_with(preset, with_paths(settings))
-    for warning in without_effect(config, settings):
+    # `train` can still be given a teacher.
+    for warning in without_effect(config, (name for name in settings if name not in TEACHER_SETTINGS)):
         log.warning("%s", as_arguments(warning))
     return config
 
