@@ -1,7 +1,6 @@
 """What `make demo` runs: pretrain briefly, probe, and write the report."""
 
 import itertools
-import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -38,8 +37,7 @@ def demo(data: Path | None = None, runs: Path = Path("runs"), steps: int | None 
         data = corpus / "manifest.tsv"
         print(f"The demo's corpus, in {corpus}, is synthetic. For your own files: make demo DATA=folder")
         if not data.exists():
-            script = runpy.run_path(str(Path(__file__).parent / "datasets" / "synthetic_speech.py"))
-            script["generate"](corpus)
+            run("dataset", "synthetic-speech", "--out", corpus)
         recipe = ("--preset", "speech-small", "--steps", steps or SYNTHETIC_STEPS, "--validate-every", 100)
         run("train", "--data", data, "--out", out, *recipe)
         run("probe", out, "--data", data, "--segments", corpus / "phones.tsv", "--json", out / "probe.json")

@@ -1,52 +1,11 @@
-"""Write the manifest of Imagenette, ten easy classes of ImageNet."""
+"""The same command as `cpc dataset imagenette`; see --help."""
 
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from manifest_writer import DownloadOptions, InputError, Row, class_files, find_or_download, require, run
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-FOLDERS = {"full": "imagenette2", "320px": "imagenette2-320", "160px": "imagenette2-160"}
-CLASSES = {
-    "n01440764": "tench",
-    "n02102040": "English springer",
-    "n02979186": "cassette player",
-    "n03000684": "chain saw",
-    "n03028079": "church",
-    "n03394916": "French horn",
-    "n03417042": "garbage truck",
-    "n03425413": "gas pump",
-    "n03445777": "golf ball",
-    "n03888257": "parachute",
-}
-
-
-@dataclass(frozen=True)
-class ImagenetteOptions(DownloadOptions):
-    size: Literal["full", "320px", "160px"] | None = None
-    """Which copy. The default is the one in ROOT, or 320px for a download."""
-
-
-def list_rows(options: ImagenetteOptions) -> Iterator[Row]:
-    size = options.size or "320px"
-
-    def fetch(folder: Path) -> None:
-        from torchvision.datasets import Imagenette
-
-        Imagenette(folder, size=size, download=True)
-
-    places = [FOLDERS[size]] if options.size else ["imagenette2*", FOLDERS[size]]
-    folder = find_or_download(options, places, "train/n0*", fetch)
-    for split in ("train", "val"):
-        for path, wnid in class_files(require(folder / split)):
-            if wnid not in CLASSES:
-                raise InputError(
-                    f"{path.parent} is not a class of Imagenette. Use imagenet.py for other subsets."
-                )
-            yield path, {"split": split, "label": CLASSES[wnid], "wnid": wnid}
-
+from cpc.cli.main import main
 
 if __name__ == "__main__":
-    sys.exit(run(__doc__, ImagenetteOptions, list_rows, {"train": 9_469, "val": 3_925}))
+    sys.exit(main(["dataset", "imagenette", *sys.argv[1:]]))

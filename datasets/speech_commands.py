@@ -1,57 +1,11 @@
-"""Write the manifest of Speech Commands, split by its validation and testing lists."""
+"""The same command as `cpc dataset speech-commands`; see --help."""
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-from manifest_writer import (
-    AUDIO,
-    EXTRACT_AGAIN,
-    DownloadOptions,
-    InputError,
-    Row,
-    files,
-    find_or_download,
-    read_lines,
-    run,
-    some,
-    subfolders,
-)
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-PLACES = ("speech_commands*", "SpeechCommands/speech_commands*", "SpeechCommands/speech_commands_v0.02")
-LISTS = {"val": "validation_list.txt", "test": "testing_list.txt"}
-
-
-def fetch(folder: Path) -> None:
-    from torchaudio.datasets import SPEECHCOMMANDS
-
-    SPEECHCOMMANDS(folder, "speech_commands_v0.02", download=True)
-
-
-def list_rows(options: DownloadOptions) -> Iterator[Row]:
-    folder = find_or_download(options, PLACES, "*/*_nohash_*", fetch)
-    clips = {
-        f"{word.name}/{stem}": path
-        for word in subfolders(folder)
-        if word.name != "_background_noise_"
-        for stem, path in files(word, AUDIO).items()
-    }
-    held_out: dict[str, str] = {}
-    for split, name in LISTS.items():
-        listed = {line.replace("\\", "/").removesuffix(".wav") for line in read_lines(folder / name)}
-        if not listed:
-            raise InputError(f"{folder / name} is empty. {EXTRACT_AGAIN}")
-        if absent := listed - clips.keys():
-            raise InputError(
-                f"{folder / name} lists missing clips: {some(sorted(absent), 3)}. {EXTRACT_AGAIN}"
-            )
-        if both := listed & held_out.keys():
-            raise InputError(f"Both lists in {folder} have {some(sorted(both), 3)}. {EXTRACT_AGAIN}")
-        held_out |= dict.fromkeys(listed, split)
-    for clip, path in clips.items():
-        speaker = path.stem.partition("_nohash_")[0]
-        yield path, {"split": held_out.get(clip, "train"), "label": path.parent.name, "speaker": speaker}
-
+from cpc.cli.main import main
 
 if __name__ == "__main__":
-    sys.exit(run(__doc__, DownloadOptions, list_rows, {"train": 84_843, "val": 9_981, "test": 11_005}))
+    sys.exit(main(["dataset", "speech-commands", *sys.argv[1:]]))

@@ -1,48 +1,11 @@
-"""Write STL-10 as PNG files with a manifest. Its unlabelled images join train with an empty label."""
+"""The same command as `cpc dataset stl10`; see --help."""
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-from manifest_writer import (
-    DownloadOptions,
-    Row,
-    find_or_download,
-    map_records,
-    name_labels,
-    png_rows,
-    read_lines,
-    run,
-)
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-SIDE = 96
-
-
-def fetch(folder: Path) -> None:
-    from torchvision.datasets import STL10
-
-    STL10(folder, download=True)
-
-
-def read_part(folder: Path, part: str) -> tuple[np.ndarray, list[str]]:
-    """Images (count, height, width, 3) and labels. The file holds each colour plane column by column."""
-    planes = map_records(folder / f"{part}_X.bin", 3 * SIDE * SIDE).reshape(-1, 3, SIDE, SIDE)
-    images = planes.transpose(0, 3, 2, 1)
-    if part == "unlabeled":
-        return images, [""] * len(images)
-    source, names = folder / f"{part}_y.bin", read_lines(folder / "class_names.txt")
-    return images, name_labels(source, map_records(source, 1)[:, 0], names, len(images), first=1)
-
-
-def list_rows(options: DownloadOptions) -> Iterator[Row]:
-    folder = find_or_download(options, ["stl10_binary"], "train_X.bin", fetch)
-    parts = {part: read_part(folder, part) for part in ("train", "unlabeled", "test")}
-    for part, (images, labels) in parts.items():
-        yield from png_rows(
-            options, f"stl10-png/{part}", "test" if part == "test" else "train", images, labels
-        )
-
+from cpc.cli.main import main
 
 if __name__ == "__main__":
-    sys.exit(run(__doc__, DownloadOptions, list_rows, {"train": 105_000, "test": 8_000}))
+    sys.exit(main(["dataset", "stl10", *sys.argv[1:]]))

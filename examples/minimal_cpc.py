@@ -1,6 +1,6 @@
 """All of Contrastive Predictive Coding in plain torch: an encoder, a GRU, InfoNCE, training and a probe.
 
-python datasets/synthetic_speech.py --out speech && python examples/minimal_cpc.py speech
+cpc dataset synthetic-speech --out speech && python examples/minimal_cpc.py speech
 """
 
 import sys

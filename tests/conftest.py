@@ -1,5 +1,4 @@
 import os
-import runpy
 import tarfile
 from functools import cache
 from pathlib import Path
@@ -8,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
-    ROOT,
     TINY,
     TINY_IMAGES,
     TINY_SERIES,
@@ -23,6 +21,7 @@ from hypothesis import settings
 import cpc
 from cpc.cli.main import main
 from cpc.cli.process import skip_full_collections
+from cpc.datasets.synthetic_speech import generate
 
 skip_full_collections()
 if not torch.cuda.is_available():
@@ -79,7 +78,7 @@ def tones(tmp_path_factory):
 @pytest.fixture(scope="session")
 def synthetic(tmp_path_factory):
     folder = tmp_path_factory.mktemp("synthetic")
-    runpy.run_path(ROOT / "datasets" / "synthetic_speech.py")["generate"](folder, speakers=8, utterances=2)
+    generate(folder, speakers=8, utterances=2)
     return folder
 
 

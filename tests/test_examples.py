@@ -11,9 +11,11 @@ from helpers import ROOT, TINY_CELLS, tone, write_audio
 
 import cpc
 import demo
+from cpc.cli.dataset import DATA_SETS
 from cpc.cli.flags import parse_flags
 from cpc.cli.main import COMMANDS, command_module
 from cpc.cli.train import parse
+from cpc.datasets.synthetic_speech import generate
 from cpc.incontext.config import HeadSpec
 from cpc.incontext.networks import build_network
 
@@ -75,6 +77,8 @@ def test_documented_commands_parse(tiny_run, tiny_model, tmp_path, monkeypatch):
         command, flags = installed or script, shlex.split(line, comments=True)
         if command == "train":
             assert parse(flags)[0].run.out
+        elif command == "dataset":
+            assert flags[0] in DATA_SETS
         elif command == "head":
             assert command_module(command).parse(flags)
         else:
@@ -82,8 +86,22 @@ def test_documented_commands_parse(tiny_run, tiny_model, tmp_path, monkeypatch):
 
 
 def test_links_between_pages_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text())]
-    assert links and all((page.parent / link).exists() for page, link in links)
+    def leads_somewhere(page, file, anchor):
+        target = page.parent / file if file else page
+        if not (anchor and target.exists()):
+            return target.exists()
+        titles = re.findall(r"(?m)^#+ (.*)", target.read_text())
+        return anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+    link = r"\]\(([\w./-]*)(?:#([\w-]+))?\)"
+    links = [(page, *found) for page in PAGES for found in re.findall(link, page.read_text())]
+    assert links and not [each for each in links if not leads_somewhere(*each)]
+
+
+def test_the_page_of_flags_is_that_of_the_code():
+    written = runpy.run_path(str(ROOT / "docs" / "write_flags.py"))["page"]()
+    assert "`--bank-size`" in written and "`--teacher-digest`" not in written
+    assert (ROOT / "docs" / "flags.md").read_text("utf-8") == written, "Run python docs/write_flags.py."
 
 
 def example(name):
@@ -92,7 +110,7 @@ def example(name):
 
 @pytest.mark.slow
 def test_the_minimal_example_learns_on_the_demos_data(tmp_path):
-    runpy.run_path(str(ROOT / "datasets" / "synthetic_speech.py"))["generate"](tmp_path)
+    generate(tmp_path)
     untrained, pretrained = example("minimal_cpc")(tmp_path)
     assert pretrained > untrained + 0.05
 

@@ -63,6 +63,8 @@ def test_the_installed_commands_work(route, clone, bin_folder, tones, tmp_path):
     assert str(tmp_path) in run(bin_folder / "python", "-c", "import cpc; print(cpc.__file__)", cwd=tmp_path)
     run(bin_folder / "cpc", "train", "--data", tones, "--out", "run", *TINY_FLAGS, cwd=tmp_path)
     assert "untrained" in run(bin_folder / "cpc", "probe", "run", "--data", tones, cwd=tmp_path)
+    run(bin_folder / "cpc", "dataset", "synthetic-speech", "--out", "speech", "--speakers", 1, cwd=tmp_path)
+    assert (tmp_path / "speech" / "manifest.tsv").is_file()
     if route == "wheel":
         assert "report.html" in run(bin_folder / "cpc", "report", "run", cwd=tmp_path)
 

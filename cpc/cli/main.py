@@ -18,6 +18,8 @@ COMMANDS = {
     "train": "Pretrain an encoder on unlabelled recordings, images, series or tokens.",
     "probe": "Score a model's features beside what you could use instead.",
     "report": "Write a page that shows what runs have learned, and whether it helped.",
+    "compare": "Set several runs side by side in one table.",
+    "sweep": "Train and probe a grid of settings and seeds, on every GPU.",
     "audit": "Check that a model cannot cheat.",
     "fewshot": "Measure how accuracy grows with the labels per class, beside the controls.",
     "adapt": "Turn a run and a few labels into a saved predictor.",
@@ -32,10 +34,11 @@ COMMANDS = {
     "export": "Write a small model folder to share, or a model or predictor as an ONNX file.",
     "import": "Convert a checkpoint of CPC_audio.",
     "cache": "List the caches of decoded data, or prune them.",
+    "dataset": "Download or find a public data set, and write its manifest.",
 }
 HOW_TO_CONTINUE = {
     "train": " The same command with --resume continues from the last checkpoint.",
-    "embed": " The same command continues from here.",
+    **dict.fromkeys(("embed", "sweep", "dataset"), " The same command continues from here."),
 }
 USAGE = "usage: cpc COMMAND [--help], or cpc --version\n\n" + "\n".join(
     f"  {name:11}{text}" for name, text in COMMANDS.items()

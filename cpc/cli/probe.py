@@ -11,7 +11,7 @@ from cpc.cli.own_modules import OwnModules
 from cpc.cli.results import accuracy_table, beside_run, require_file_name, write_result
 from cpc.evaluation.config import PROBE_FILE, ProbeConfig
 from cpc.evaluation.outcome import against_controls
-from cpc.evaluation.wording import adapt_flags, describe_precisions, task_of, title
+from cpc.evaluation.wording import adapt_command, describe_precisions, task_of, title
 from encoders.errors import InputError
 from encoders.messages import some
 
@@ -81,7 +81,7 @@ def describe(result: dict[str, Any]) -> str:
     lines += [against_controls(result["gains"]), verdict["text"]]
     if verdict["use"] is not None:
         lines.append(
-            f"For a predictor on {title(verdict['use'], protocol)}, give cpc adapt "
-            f"{adapt_flags(verdict['use'], result)}"
+            f"To make a predictor from {title(verdict['use'], protocol)}:\n"
+            f"  {adapt_command(verdict['use'], result)}"
         )
     return "\n".join(lines)

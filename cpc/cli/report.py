@@ -16,7 +16,7 @@ class Flags:
     """Write one HTML page about one or more runs. Data and labels default to the first run's."""
 
     runs: tyro.conf.Positional[tuple[str, ...]]
-    """Run folders, model folders, or names of models on the Hugging Face Hub."""
+    """Runs, folders of runs, or names of models on the Hugging Face Hub."""
     own: OwnModules
     probe: ProbeConfig
     out: Path | None = None
@@ -27,12 +27,13 @@ def run(flags: list[str]) -> None:
     """Run `cpc report` with these flags."""
     chosen = parse_flags(Flags, flags, "report")
     require_file_name(chosen.out, "--out")
-    from cpc.report.page import study_and_write  # After --help, because it imports torch.
+    from cpc.report.compare import runs_in  # After --help, because these import torch.
+    from cpc.report.page import study_and_write
     from encoders.models.build import is_own_folder
 
-    folders = [run for run in chosen.runs[:1] if is_own_folder(run)]
+    folders, runs = [run for run in chosen.runs[:1] if is_own_folder(run)], runs_in(chosen.runs)
     out = (chosen.out or Path(*folders, "report.html")).expanduser()
-    given = [chosen.own.needed_by(path).open(path) for path in chosen.runs]
-    for path, verdict in zip(chosen.runs, study_and_write(given, chosen.probe, out), strict=True):
+    given = [chosen.own.needed_by(path).open(path) for path in runs]
+    for path, verdict in zip(runs, study_and_write(given, chosen.probe, out), strict=True):
         print(f"{path}: {verdict.headline}")
     print(f"The report is in {out}")

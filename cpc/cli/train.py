@@ -1,30 +1,30 @@
 """`cpc train`."""
 
 import argparse
-import json
 import logging
-import tomllib
 from pathlib import Path
-from typing import Any
 
 import cpc
 from cpc.cli.flags import parse_flags
 from cpc.cli.own_modules import OwnModules
 from cpc.config.effects import without_effect
+from cpc.config.files import is_of_a_run, read_settings, settings_to_repeat
 from cpc.config.presets import PRESETS, preset_with
 from cpc.config.training import LENGTHS, TrainConfig, require_one_length
 from cpc.modalities.table import KINDS
 from cpc.runtime.console import speaks
 from encoders.errors import InputError
 from encoders.io.tables.reading import Reading
-from encoders.io.text import column_name, read_text
+from encoders.io.text import column_name
+from encoders.models.description import CONFIG_FILE
 
 log = logging.getLogger(__name__)
 
 ABOUT = f"""Pretrain an encoder with Contrastive Predictive Coding.
 --preset NAME sets every default below: {", ".join(PRESETS)}.
 Without it, the kind of the data and --minutes pick one.
---config FILE reads settings from TOML or JSON, named like the flags. Flags win over the file."""
+--config FILE reads settings from TOML or JSON, named like the flags, or repeats the run of a config.json.
+Flags win over the file."""
 USUAL_FLAGS = {
     "--data PATH [PATH ...]": "Folders, files, tables or manifests to learn from. No labels are needed.",
     "--out FOLDER": "The run folder.",
@@ -46,7 +46,7 @@ USUAL_FLAGS = {
     "--overwrite": "Replaces the run in --out.",
     "--device DEVICE": "auto, cpu, cuda, cuda:N or mps.",
     "--seed N": "Decides the initial weights and every random draw.",
-    "--config FILE": "Reads settings from TOML or JSON. Flags win over the file.",
+    "--config FILE": "Reads settings from TOML or JSON, or from a run's config.json to repeat it.",
 }
 
 
@@ -92,11 +92,15 @@ def parse(flags: list[str]) -> tuple[TrainConfig, OwnModules]:
     except argparse.ArgumentError as error:
         raise InputError(f"{error}.") from None
     require_one_length(lengths := [name for name in LENGTHS if getattr(chosen, name) not in (None, "None")])
-    settings = (
-        {}
-        if chosen.config is None
-        else _read_settings(Path(chosen.config), Reading(encoding=chosen.encoding).encoding)
-    )
+    settings, repeats = {}, False
+    if chosen.config is not None:
+        file = Path(chosen.config).expanduser()
+        file = file / CONFIG_FILE if file.is_dir() else file
+        settings = read_settings(file, Reading(encoding=chosen.encoding).encoding)
+        if repeats := is_of_a_run(settings):
+            if chosen.preset is not None:
+                raise InputError(f"--config {file} has every setting of a run, so leave --preset out.")
+            settings = settings_to_repeat(file)
     settings |= {
         name: value
         for name, value in vars(chosen).items()
@@ -113,7 +117,7 @@ def parse(flags: list[str]) -> tuple[TrainConfig, OwnModules]:
     later |= {name: getattr(chosen, name) for name in lengths}
     defaults = preset_with(settings.pop("preset", None), settings, later)
     config = parse_flags(TrainConfig, rest, "train", defaults, ABOUT)
-    for warning in without_effect(config, dict.fromkeys([*settings, *typed])):
+    for warning in without_effect(config, dict.fromkeys(typed if repeats else [*settings, *typed])):
         log.warning("%s", warning)
     return config, OwnModules(**classes)
 
@@ -124,14 +128,3 @@ def _without(flags: list[str], names: tuple[str, ...]) -> list[str]:
         for before, flag in zip(["", *flags], flags, strict=False)
         if before not in names and flag.partition("=")[0] not in names
     ]
-
-
-def _read_settings(path: Path, encoding: str | None) -> dict[str, Any]:
-    text = read_text(path, encoding)
-    try:
-        settings = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
-    except ValueError as error:
-        raise InputError(f"--config {path} is not valid TOML or JSON: {error}.") from None
-    if not isinstance(settings, dict):
-        raise InputError(f"--config {path} must map names of flags to values.")
-    return {column_name(name.lstrip("-")): value for name, value in settings.items()}

@@ -230,6 +230,10 @@ class RunConfig:
     """The --pool of those probes."""
     tensorboard: bool = False
     """Also log the metrics for TensorBoard, in the run's folder."""
+    wandb: str | None = None
+    """Also log the metrics and settings to this project of Weights & Biases."""
+    mlflow: str | None = None
+    """Also log the metrics and settings to this experiment of MLflow."""
     allow_leaks: bool = False
     """Train even if the audit's structural checks fail."""
     checkpoint_every: int = 500

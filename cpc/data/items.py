@@ -1,6 +1,7 @@
 """The rows of a data set, however it was listed."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,6 +48,17 @@ class Item:
         """This names it in messages and results."""
         path = os.fspath(self.file)
         return path if self.array is None else f"{path}:{self.array}[{self.row}]"
+
+    @property
+    def plain_name(self) -> str:
+        """This names it for a reader, without its folders. The parts between a table's gaps share one."""
+        name = Path(os.fspath(self.file)).name
+        if self.array is None or self.array == "part":
+            return name
+        if part := re.fullmatch(r"(.+)-\d+-part", self.array):
+            return f"{name}, {part[1]}"
+        number = f"no. {self.row + 1:,}" if self.row or not self.array else ""
+        return ", ".join(filter(None, [name, self.array, number]))
 
 
 class Items(OnDemand[Item]):

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import stats
 
 TAIL = 0.025
+MOST_BLOCKS = 200
 
 
 def standard_error(values: np.ndarray, groups: np.ndarray) -> tuple[float, int]:
@@ -38,6 +39,38 @@ def difference_interval(first: np.ndarray, second: np.ndarray, groups: np.ndarra
         return -1.0, 1.0
     mean, margin = float(difference.mean()), float(stats.t.ppf(1 - TAIL, count - 1)) * error
     return max(mean - margin, -1.0), min(mean + margin, 1.0)
+
+
+def block_scores(correct: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Give a value for each group, whose plain mean and standard error are those of the accuracy.
+
+    So are those of the differences between two models' values, which lets stored results be compared in
+    pairs. Beyond `MOST_BLOCKS` groups, a value is of a fixed random block of them.
+    """
+    distinct, numbers = np.unique(groups, return_inverse=True)
+    blocks = (np.random.default_rng(0).permutation(len(distinct)) % MOST_BLOCKS)[numbers]
+    residuals = np.bincount(blocks, correct - correct.mean())
+    return correct.mean() + len(residuals) * residuals / len(correct)
+
+
+def seeded_difference_interval(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+    """Give the interval of the difference between two settings, from `block_scores` as (seeds, blocks).
+
+    The variance between the seeds' scores, pooled over both settings, is added to that between the blocks.
+    The degrees of freedom are Satterthwaite's.
+    """
+    difference = first.mean(0) - second.mean(0)
+    if len(difference) < 2:
+        return -1.0, 1.0
+    parts = [(difference.var(ddof=1) / len(difference), len(difference) - 1)]
+    if freedom := len(first) + len(second) - 2:
+        squares = sum(len(each) * each.mean(1).var() for each in (first, second))
+        parts.append((squares / freedom * (1 / len(first) + 1 / len(second)), freedom))
+    margin = 0.0
+    if variance := sum(part for part, _ in parts):
+        joint = 1 / sum((part / variance) ** 2 / count for part, count in parts)
+        margin = float(stats.t.ppf(1 - TAIL, joint) * np.sqrt(variance))
+    return max(float(difference.mean()) - margin, -1.0), min(float(difference.mean()) + margin, 1.0)
 
 
 def balanced_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:

@@ -93,6 +93,7 @@ def run_probe(
             "asked": {"layer": config.layer, "pool": config.pool},
             "against": list(others),
             **({} if start is None else {START: training_settings(model.origin).get("init")}),
+            "image_size": config.image_size or (getattr(start, "image_size", None) if model.name else None),
             "solver": solver.name,
             "sgd_steps": solver.sgd_steps,
             "max_frames": config.max_frames,

@@ -1,15 +1,17 @@
 """From the scores of a probe to its result."""
 
+import hashlib
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cpc.evaluation.comparison import accuracy_row, accuracy_verdict, gain
-from cpc.evaluation.intervals import is_unbalanced
-from cpc.evaluation.precision import METRIC, by_class, compare_precisions, mean_precision
+from cpc.evaluation.intervals import block_scores, is_unbalanced
+from cpc.evaluation.precision import METRIC, by_class, compare_precisions, mean_precision, pseudo_values
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.scoring import Score
 from cpc.evaluation.solvers import Marks
@@ -31,6 +33,18 @@ def _test_groups(rows: ProbeRows) -> np.ndarray:
     tested = [each for turn in rows.rounds for each in turn.task.labelled if each.recording.split == "test"]
     groups = pd.factorize(np.array([each.recording.group for each in tested], object))[0]
     return groups.repeat([len(each.labels) for each in tested])
+
+
+def _blocks(values: np.ndarray, rows: ProbeRows, protocol: dict[str, Any]) -> dict[str, Any]:
+    """The model's score in parts, with a digest that is equal for results that have the same parts.
+
+    It holds no folder and no frame, so that it does not depend on where the data lies, or on the model.
+    """
+    tested = [e.recording for turn in rows.rounds for e in turn.task.labelled if e.recording.split == "test"]
+    groups = pd.factorize(np.array([each.group for each in tested], object))[0].tolist()
+    task = [protocol["label"], Path(protocol["segments"] or "").name, protocol["folds"]]
+    test = ascii([task, groups, [Path(each.item.name).name for each in tested]])
+    return {"test": hashlib.sha256(test.encode()).hexdigest()[:16], "scores": values.round(9).tolist()}
 
 
 def _summary(table: dict[str, dict[str, Any]], metric: str, protocol: dict[str, Any]) -> dict[str, Any]:
@@ -65,6 +79,7 @@ def _result_for_sets(
         "top5_accuracy": None,
         "top5_controls": dict.fromkeys(CONTROLS),
         "confusion": None,
+        "blocks": _blocks(pseudo_values(answers["model"], is_of, groups), rows, protocol),
         "protocol": protocol,
     }
     if len(rows.rounds) > 1:
@@ -120,6 +135,7 @@ def _result(rows: ProbeRows, scores: Mapping[str, Score], protocol: dict[str, An
         "top5_accuracy": top5["model"],
         "top5_controls": {name: top5[name] for name in CONTROLS},
         "confusion": {"classes": names, "counts": np.column_stack([pairs, counts]).tolist()},
+        "blocks": _blocks(block_scores(hits["model"], groups), rows, protocol),
         "protocol": protocol,
     }
     if len(rows.rounds) > 1:

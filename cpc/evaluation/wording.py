@@ -21,15 +21,24 @@ NAME_WITH_CHOICES = re.compile(r"(.+?):(\d+|context|latent)(?::([\w-]+))?")
 
 
 def task_of(protocol: Mapping[str, Any]) -> str:
-    """Say what a probe classified, and in which data."""
-    kind, segments = KINDS[protocol["kind"]], protocol["segments"]
+    """Say what a probe classified, in which data, and how it was tested."""
+    kind, segments, label = KINDS[protocol["kind"]], protocol["segments"], protocol["label"]
     unit = kind.frame if protocol["pool"] == "none" else "segment" if segments else kind.item
-    label = " in ".join(filter(None, [protocol["label"], segments and Path(segments).name]))
-    where = f"cross-validated over {protocol['folds']}" if protocol.get("folds") else "held out"
+    labels = f'the column "{label}"' if label != "folder" else "the names of the folders"
+    tested, groups = protocol["rows"]["test"], protocol["test_groups"]
+    if protocol.get("folds"):
+        test = f'{counted(tested, unit)}, holding out each value of "{protocol["folds"]}" in turn'
+    else:
+        test = f"{tested:,} that it had not seen"
+    if protocol["group"]:
+        test += f', which cover {counted(groups, "value")} of "{protocol["group"]}"'
+    elif groups != tested:
+        test += f", which come from {counted(groups, 'separate source')}"
     return (
-        f"Telling {protocol['classes']:,} classes of {label} apart in {data_names(protocol['data'])}, "
-        "scored on "
-        f"{counted(protocol['rows']['test'], unit)} in {counted(protocol['test_groups'], 'group')}, {where}."
+        f"The task is to tell {protocol['classes']:,} classes apart in {data_names(protocol['data'])}, with "
+        f"labels from {Path(segments).name if segments else labels}. A "
+        f"{'nearest-neighbour' if protocol['solver'] == 'knn' else 'linear'} classifier learned from the "
+        f"frozen features of {counted(protocol['rows']['train'], unit)}, and was tested on {test}."
     )
 
 
@@ -60,6 +69,7 @@ def title(name: str, protocol: Mapping[str, Any]) -> str:
         "scratch": "the same network trained from scratch",
         "untrained": "the same network untrained",
         "input": "the raw input",
+        "chance": "guessing",
         "classic": protocol.get("classic", "classic features"),
         START: "the model that it started from" if START in protocol else START,
     }
@@ -124,8 +134,22 @@ def adapt_flags(name: str, result: Mapping[str, Any]) -> str:
         return f"--features {name}"
     own = rows["untrained" if name == "untrained" else "model"]
     flags = f"--layer {own['layer']}" + f" --pool {own['pool']}" * (own["pool"] != "none")
+    size = result["protocol"].get("image_size")
     if name in ("model", "untrained"):
-        return flags + " --features untrained" * (name == "untrained")
+        is_sized = size and result["protocol"]["is_pretrained"] and START not in result["protocol"]
+        return (
+            flags + " --features untrained" * (name == "untrained") + f" --image-size {size}" * bool(is_sized)
+        )
     if not NAME_WITH_CHOICES.fullmatch(other):
         name += f":{rows[other]['layer']}" + f":{rows[other]['pool']}" * (rows[other]["pool"] != "none")
-    return f"{flags} " * name.startswith(JOINED) + f"--features {shlex.quote(name)}"
+    features = f"--features {shlex.quote(name)}" + f" --image-size {size}" * bool(size)
+    return f"{flags} " * name.startswith(JOINED) + features
+
+
+def adapt_command(name: str, result: Mapping[str, Any]) -> str:
+    """Give the whole command that makes a predictor of those features and the probe's labels."""
+    protocol = result["protocol"]
+    words = ["cpc", "adapt", protocol["run"], "--data", *protocol["data"]]
+    for setting in ("label", "segments", "group"):
+        words += [f"--{setting}", protocol[setting]] if protocol[setting] else []
+    return f"{shlex.join(words)} {adapt_flags(name, result)} --out predictor"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -224,11 +225,14 @@ class SequenceSource(Source):
         return torch.stack(rows), lengths - skipped
 
     def origin(self, recording: Recording, frames: range) -> str:
-        return f"{super().origin(recording, frames)} at {self.place(self.cut(recording, frames).start)}"
+        return f"{super().origin(recording, frames)} at {self.place(self.cut(recording, frames), 0)}"
 
-    def place(self, sample: int) -> str:
-        """Put a position into words."""
-        return f"{sample / self.model.sample_rate:,.2f} s"
+    def place(self, recording: Recording, sample: int) -> str:
+        """Put the time of a recording's sample into words, as a date if its file has those."""
+        seconds = self.seconds(recording)[0] + sample / self.model.sample_rate
+        if (dates := self.dates(recording.item.path, np.array([seconds]))) is not None:
+            return f"{dates[0]:%Y-%m-%d %H:%M:%S %Z}".strip()
+        return f"{seconds:.2f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
     @property
     def signal_names(self) -> Sequence[str]:

@@ -197,7 +197,7 @@ class Source:
 
     def origin(self, recording: Recording, frames: range) -> str:
         """Say where these frames are, for a report."""
-        return Path(recording.item.name).name
+        return recording.item.plain_name
 
     def exhibit(self, recording: Recording, frames: range) -> Content:
         """Give the input of these frames, for a report."""

@@ -17,8 +17,8 @@ from cpc.report.media import data_url
 PICTURE_FILE = "anomalies.png"
 MOST_RECORDINGS, MOST_POINTS, IMAGES_ACROSS = 4, 2000, 4
 CAPTIONS = {
-    "time": "The recordings with the worst stretches. Dashes: the threshold. Shaded: the alarms.",
-    "images": "The worst images, with their scores. Red: the patches that are least like any normal one.",
+    "time": "These recordings have the oddest stretches. Scores above the dashes are alarms, and are shaded.",
+    "images": "These are the oddest images, with their scores. Red marks the parts that look least normal.",
 }
 
 

@@ -51,75 +51,92 @@ class Curves(NamedTuple):
     """The first metric decides whether there is anything to draw."""
 
 
-LEARNING = (
+LOSSES = (
     Curves(
         "Loss",
-        "Line: training. Dots: validation, without augmentation or bank. Dashes: guessing.",
-        "nats",
+        "Lower is better. The line is on training data, and the dots are on held-out data. A model that "
+        "only guesses stays at the dashes.",
+        "loss",
         {"loss": SOLID, "val_loss": DOTS, "chance_loss": DASHED},
     ),
     Curves(
         "Loss at the slow time scale",
-        "Picking out another window of the same recording. Line: training. Dashes: guessing.",
-        "nats",
+        "Here the model must recognise another stretch of the same recording. Lower is better, and the "
+        "dashes mark guessing.",
+        "loss",
         {"slow_loss": SOLID, "slow_chance_loss": DASHED},
     ),
     Curves(
+        "Loss against the teacher",
+        "Here the model must recognise the teacher's features of the same input. Lower is better, and the "
+        "dashes mark guessing.",
+        "loss",
+        {"teacher_loss": SOLID, "teacher_chance_loss": DASHED},
+    ),
+)
+PROGRESS = (
+    Curves(
         "Information bound",
-        "At least this much about a target is in its context, on held-out data. Dashes: the most "
-        "that can show.",
+        "This measures how much the model knows about the part that it predicts, on held-out data. Higher "
+        "is better, up to the dashes. A low value alone does not mean that the features are poor.",
         "nats",
         {"bound": JOINED, "bound_ceiling": DASHED},
     ),
-    Curves("Probe during training", "On the validation split.", "accuracy", {"probe_accuracy": JOINED}),
+    Curves(
+        "Probe during training",
+        "This is the accuracy of a quick classifier on the validation split. If it still rises at the end, "
+        "train for longer.",
+        "accuracy",
+        {"probe_accuracy": JOINED},
+    ),
 )
 HEALTH = (
     Curves(
         "Effective rank",
-        "How many directions the latents use. Near 1 is collapse.",
+        "This counts the independent directions that the features use. A value near 1 means that they have "
+        "collapsed.",
         "directions",
         {"effective_rank": JOINED},
     ),
     Curves(
         "Alignment",
-        "Squared distance from a prediction to its target. 0 is perfect, and 2 is unrelated.",
-        "on the unit sphere",
+        "This is how far predictions lie from their targets. It is 0 if they match, and 2 if they are "
+        "unrelated.",
+        "squared distance",
         {"alignment": JOINED},
     ),
     Curves(
         "Uniformity",
-        "How evenly the targets spread. 0 is collapse, and about -4 is the best possible.",
-        "on the unit sphere",
+        "This is how evenly the features spread out. It is 0 if they have collapsed, and about -4 at best.",
+        "uniformity",
         {"uniformity": JOINED},
     ),
 )
 
-
-def colour(number: int) -> str:
-    """Give the colour of the run with this number."""
-    return COLOURS[number % len(COLOURS)]
+Coloured = Sequence[tuple[Run, str]]
+"""Runs, each with the colour in which it is drawn."""
 
 
-def curve_charts(runs: Sequence[Run], wanted: Sequence[Curves]) -> Iterator[Chart]:
+def curve_charts(runs: Coloured, wanted: Sequence[Curves]) -> Iterator[Chart]:
     """Draw each wanted chart for which any run has values."""
     for curves in wanted:
-        if not any(run.series(next(iter(curves.styles))) for run in runs):
+        if not any(run.series(next(iter(curves.styles))) for run, _ in runs):
             continue
         axes = new_axes("update", curves.unit)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        for number, run in enumerate(runs):
+        for run, colour in runs:
             for name, style in curves.styles.items():
                 if points := run.series(name):
                     stride = -(-len(points) // MOST_POINTS)
-                    axes.plot(*zip(*points[::-stride], strict=True), color=colour(number), **style)
+                    axes.plot(*zip(*points[::-stride], strict=True), color=colour, **style)
         axes.set_xlim(left=0)
         yield Chart(curves.title, curves.caption, render(axes))
 
 
-def horizon_chart(runs: Sequence[Run]) -> Iterator[Chart]:
+def horizon_chart(runs: Coloured) -> Iterator[Chart]:
     """Draw the accuracy at each predicted step, if any run has one."""
     axes = new_axes("steps ahead", "accuracy")
-    for number, run in enumerate(runs):
+    for run, colour in runs:
         prefix = "val_" if run.latest("val_accuracy", "val_chance") else ""
         if (row := run.latest(f"{prefix}accuracy", f"{prefix}chance")) is None:
             continue
@@ -128,15 +145,19 @@ def horizon_chart(runs: Sequence[Run]) -> Iterator[Chart]:
             for name in ("predicted_steps", f"{prefix}accuracy_per_step", "overlaps_context")
         )
         points = [point for point in zip(*columns, strict=False) if is_number(point[1])]
-        axes.plot([p[0] for p in points], [p[1] for p in points], color=colour(number), **JOINED)
+        axes.plot([p[0] for p in points], [p[1] for p in points], color=colour, **JOINED)
         for step, accuracy, _ in (point for point in points if point[2]):
-            axes.plot(step, accuracy, "o", color=colour(number), markerfacecolor="white")
-        axes.axhline(row[f"{prefix}chance"], color=colour(number), **DASHED)
+            axes.plot(step, accuracy, "o", color=colour, markerfacecolor="white")
+        axes.axhline(row[f"{prefix}chance"], color=colour, **DASHED)
     if axes.lines:
         axes.set_ylim(bottom=0)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        caption = "At the last validation. Dashes: guessing. Hollow dots share input with their context."
-        yield Chart("Accuracy per horizon", caption, render(axes))
+        caption = (
+            "This is how often the model picked the true target among the candidates, at the end of "
+            "training. The dashes mark guessing. A hollow dot is an easy step, whose target overlaps what "
+            "the model had seen."
+        )
+        yield Chart("Accuracy of its predictions", caption, render(axes))
 
 
 def new_axes(across: str, up: str) -> Axes:

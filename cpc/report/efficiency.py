@@ -46,6 +46,9 @@ def saved_curve(run: Path, model: str) -> Chart | None:
         result = json.loads((run / FEWSHOT_FILE).read_bytes())
         if result["protocol"]["model"] == model:
             ways, label = result["protocol"]["ways"], result["protocol"]["label"]
-            caption = f"{ways}-way episodes of {label}. Bands: 95% intervals. Dashes: guessing."
+            caption = (
+                f'Each point is a mean over many draws of labels from "{label}", with {ways} classes in '
+                "each. The bands are 95% intervals, and the dashes mark guessing."
+            )
             return Chart("Label efficiency", caption, render(draw_curve(result).axes[0]))
     return None

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -161,8 +160,11 @@ def _timeline(source: SequenceSource, whole: Labelled, in_time: bool, device: to
 
     drawn = [
         *source.input_strips(features("input", "latent")),
-        Strip("First layer" if source.model.name else "Latents z", features("model", "latent")),
-        Strip("Last layer" if source.model.name else "Context c", features("model", "context")),
+        Strip(
+            "First layer" if source.model.name else "The encoder's features (latents)",
+            features("model", "latent"),
+        ),
+        Strip("Last layer" if source.model.name else "The features in context", features("model", "context")),
     ]
     strips = {
         each.title: (media.spectrogram if each.is_spectrum else media.feature_map)(each.values)
@@ -172,5 +174,5 @@ def _timeline(source: SequenceSource, whole: Labelled, in_time: bool, device: to
     labels = [(whole.labels[row] if row >= 0 else "", len(list(run))) for row, run in runs]
     if not in_time:
         labels = [(word, 1) for word in source.frame_names(piece)]
-    ends = (source.place(piece.start), source.place(piece.start + piece.length))
-    return Timeline(Path(piece.item.name).name, ends, strips, labels)
+    ends = (source.place(piece, 0), source.place(piece, piece.length))
+    return Timeline(piece.item.plain_name, ends, strips, labels)

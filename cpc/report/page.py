@@ -2,36 +2,30 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from cpc.config.training import RunConfig
 from cpc.data.hugging_face import with_paths
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.other_models import take_against
-from cpc.evaluation.wording import costs, gain_in_points, short_title
-from cpc.report import charts
-from cpc.report.anomalies import saved_anomalies
-from cpc.report.confusion import fit_to_page
-from cpc.report.efficiency import saved_curve
+from cpc.report.charts import COLOURS
 from cpc.report.protocol import resolve, saved_scores_apply
+from cpc.report.rendering import render_page
 from cpc.report.runs import Run
 from cpc.report.study import Study, begin_study, examine
-from cpc.report.verdict import Verdict, judge, rows_of
+from cpc.report.table import Entry, Table
+from cpc.report.verdict import Verdict, judge
 from cpc.runtime.device import choose_device
-from cpc.runtime.settings import flatten, override
+from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.io.files import write_atomically
 from encoders.models.build import ModelOrRun, as_model, is_own_folder
 from encoders.models.storage import fingerprint
 
-MOST_RUNS = len(charts.COLOURS)
-MAIN_SETTINGS = ("kind", "encoder", "context", "negatives", "first_step", "horizon", "steps", "batch_size")
+MOST_RUNS = len(COLOURS)
 
 
 def write_report(*runs: ModelOrRun, out: str | os.PathLike[str], **settings: Any) -> list[str]:
@@ -53,7 +47,7 @@ def study_and_write(
 ) -> list[Verdict]:
     """Study each run, write the page, and give the verdicts."""
     if not 1 <= len(paths) <= MOST_RUNS:
-        raise InputError(f"Give 1 to {MOST_RUNS} run folders, not {len(paths)}.")
+        raise InputError(f"Give 1 to {MOST_RUNS} run folders, not {len(paths)}. cpc compare takes more.")
     # A pretrained model is loaded once. A run is left as a folder, since it may not have a model yet.
     paths = [
         as_model(path, asked.image_size)
@@ -68,7 +62,8 @@ def study_and_write(
     out.parent.mkdir(parents=True, exist_ok=True)
     studies = [begin_study(run, given, device) for run, given in zip(runs, paths, strict=True)]
     saved = [_current_probe(study) for study in studies]
-    reuses = not against and saved_scores_apply(asked, saved)
+    are_comparable = len(runs) == 1 or all(Entry(*pair).is_scored for pair in zip(runs, saved, strict=True))
+    reuses = not against and are_comparable and saved_scores_apply(asked, saved)
     for study, scores in zip(studies, saved, strict=True):
         study.scores = scores if reuses else None
         # Runs of one kind are all scored on the first one's data, so that they can be compared.
@@ -86,7 +81,9 @@ def study_and_write(
         judge(s.run, s.scores, s.obstacle, [check.detail for check in s.checks if not check.passed])
         for s in studies
     ]
-    write_atomically(out, _render(studies, verdicts).encode(errors="replace"))
+    table = Table([Entry(s.run, s.scores, s.obstacle) for s in studies]) if len(studies) > 1 else None
+    page = render_page(table, list(zip(studies, verdicts, strict=True)))
+    write_atomically(out, page.encode(errors="replace"))
     return verdicts
 
 
@@ -112,63 +109,3 @@ def _without_repeated_messages() -> Iterator[None]:
     finally:
         for handler in handlers[:1]:
             handler.removeFilter(is_new)
-
-
-def _render(studies: list[Study], verdicts: list[Verdict]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("cpc.report", "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "percent": "{:.1%}".format,
-        "thousands": "{:,}".format,
-        "fit_to_page": fit_to_page,
-        "points_and_interval": gain_in_points,
-    }
-    environment.globals |= {"short_title": short_title, "costs": costs, "rows_of": rows_of}
-    runs = [study.run for study in studies]
-    learning = [*charts.curve_charts(runs, charts.LEARNING[:2]), *charts.horizon_chart(runs)]
-    return environment.get_template("page.html").render(
-        entries=list(zip(_names(runs), studies, verdicts, strict=True)),
-        colours=charts.COLOURS,
-        learning=[*learning, *charts.curve_charts(runs, charts.LEARNING[2:])],
-        efficiency=list(_saved_charts(studies, saved_curve)),
-        anomalies=list(_saved_charts(studies, saved_anomalies)),
-        health=list(charts.curve_charts(runs, charts.HEALTH)),
-        settings=_telling_settings(runs),
-    )
-
-
-def _saved_charts(
-    studies: list[Study], saved: Callable[[Path, str], charts.Chart | None]
-) -> Iterator[charts.Chart]:
-    for name, study in zip(_names([study.run for study in studies]), studies, strict=True):
-        if study.model is not None and (chart := saved(study.run.path, fingerprint(study.model))):
-            yield chart._replace(title=f"{chart.title}: {name}") if len(studies) > 1 else chart
-
-
-def _names(runs: list[Run]) -> list[str]:
-    """The shortest ends of their paths that tell the runs apart."""
-    parts = [run.path.resolve().parts for run in runs]
-    depth = next(
-        n for n in range(1, max(map(len, parts)) + 1) if len({p[-n:] for p in parts}) == len(set(parts))
-    )
-    return [os.fspath(Path(*each[-depth:])) for each in parts]
-
-
-def _telling_settings(runs: list[Run]) -> dict[str, list[object]]:
-    """The main ones, and all in which the runs differ."""
-    settings = [
-        {"kind": run.spec.kind} if run.is_pretrained else flatten(run.spec) | run.settings for run in runs
-    ]
-    ignored = {*flatten(RunConfig()), "data", "data_digest", "data_count", "cache", "cache_dir"} - {"init"}
-    columns = {name: [each.get(name) for each in settings] for name in (*MAIN_SETTINGS, *settings[0])}
-    return {
-        name: values
-        for name, values in columns.items()
-        if (name in MAIN_SETTINGS and values[0] is not None)
-        or (name not in ignored and values.count(values[0]) < len(runs))
-    }

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from cpc.evaluation.outcome import against_controls, outcome_of
-from cpc.evaluation.wording import JOINED, adapt_flags, metric_of, task_of
+from cpc.evaluation.wording import JOINED, adapt_command, metric_of, task_of, title
 from cpc.modalities.table import KINDS
 from cpc.report.runs import Run, is_number
 from cpc.training.health import diagnose
 from encoders.messages import counted
 
-CONTROL_NAMES = {"untrained": "the same network untrained", "input": "the raw input", "chance": "chance"}
+CONTROL_NAMES = {"untrained": "the same network untrained", "input": "the raw input", "chance": "guessing"}
 NEARLY_PERFECT = 0.97
 # Validation loss that ends this share above its lowest value is overfitting.
 OVERFITTING = 0.05
@@ -23,6 +23,10 @@ class Verdict(NamedTuple):
     headline: str
     reasons: list[str]
     advice: list[str]
+    task: str | None = None
+    """What was tested."""
+    command: str | None = None
+    """It makes a predictor of the features that won."""
 
 
 def judge(run: Run, scores: dict[str, Any] | None, obstacle: str | None, leaks: list[str]) -> Verdict:
@@ -41,18 +45,17 @@ def judge(run: Run, scores: dict[str, Any] | None, obstacle: str | None, leaks: 
     if said is None:
         advice += ["These scores have no baselines. Run cpc probe again, to see what else could be used."]
         return Verdict("open", against_controls(scores["gains"]), reasons, advice)
-    reasons = [task_of(scores["protocol"]), said["reason"], *reasons]
+    reasons, task = [said["reason"], *reasons], task_of(scores["protocol"])
+    command = said["use"] and adapt_command(said["use"], scores)
     if helped == "yes" and said["use"] == "model" and not said["tied"]:
-        return Verdict("good", said["headline"], reasons, advice)
-    if said["use"] not in (None, "model"):
-        advice += [f"For a predictor on those features, give cpc adapt {adapt_flags(said['use'], scores)}"]
+        return Verdict("good", said["headline"], reasons, advice, task, command)
     advice += [] if run.is_pretrained else _remedies(run, scores)
     is_open = (
         said["use"] == "model"
         or str(said["use"]).startswith(JOINED)
         or (helped != "no" and "model" in said["tied"])
     )
-    return Verdict("open" if is_open else "bad", said["headline"], reasons, advice)
+    return Verdict("open" if is_open else "bad", said["headline"], reasons, advice, task, command)
 
 
 def rows_of(scores: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -81,9 +84,8 @@ def _gains(scores: dict[str, Any]) -> Iterator[str]:
             else f"level with {words}"
         )
     yield (
-        f"A {'kNN' if scores['protocol'].get('solver') == 'knn' else 'linear'} probe on its features "
-        f"scores {scores[key]:.1%}{f' in {metric}' * (key != 'accuracy')}: {gains[0]}, {gains[1]}, and "
-        f"{gains[2]}."
+        f"With the features of {title('model', scores['protocol'])}, the classifier scores {scores[key]:.1%} "
+        f"in {metric}. That is {gains[0]}, {gains[1]}, and {gains[2]}."
     )
     if seen := scores["protocol"]["test_recordings_in_pretraining"]:
         yield f"Pretraining saw {counted(seen, 'test item')}, without labels, so the score may flatter it."
@@ -118,15 +120,15 @@ def _symptoms(run: Run) -> Iterator[str]:
 def _remedies(run: Run, scores: dict[str, Any]) -> Iterator[str]:
     protocol = scores["protocol"]
     if max(scores["controls"].values()) >= NEARLY_PERFECT:
-        yield "A control already solves this task, so there is little left to gain. Probe harder labels."
+        yield "This task is solved even without pretraining, so there is little to gain. Try harder labels."
         return
     if outcome_of(scores["gains"]).helped == "maybe":
         remedy = "Run cpc probe on all the data" if protocol["sampled"] else "Label more test data"
-        yield f"{remedy}: with {counted(protocol['test_groups'], 'test group')}, the intervals are too wide."
+        yield f"{remedy}: this test is too small to tell so slight a difference from luck."
     yield (
         "Let the run finish."
         if run.is_unfinished and not run.diverged
-        else "Train for longer: raise --steps."
+        else "Train for longer: raise --steps or --minutes."
     )
     if advice := KINDS[run.spec.kind].advice(run.settings, protocol):
         yield advice

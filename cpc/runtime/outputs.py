@@ -5,15 +5,20 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from encoders.errors import InputError
 from encoders.io.files import write_atomically
 from encoders.messages import some
 from encoders.models.description import FORMAT_VERSION
+
+LOCK_FILE = ".lock"
 
 
 def require_writable(path: Path, flag: str) -> None:
@@ -36,6 +41,20 @@ def claim(folder: Path, names: Sequence[str], overwrite: bool, flag: str = "--ou
         raise InputError(f"{folder} already has {some(present)}. Choose another {flag}, or give --overwrite.")
     require_writable(folder, flag)
     folder.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other jobs out of a folder. The operating system holds the lock, so it ends with the process."""
+    lock = FileLock(folder / LOCK_FILE, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another job is writing {folder}. Stop it, or choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def stamp(model: str, layer: str, **facts: Any) -> dict[str, Any]:

@@ -96,7 +96,7 @@ def train(
             log.info(
                 "Training on %s in %s, from update %d to %d.", where, learner.precision, position.step, last
             )
-            with recorder.recording(learner, position.step):
+            with recorder.recording(learner, position.step, setup.settings()):
                 stopped_by = _run(setup, learner, folder, recorder, position)
         else:
             stopped_by = 0

@@ -15,7 +15,7 @@ from cpc.modalities.setup import Setup
 from cpc.training.health import diagnose
 from cpc.training.learner import Learner
 from cpc.training.run_folder import RunFolder
-from cpc.training.tensorboard import Board, require_tensorboard
+from cpc.training.trackers import Trackers, require_trackers
 from cpc.training.validation import validate
 from encoders.errors import InputError
 from encoders.networks.numerics import evaluating
@@ -38,14 +38,13 @@ class Recorder:
             raise InputError("Each of the callbacks must be a function of a row of metrics and the model.")
         self._setup, self._folder, self._device, self._warned = setup, folder, device, set[str]()
         self._probe: ValidationProbe | None = None
-        self._board: Board | None = None
+        self._trackers: Trackers | None = None
         self._unshown: list[dict[str, Any]] = []
 
     def prepare(self) -> None:
         """Refuse now what would otherwise fail in the middle of the run."""
         run, source = self._setup.config.run, self._setup.config.source
-        if run.tensorboard:
-            require_tensorboard()
+        require_trackers(run)
         if run.probe_every:
             if not source.data:
                 raise InputError("probe_every reads its labels from `data`, so it cannot probe a Dataset.")
@@ -57,22 +56,25 @@ class Recorder:
                 raise InputError(f"--probe-every: {error.with_flags} {hint}") from None
 
     @contextmanager
-    def recording(self, learner: Learner, first_step: int) -> Iterator[None]:
-        """Record this learner from `first_step` on, and close TensorBoard's file afterwards."""
-        self._learner, self._first_step = learner, first_step
+    def recording(self, learner: Learner, first_step: int, settings: dict[str, Any]) -> Iterator[None]:
+        """Record this learner from `first_step` on, and close the trackers afterwards."""
+        self._learner, self._first_step, self._settings, failed = learner, first_step, settings, True
         try:
             yield
+            failed = False
         finally:
-            self._show_on_board()
-            if self._board is not None:
-                self._board.close()
+            self._track()
+            if self._trackers is not None:
+                self._trackers.close(failed)
 
-    def _show_on_board(self) -> None:
-        """Events would mix with those of a run that is still to be overwritten, so they wait."""
+    def _track(self) -> None:
+        """Rows would mix with those of a run that is still to be overwritten, so they wait."""
         if self._unshown and not self._folder.holds_old_run:
-            self._board = self._board or Board(self._folder.path, self._first_step)
+            self._trackers = self._trackers or Trackers(
+                self._setup.config.run, self._folder.path, self._first_step, self._settings
+            )
             while self._unshown:
-                self._board.log(self._unshown.pop(0))
+                self._trackers.log(self._unshown.pop(0))
 
     def record(self, row: dict[str, Any], validates: bool, probes: bool) -> bool:
         """Write a row, and give whether a callback asks to stop."""
@@ -88,9 +90,8 @@ class Recorder:
                 answers = [callback(row, self._setup.model) for callback in self._callbacks]
         finally:
             self._folder.log(row)
-        if self._setup.config.run.tensorboard:
-            self._unshown.append(row)
-            self._show_on_board()
+        self._unshown.append(row)
+        self._track()
         problem = diagnose(row, self._setup.model.latent_dim) if validates else None
         if problem and problem not in self._warned:
             self._warned.add(problem)

@@ -10,18 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from cpc.config.training import RunConfig
 from cpc.data.corpus import Span
 from cpc.data.seen import SEEN_FILE
 from cpc.modalities.pretrained_encoder import product_of
 from cpc.modalities.setup import Setup
 from cpc.objective.scorers import SCORERS_FILE, save_scorers
-from cpc.runtime.outputs import require_writable
-from cpc.training import tensorboard
+from cpc.runtime.outputs import LOCK_FILE, locked, require_writable
 from cpc.training.checkpoints import DamagedCheckpoint, Position, read_tensors, save_checkpoint
 from cpc.training.learner import Learner
+from cpc.training.trackers import BOARD_FOLDER, TRACKERS_FILE
 from encoders.errors import InputError
 from encoders.io.files import naming_failures, replacing, write_atomically
 from encoders.messages import some
@@ -34,7 +32,6 @@ from encoders.spec import ModelSpec
 log = logging.getLogger(__name__)
 
 METRICS_FILE = "metrics.jsonl"
-LOCK_FILE = ".lock"
 RESTART_COUNTS = ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT")
 
 
@@ -62,14 +59,14 @@ class RunFolder:
         if not nearest.is_dir():
             raise InputError(f"--out {self.path} cannot be a folder, because {nearest} is a file.")
         require_writable(self.path, "--out")
-        with self._locked() if (self.path / LOCK_FILE).exists() else nullcontext():
+        with locked(self.path) if (self.path / LOCK_FILE).exists() else nullcontext():
             self._require_nothing_lost()
 
     @contextmanager
     def claimed(self) -> Iterator[Path | None]:
         """Keep other jobs out, and give the checkpoint to resume from."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with self._locked():
+        with locked(self.path):
             self._require_nothing_lost()
             yield self._newest_sound_checkpoint() if self._config.resume else None
 
@@ -152,21 +149,6 @@ class RunFolder:
         for old in checkpoints_in(self.path)[: -self._config.keep_checkpoints]:
             old.unlink()
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """The operating system holds the lock, so it ends with the process, however that dies."""
-        lock = FileLock(self.path / LOCK_FILE, timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"Another job is writing {self.path}. Stop it, or choose another --out."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
-
     def _require_nothing_lost(self) -> None:
         resume = self._config.resume
         is_restart = any(os.environ.get(name, "0") != "0" for name in RESTART_COUNTS)
@@ -217,8 +199,8 @@ class RunFolder:
 
     def _files(self) -> list[Path]:
         # The model goes first and the settings last, so that --resume accepts a half-emptied folder.
-        names = (SCORERS_FILE, START_FILE, METRICS_FILE, SEEN_FILE, CONFIG_FILE)
-        events = self.path.glob(f"{tensorboard.FOLDER}/events.out.tfevents.*")
+        names = (SCORERS_FILE, START_FILE, METRICS_FILE, SEEN_FILE, TRACKERS_FILE, CONFIG_FILE)
+        events = self.path.glob(f"{BOARD_FOLDER}/events.out.tfevents.*")
         return [
             self.path / WEIGHTS_FILE,
             *checkpoints_in(self.path),

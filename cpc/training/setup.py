@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 from torch.utils.data import IterableDataset
 
+from cpc.config.files import FIRST_RELEASE
 from cpc.config.training import TrainConfig
 from cpc.data.hugging_face import as_folder, is_hugging_face
 from cpc.data.spooled import SpooledDataset
@@ -70,9 +71,7 @@ def _as_begun(config: TrainConfig) -> TrainConfig:
     saved = training_settings(config.run.out.expanduser() if config.run.resume and config.run.out else None)
     if not saved:
         return config
-    return override(
-        config, {"carve": saved.get("carve", "evenly"), "knows_layouts": saved.get("knows_layouts", False)}
-    )
+    return override(config, {name: saved.get(name, first) for name, first in FIRST_RELEASE.items()})
 
 
 def _items_to_stream(config: TrainConfig) -> int:

@@ -41,9 +41,9 @@ def foreign_config(folder: Path) -> dict[str, Any] | None:
     return None
 
 
-def read_config(folder: Path) -> dict[str, Any]:
+def read_config(folder: Path, name: str = CONFIG_FILE) -> dict[str, Any]:
     """Read `config.json`, and refuse it if it is damaged or too new."""
-    path = folder / CONFIG_FILE
+    path = folder / name
     if not path.is_file():
         raise InputError(f"{folder} is no run folder: it has no {CONFIG_FILE}. Give the --out of a run.")
     try:

@@ -6,10 +6,11 @@ from urllib.error import URLError
 
 import pytest
 from helpers import ROOT, tone, write_audio
-from manifest_writer import download
 
+from cpc.cli.dataset import DATA_SETS
 from cpc.data.config import DataConfig
 from cpc.data.listing import list_items
+from cpc.datasets.finding import download
 from cpc.modalities.audio.corpus import AUDIO_FILES
 from encoders.errors import InputError
 
@@ -83,11 +84,19 @@ def test_a_tab_in_a_name(script, digits, touch):
     assert "cannot hold" in script("spoken_digits", touch(digits, "3_a\tb_7.wav")).error
 
 
+def test_the_command_lists_every_script_and_refuses_other_names(cli):
+    assert {path.stem.replace("_", "-") for path in (ROOT / "datasets").glob("*.py")} == set(DATA_SETS)
+    assert all(f"cpc dataset {name}" in cli("dataset", name, "--help")[1] for name in DATA_SETS)
+    assert "spoken-digits" in cli("dataset")[1]
+    status, _, error = cli("dataset", "writing", "somewhere")
+    assert status == 2 and "no data set 'writing'" in error
+
+
 def test_runs_from_any_folder(digits):
     command = [sys.executable, ROOT / "datasets" / "spoken_digits.py", digits.name]
     done = subprocess.run(command, cwd=digits.parent, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == [
         "Rows of my digits/manifest.tsv: 1 train, 1 test",
-        "Next: python train.py --data 'my digits/manifest.tsv' --out runs/spoken_digits",
+        "Next: cpc train --data 'my digits/manifest.tsv' --out runs/spoken-digits",
     ]
     assert "The train split has 1 file; the official one has 2,700" in done.stderr

@@ -163,7 +163,7 @@ def test_the_command_takes_the_runs_data_and_group_and_saves_beside_it(tones, tm
     status, out, _ = cli("probe", run, "--folds", "site")
     protocol = json.loads((run / "probe.json").read_text())["protocol"]
     assert status == 0 and (protocol["group"], protocol["data"]) == ("site", [str(tmp_path / "m.csv")])
-    assert "macro F1" in out and "3 classes of label" in out and "m.csv" in out
+    assert "macro F1" in out and 'labels from the column "label"' in out and "m.csv" in out
     assert (
         cpc.probe(run, data=tones)["protocol"]["group"]
         is cpc.probe(run, group="none")["protocol"]["group"]

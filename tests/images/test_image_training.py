@@ -43,7 +43,12 @@ def test_the_commands_work_with_no_preset(cli, pictures, tmp_path):
     assert not any(row["overlaps_context"]) and row["bound"] <= row["bound_ceiling"]
     status, out, _ = cli("probe", tmp_path, "--data", pictures, "--json", tmp_path / "p.json")
     result = json.loads((tmp_path / "p.json").read_text())
-    assert status == 0 and "8 images" in out and result["accuracy"] == 1 and result["top5_accuracy"] is None
+    assert (
+        status == 0
+        and "tested on 8 that" in out
+        and result["accuracy"] == 1
+        and result["top5_accuracy"] is None
+    )
     assert {"layer": "latent", "pool": "2x2", "test_recordings_in_pretraining": 0}.items() <= result[
         "protocol"
     ].items()

@@ -72,7 +72,8 @@ def scores(model, untrained, classic=0.3, rows=2000):
         "classes": 10,
         "classic": "MFCC features",
     }
-    protocol |= {"pool": "mean", "asked": {"layer": None}, "rows": {"test": len(truth)}}
+    protocol |= {"pool": "mean", "asked": {"layer": None}, "rows": {"train": 9, "test": len(truth)}}
+    protocol |= {"run": "my run", "group": "site", "solver": "lbfgs", "is_pretrained": False}
     return {
         "accuracy": model,
         "controls": {"untrained": untrained},
@@ -87,18 +88,24 @@ def scores(model, untrained, classic=0.3, rows=2000):
     ("result", "headline", "words"),
     [
         (scores(0.7, 0.5), "Use this run.", "20.0 points above the same network"),
-        (scores(0.7, 0.5), "Use this run.", "10 classes of species apart in birds"),
+        (
+            scores(0.7, 0.5),
+            "Use this run.",
+            '10 classes apart in birds, with labels from the column "species"',
+        ),
+        (scores(0.7, 0.5), "Use this run.", "adapt 'my run' --data /data/birds --label species --group site"),
         (scores(0.7, 0.5, classic=0.8), "Use MFCC features, not this run.", "--features classic"),
         (scores(0.7, 0.69), "not shown to beat the same network untrained", "Label more test data"),
         (scores(0.6, 0.7), "Use the same network untrained, not this run.", "10.0 points below"),
-        (scores(0.99, 0.99), "not this run", "already solves"),
+        (scores(0.99, 0.99), "not this run", "even without pretraining"),
         ({key: x for key, x in scores(0.6, 0.7).items() if key != "verdict"}, "did not help", "no baselines"),
         (None, "not known", "no labels"),
     ],
 )
 def test_the_verdict_follows_the_controls(tiny_run, result, headline, words):
     verdict = judge(Run.read(tiny_run), result, "no labels", [])
-    assert headline in verdict.headline and words in " ".join(verdict.reasons + verdict.advice)
+    said = " ".join(filter(None, [*verdict.reasons, *verdict.advice, verdict.task, verdict.command]))
+    assert headline in verdict.headline and words in said
 
 
 @pytest.mark.parametrize("folder", ["", "low"])
@@ -230,6 +237,9 @@ def test_the_page_works_offline_and_shows_markup_as_text(kind, browser, tmp_path
         page.on("console", lambda message, complaints=complaints: complaints.append(message.text))
         page.on("request", lambda request, requests=requests: requests.append(request.url))
         page.goto(address := (tmp_path / "page.html").as_uri())
+        assert page.locator(".runs").first.bounding_box()["y"] < 800
+        for summary in page.locator("summary").all():
+            summary.click()
         page.wait_for_function(
             "() => [...document.querySelectorAll('audio')].every(clip => clip.duration > 0.3)"
         )

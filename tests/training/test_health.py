@@ -98,6 +98,7 @@ def test_missing_labels_or_extras_are_refused_before_training(tones, tmp_path, m
         ({"probe_every": 2, "probe_label": "species"}, "no such column"),
         ({"probe_label": "folder"}, "need `probe_every`"),
         ({"tensorboard": True}, r"cpc-trainer\[tensorboard\]"),
+        ({"wandb": "trials"}, r"cpc-trainer\[wandb\]"),
     ):
         with pytest.raises(encoders.InputError, match=message):
             cpc.train(cpc.make_config(data=tones, out=tmp_path / "run", **TINY, **settings))

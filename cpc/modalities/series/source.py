@@ -46,6 +46,7 @@ class SeriesSource(SequenceSource):
         super().__init__(model, config, completes_splits)
         self.batch_samples = BATCH_FRAMES * model.geometry.hop
         self.time_unit = "s" if model.spec.series.time_step else "rows"
+        self._calendars = dict[Path, str | None]()
 
     def open(self) -> Corpus:
         return read_series(self.config, self.model.spec).corpus
@@ -56,14 +57,22 @@ class SeriesSource(SequenceSource):
         return path
 
     def dates(self, path: Path, seconds: np.ndarray) -> pd.DatetimeIndex | None:
+        if path not in self._calendars:
+            self._calendars[path] = self._calendar(path)
+        if self._calendars[path] is None:
+            return None
+        moments = pd.to_datetime(np.rint(1e6 * seconds).astype(np.int64), unit="us")
+        return moments.tz_localize("UTC") if self._calendars[path] == "UTC" else moments
+
+    def _calendar(self, path: Path) -> str | None:
+        """Whether a file's dates are in UTC or local, or None if it has none."""
         if path.suffix.lower() in ARRAY_SUFFIXES | RECORD_SUFFIXES:
             return None
         reading = self.config.reading.over(self.model.spec.read_with)
         roles = Roles(TableFile(path, reading.encoding).survey, reading, self.model.signals)
         if not roles.time or not holds_dates(roles.sheet, roles.time[0]):
             return None
-        moments = pd.to_datetime(np.rint(1e6 * seconds).astype(np.int64), unit="us")
-        return moments.tz_localize("UTC") if has_zones(roles.sheet.cells[roles.time[0]]) else moments
+        return "UTC" if has_zones(roles.sheet.cells[roles.time[0]]) else "local"
 
     def portable_input(self, x: Tensor) -> Tensor:
         scaled = self.model.encoder.scaler(x)
@@ -92,8 +101,10 @@ class SeriesSource(SequenceSource):
         groups = axis_groups(signals, find_axes(signals, (), deviation.numpy()))
         return vary(x, mean, deviation, as_tensors(draw_variation(TUNING_AUGMENTATION, groups, x.shape, rng)))
 
-    def place(self, sample: int) -> str:
-        return super().place(sample) if self.model.spec.series.time_step else self.model.duration(sample)
+    def place(self, recording: Recording, sample: int) -> str:
+        if self.model.spec.series.time_step:
+            return super().place(recording, sample)
+        return f"row {round(self.seconds(recording)[0]) + sample + 1:,}"
 
     def exhibit(self, recording: Recording, frames: range) -> Trace:
         scaler = copy.deepcopy(self.model.encoder.scaler).cpu()

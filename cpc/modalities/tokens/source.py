@@ -100,8 +100,8 @@ class TokenSource(SequenceSource):
             torch.from_numpy(rng.random(x.shape) < DROPPED_TOKENS) & (x > 0), UNKNOWN
         ), lengths
 
-    def place(self, sample: int) -> str:
-        return self.model.duration(sample)
+    def place(self, recording: Recording, sample: int) -> str:
+        return f"{'sentence' if self.model.by_sentence else 'token'} {recording.start + sample + 1:,}"
 
     def exhibit(self, recording: Recording, frames: range) -> str:
         return " ".join(self.frame_names(self.cut(recording, frames)))

@@ -1,0 +1,1 @@
+"""Public data sets: find or download one, and write its manifest."""

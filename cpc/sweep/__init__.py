@@ -1,0 +1,1 @@
+"""A grid of settings and seeds, trained and probed on every GPU."""
