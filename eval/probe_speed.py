@@ -16,9 +16,9 @@ import cpc
 from cpc.cli.process import set_up_process
 
 
-def probe_seconds(run: Path, cache: Path, *flags: str, checkout: Path = benchmarking.ROOT) -> float:
+def probe_seconds(run: Path, cache: Path, *flags: str) -> float:
     """The whole command is timed, with its start-up."""
-    command = [sys.executable, str(checkout / "eval" / "linear_probe.py"), str(run), *flags]
+    command = [sys.executable, str(benchmarking.ROOT / "eval" / "linear_probe.py"), str(run), *flags]
     start = time.perf_counter()
     subprocess.run(
         [*command, "--cache-dir", str(cache), "--json", str(cache / "result.json")],
@@ -28,16 +28,13 @@ def probe_seconds(run: Path, cache: Path, *flags: str, checkout: Path = benchmar
     return time.perf_counter() - start
 
 
-def second_run(
-    data: Path, preset: str | None = None, group: str | None = None, checkout: Path | None = None
-) -> None:
+def second_run(data: Path, preset: str | None = None, group: str | None = None) -> None:
     """Probe three briefly trained runs in turn: a first, one with other settings, and one with another seed.
 
     Args:
         data: Labelled data of any kind.
-        preset: The preset of the runs. The other checkout must know its networks.
+        preset: The preset of the runs.
         group: The column of the groups.
-        checkout: Another checkout, whose probe of the second run is timed too.
     """
     flags = ["--data", str(data), *(["--group", group] if group else [])]
     runs: dict[str, dict[str, Any]] = {
@@ -52,9 +49,6 @@ def second_run(
                 cpc.make_config(preset, data=data, group=group, out=folder / run, cache_dir=cache, **settings)
             )
             print(f"{run}: {probe_seconds(folder / run, cache, *flags):.0f} s", flush=True)
-        if checkout:
-            seconds = probe_seconds(folder / "second", cache, *flags, checkout=checkout)
-            print(f"second, in {checkout}: {seconds:.0f} s")
 
 
 def many_classes(rows: int = 8000, classes: tuple[int, ...] = (10, 1000)) -> None:
