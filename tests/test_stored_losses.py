@@ -52,7 +52,14 @@ CASES = {
     "tokens sentences": ("tokens-sentences", SMALL | {"encoder_width": 8, "window_frames": 4}),
     "tokens lexinvariant": ("tokens-lexinvariant", SMALL),
     "audio taught": ("speech-small", AUDIO | {"teacher_dim": 4}),
-    "image taught": ("image-conv", {"image_size": 16, "conv_channels": (4, 8, 8, 8), "teacher_dim": 4}),
+    "image taught": (
+        "image-conv",
+        {"image_size": 16, "conv_channels": (4, 8, 8, 8), "teacher_dim": 4, "teacher_share": 0.5},
+    ),
+    "image wholly taught": (
+        "image-conv",
+        {"image_size": 16, "conv_channels": (4, 8, 8, 8), "teacher_dim": 4},
+    ),
     "tokens lexinvariant gru": ("tokens-lexinvariant", SMALL | {"context": "gru"}),
 }
 
@@ -73,7 +80,7 @@ def losses(case, out):
     preset, settings = CASES[case]
     data, teacher = dataset(case.split()[0]), None
     if case.endswith("taught"):
-        untrained = {name: value for name, value in settings.items() if name != "teacher_dim"}
+        untrained = {name: value for name, value in settings.items() if not name.startswith("teacher")}
         untrained |= {"steps": 0, "seed": 4, "out": out / "teacher"}
         teacher = cpc.train(cpc.make_config(preset, **RUN | untrained), dataset=data)
     cpc.train(cpc.make_config(preset, **RUN | settings, out=out), dataset=data, teacher=teacher)

@@ -1,5 +1,6 @@
 """Augmentation has two halves. The host draws every random choice, and the device only applies them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from cpc.data.sampler import HostBatch
 
 Draws = dict[str, np.ndarray]
 """The parameters of one view, by effect. An effect that is off has no entry."""
+Encode = Callable[[Tensor, Tensor | None], Tensor]
+"""Maps a view and its lengths to latents."""
 
 
 class Augmenter:
@@ -18,6 +21,11 @@ class Augmenter:
 
     def __init__(self, config: TrainConfig, model: Any) -> None:
         self.config, self.model = config, model
+
+    @property
+    def encoder(self) -> Encode:
+        """This is what reads the views."""
+        return self.model.encoder
 
     def draw(self, drawn: HostBatch, step: int) -> Batch[np.ndarray]:
         """Add the random choices of this update to the global batch."""

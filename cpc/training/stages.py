@@ -3,11 +3,11 @@
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from cpc.data.batch import Batch
-from cpc.modalities.augmenter import Augmenter
+from cpc.modalities.augmenter import Augmenter, Encode
 from cpc.objective.bank import MemoryBank
 from cpc.objective.infonce import Pool, Result
 from cpc.objective.protocol import Objective
@@ -40,9 +40,9 @@ class Stages:
         """Give the context's view and the targets' view."""
         return self.augmenter.views(batch)
 
-    def encode(self, view: Tensor, lengths: Tensor | None, encoder: nn.Module | None = None) -> Tensor:
+    def encode(self, view: Tensor, lengths: Tensor | None, encoder: Encode | None = None) -> Tensor:
         """Run the model's encoder, or another of its kind."""
-        encoder = self.model.encoder if encoder is None else encoder
+        encoder = self.augmenter.encoder if encoder is None else encoder
         with autocast(self._precision, self._device):
             if not self._recomputed:
                 return self._call(encoder, view, lengths)
@@ -74,5 +74,5 @@ class Stages:
             return self.objective.loss(context.float(), targets.float(), part.batch, self.bank, pool)
 
 
-def _call(encoder: nn.Module, view: Tensor, lengths: Tensor | None) -> Tensor:
+def _call(encoder: Encode, view: Tensor, lengths: Tensor | None) -> Tensor:
     return encoder(view, lengths)

@@ -88,6 +88,11 @@ class TrunkEncoder(PatchEncoder):
             x = F.interpolate(x, [round(scale * side) for side in x.shape[2:]], mode="bilinear")
         return self.net.latents(x, (rows, cols))
 
+    def joined(self, views: Tensor, lengths: None = None) -> Tensor:
+        """Do what `whole` does for augmented views (batch, 1, 1, side, side, bands), at their own scale."""
+        cells = views.shape[3] // self.view_side
+        return self.net.latents(self.prepared(views.flatten(0, 2)), (cells, cells))
+
     def calibrate(self, images: Tensor) -> None:
         """Fit the first layer's whitening to training images (batch, height, width, bands) in 0..1."""
         self.net.stem.calibrate(self._views(cut_patches(images, self.geometry)))

@@ -14,6 +14,7 @@ from helpers import (
     FULL_AUGMENTATION,
     ROOT,
     TINY,
+    TINY_CELLS,
     TINY_FLAGS,
     TINY_IMAGES,
     assert_as_embedded,
@@ -63,6 +64,9 @@ def test_two_processes_give_one_processs_loss_gradient_and_bank(
         "teacher": audio | {"teacher": tiny_run, "negatives": "recording"},
         "teacher of pairs": pairs | {"batch_size": 7, "teacher": tiny_run, "teacher_share": 1},
         "teacher of images": image | {"teacher": image_run},
+        "teacher of whole images": TINY_CELLS
+        | EXACT
+        | {"data": pictures, "batch_size": 5, "teacher": image_run, "muon_rate": None},
         "pretrained": EXACT
         | {"data": pictures, "init": tiny_model("timm-resnet")[0], "batch_size": 5, "init_rate": 1e-12},
         "present": audio | {"present_weight": 0.5},

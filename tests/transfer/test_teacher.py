@@ -263,6 +263,23 @@ def test_with_the_whole_share_only_the_teacher_shapes_the_encoder(data, teacher,
     )
 
 
+@pytest.mark.parametrize(
+    ("settings", "is_whole"), [({}, True), ({"teacher_share": 0.9}, False), ({"teacher": None}, False)]
+)
+def test_a_student_sees_past_its_cells_only_if_they_are_not_its_targets(
+    settings, is_whole, pictures, image_run
+):
+    plain = {"patch_zoom": 0, "patch_flip": 0, "upend": 0, "colour_jitter": 0, "patch_grey": 0}
+    setup = set_up(cpc.make_config(**TINY_CELLS | plain | {"teacher": image_run} | settings, data=pictures))
+    stages, drawn = (learner := Learner(setup.model, setup.config, CPU)).stages, setup.batch(0)
+    found = stages.encode(stages.augment(first_part(learner, drawn).batch)[0], None)
+
+    images, encoder = torch.from_numpy(drawn.x) / 255, setup.model.encoder
+    whole, apart = encoder.net.latents(encoder.prepared(images), (2, 2)), setup.model.patch_latents(images)
+    assert not torch.allclose(whole, apart, atol=1e-3)
+    torch.testing.assert_close(found, whole if is_whole else apart, atol=1e-4, rtol=0)
+
+
 def test_the_teacher_reads_each_training_recording_once_and_no_other(tiny_run, tones, tmp_path, monkeypatch):
     calls, features = [], SequenceModel.features
     monkeypatch.setattr(SequenceModel, "features", lambda *arguments: calls.append(1) or features(*arguments))

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cpc.modalities.image.draws import patches_of
 from encoders.io.image import centre_square
 from encoders.networks.patches import cut_patches, to_unit
 from encoders.spec import ImageSpec
@@ -17,17 +18,20 @@ from encoders.spec import ImageSpec
 MID_GREY = 0.5
 
 
-def augmented_patches(pixels: Tensor, spec: ImageSpec, draws: Mapping[str, Tensor]) -> Tensor:
+def augmented_patches(
+    pixels: Tensor, spec: ImageSpec, draws: Mapping[str, Tensor], whole: bool = False
+) -> Tensor:
     """Turn squares (batch, side, side, bands) into (batch, rows, cols, view, view, bands) in 0..1."""
-    if spec.view_side < spec.grid.receptive_field and not {"crop", "image_colour"} & set(draws):
+    grid, side = patches_of(spec, whole)
+    if side < grid.receptive_field and not {"crop", "image_colour"} & set(draws):
         # The same as below, with fewer passes over the large patches.
-        patches = cut_patches(pixels, spec.grid)
-        x = to_unit(_resample(patches.flatten(0, 2).float(), draws["warp"], spec.view_side), spec)
+        patches = cut_patches(pixels, grid)
+        x = to_unit(_resample(patches.flatten(0, 2).float(), draws["warp"], side), spec)
         draws = {name: draw for name, draw in draws.items() if name != "warp"}
     else:
-        patches = cut_patches(augment_images(pixels, spec, draws), spec.grid)
+        patches = cut_patches(augment_images(pixels, spec, draws), grid)
         x = patches.flatten(0, 2)
-    return augment_patches(x, draws, spec.view_size).unflatten(0, patches.shape[:3])
+    return augment_patches(x, draws, side).unflatten(0, patches.shape[:3])
 
 
 def augment_images(pixels: Tensor, spec: ImageSpec, draws: Mapping[str, Tensor]) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 
 from cpc.modalities.augmenter import Draws
 from cpc.modalities.image.settings import ImageAugmentConfig
+from encoders.geometry import Geometry
 from encoders.networks.patches import LUMA
 from encoders.spec import ImageSpec
 
@@ -19,8 +20,16 @@ _TURNED_CHROMA = _QUARTER_TURN @ _CHROMA
 TUNING_ZOOM, TUNING_LIGHT = 0.3, 0.2
 
 
+def patches_of(spec: ImageSpec, whole: bool) -> tuple[Geometry, int]:
+    """Give the grid that is cut, and the side of each view. `whole` makes one patch of all the cells."""
+    assert spec.image_size is not None
+    if not whole:
+        return spec.grid, spec.view_side
+    return Geometry(spec.image_size, spec.image_size), int(spec.grid.frames(spec.image_size)) * spec.view_side
+
+
 def draw_for_images(
-    config: ImageAugmentConfig, spec: ImageSpec, rng: np.random.Generator, batch: int
+    config: ImageAugmentConfig, spec: ImageSpec, rng: np.random.Generator, batch: int, whole: bool = False
 ) -> Draws:
     """Draw the effects on a batch and on its patches. An effect that is off has no entry."""
     assert spec.image_size is not None
@@ -32,10 +41,11 @@ def draw_for_images(
         # Contrast turns about mid-grey: the image's own mean would tell a context about its targets.
         mix[:, -1], mix[:, -2] = mix[:, -2] / 2, 0
 
-    dice, size = _Dice(rng, batch * spec.grid.frames(spec.image_size) ** 2), spec.view_side
+    grid, size = patches_of(spec, whole)
+    dice = _Dice(rng, batch * grid.frames(spec.image_size) ** 2)
     margin = round(size * config.patch_crop)
     moves = config.patch_shift or config.patch_flip or config.shear or config.rotate
-    if margin or moves or config.patch_zoom or config.upend or size != spec.grid.receptive_field:
+    if margin or moves or config.patch_zoom or config.upend or size != grid.receptive_field:
         draws["warp"] = _warp(config, size, margin, dice)
     if margin:
         places = np.arange(size)

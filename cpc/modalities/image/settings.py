@@ -106,6 +106,8 @@ _IMAGE_CONV: Settings = {
     "jitter": 0.8,
     "hue": 0.2,
     "patch_grey": 0.4,
+    # A student can then see whole images, which teaches it more than its own cells do.
+    "teacher_share": 1,
 }
 
 _IMAGE_WIDE: Settings = _IMAGE_CONV | {"conv_channels": (32, 96, 192, 256, 480), "steps": 20_000}
