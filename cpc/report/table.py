@@ -200,7 +200,8 @@ class Table:
         elif gains and not tied:
             said.append("On the test, too, it is above every other line.")
         first = self.best.results[0]
-        return [*said, f"Beside the baselines, for {first['protocol']['run']}: {first['verdict']['text']}"]
+        which = "its first seed" if len(self.best.results) > 1 else "it"
+        return [*said, f"The probe also set {which} beside the baselines. {first['verdict']['text']}"]
 
 
 def _name_of(seeds: list[str]) -> str:

@@ -111,6 +111,9 @@ def _symptoms(run: Run) -> Iterator[str]:
         yield problem
     losses = run.series("val_loss")
     step, lowest = min(losses, key=lambda point: point[1], default=(0, 0.0))
+    # A run that learns only from a teacher does not try to lower this loss.
+    if run.settings.get("teacher") and run.settings["teacher_share"] == 1:
+        return
     if losses and step > losses[0][0] and losses[-1][1] > (1 + OVERFITTING) * lowest:
         yield (
             f"The validation loss was lowest at update {step:,}. Add data or augmentation, or lower --steps."
@@ -118,7 +121,16 @@ def _symptoms(run: Run) -> Iterator[str]:
 
 
 def _remedies(run: Run, scores: dict[str, Any]) -> Iterator[str]:
-    protocol = scores["protocol"]
+    protocol, winner = scores["protocol"], scores["verdict"]["use"]
+    if winner is None:
+        yield "Test on more recordings or groups. If the test is already large, check the labels."
+        return
+    if winner in scores.get("baselines", ()) and winner not in ("classic", "start"):
+        yield (
+            f"Keep this run only if {winner} is too slow or too large for you."
+            if run.settings.get("teacher")
+            else f"If {winner} is too slow or too large for you, train a small model with --teacher {winner}."
+        )
     if max(scores["controls"].values()) >= NEARLY_PERFECT:
         yield "This task is solved even without pretraining, so there is little to gain. Try harder labels."
         return

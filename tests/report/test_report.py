@@ -108,6 +108,23 @@ def test_the_verdict_follows_the_controls(tiny_run, result, headline, words):
     assert headline in verdict.headline and words in said
 
 
+def test_a_verdict_that_nothing_beats_guessing_does_not_call_the_task_solved(tiny_run):
+    result = scores(0.99, 0.99)
+    result["verdict"]["use"] = None
+    (advice,) = judge(Run.read(tiny_run), result, None, []).advice
+    assert advice.startswith("Test on more")
+
+
+@pytest.mark.parametrize(
+    ("teacher", "words"), [(None, "--teacher big/model"), ("big/model", "Keep this run only if")]
+)
+def test_a_pretrained_winner_is_offered_as_a_teacher_once(teacher, words, tiny_run):
+    run, result = Run.read(tiny_run), scores(0.7, 0.5) | {"baselines": {"big/model": 0.9}}
+    result["verdict"]["use"], result["rows"]["big/model"] = "big/model", result["rows"]["model"]
+    run.settings["teacher"] = teacher
+    assert words in judge(run, result, None, []).advice[0]
+
+
 @pytest.mark.parametrize("folder", ["", "low"])
 def test_zero_steps_did_not_help_with_or_without_labels(tones, folder, tmp_path, report):
     cpc.train(cpc.make_config(data=tones / folder, out=tmp_path / "run", **TINY | {"steps": 0}))
