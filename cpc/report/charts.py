@@ -138,7 +138,8 @@ def horizon_chart(runs: Coloured) -> Iterator[Chart]:
     axes = new_axes("steps ahead", "accuracy")
     for run, colour in runs:
         prefix = "val_" if run.latest("val_accuracy", "val_chance") else ""
-        if (row := run.latest(f"{prefix}accuracy", f"{prefix}chance")) is None:
+        row = run.latest(f"{prefix}accuracy", f"{prefix}chance")
+        if row is None or row.get("predicted_steps") == [0]:  # Cells lie no steps ahead.
             continue
         columns = (
             row.get(name, [])

@@ -26,6 +26,7 @@ from cpc.evaluation.comparison import accuracy_verdict, gain
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.sampling import Budget
+from cpc.report.charts import horizon_chart
 from cpc.report.confusion import fit_to_page
 from cpc.report.excerpts import Excerpt, nearest
 from cpc.report.runs import Run
@@ -137,6 +138,14 @@ def test_zero_steps_did_not_help_with_or_without_labels(tones, folder, tmp_path,
 def test_the_slow_time_scale_is_drawn_where_a_run_has_one(tones, objective, tmp_path, report):
     cpc.train(cpc.make_config(data=tones / "low", out=tmp_path / "run", objective=objective, **TINY))
     assert ('alt="Loss at the slow time scale"' in report(tmp_path / "run")) == (objective == "multiscale")
+
+
+def test_only_a_run_that_predicts_ahead_has_a_chart_of_its_steps(tiny_run):
+    run = Run.read(tiny_run)
+    assert list(horizon_chart([(run, "red")]))
+    for row in run.rows:
+        row["predicted_steps"] = [0]
+    assert not list(horizon_chart([(run, "red")]))
 
 
 def test_a_saved_probe_is_used_until_the_weights_change(synthetic, tmp_path, cli, report):
