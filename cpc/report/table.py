@@ -12,6 +12,7 @@ from cpc.evaluation.intervals import seeded_difference_interval
 from cpc.evaluation.wording import adapt_command, gain_in_points, metric_of, task_of
 from cpc.report.differences import as_seeds, differing, settings_of, short_names, shown
 from cpc.report.runs import Run
+from encoders.errors import flag
 from encoders.messages import some
 
 METHOD = (
@@ -33,6 +34,11 @@ class Entry(NamedTuple):
     def is_scored(self) -> bool:
         """This is true if it has a result that can be compared with others."""
         return self.result is not None and "blocks" in self.result
+
+    @property
+    def test(self) -> str | None:
+        """This is a digest of what it was tested on."""
+        return self.result["blocks"]["test"] if self.result and self.is_scored else None
 
     @property
     def remark(self) -> str:
@@ -63,8 +69,8 @@ class Line:
 
     @property
     def test(self) -> str | None:
-        """This is a digest of what it was tested on."""
-        return self.results[0]["blocks"]["test"] if self.results else None
+        """This is the test that all its seeds took."""
+        return self.entries[0].test
 
     @property
     def scores(self) -> list[float]:
@@ -104,7 +110,7 @@ class Table:
         for seeds in as_seeds(runs, [not each.remark for each in entries]):
             by_test = dict[str | None, list[int]]()
             for number in seeds:
-                by_test.setdefault(Line("", [entries[number]]).test, []).append(number)
+                by_test.setdefault(entries[number].test, []).append(number)
             lines += [
                 Line(_name_of([names[n] for n in own]), [entries[n] for n in own]) for own in by_test.values()
             ]
@@ -115,7 +121,7 @@ class Table:
         settings = [settings_of(line.entries[0].run) for line in self.lines]
         for name in differing(settings):
             for line, text in zip(self.lines, shown(name, settings), strict=True):
-                line.settings["--" + name.replace("_", "-")] = text
+                line.settings[flag(name)] = text
         for test in self.tests:
             best, *others = (line for line in self.lines if line.test == test)
             best.is_best = True

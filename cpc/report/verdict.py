@@ -10,7 +10,7 @@ from cpc.report.runs import Run, is_number
 from cpc.training.health import diagnose
 from encoders.messages import counted
 
-CONTROL_NAMES = {"untrained": "the same network untrained", "input": "the raw input", "chance": "guessing"}
+CONTROL_NAMES = ("untrained", "input", "chance")
 NEARLY_PERFECT = 0.97
 # Validation loss that ends this share above its lowest value is overfitting.
 OVERFITTING = 0.05
@@ -76,8 +76,8 @@ def _progress(run: Run) -> Iterator[str]:
 
 def _gains(scores: dict[str, Any]) -> Iterator[str]:
     gains, (key, metric) = [], metric_of(scores["protocol"])
-    for name, words in CONTROL_NAMES.items():
-        points = 100 * scores["gains"][name]["difference"]
+    for name in CONTROL_NAMES:
+        points, words = 100 * scores["gains"][name]["difference"], title(name, scores["protocol"])
         gains.append(
             f"{abs(points):.1f} points {'above' if points > 0 else 'below'} {words}"
             if points
