@@ -29,7 +29,7 @@ from benchmarking import ROOT
 from speed import Contender
 
 from cpc.config.presets import PRESETS
-from cpc.data.cache_files import worker_count
+from cpc.runtime.cores import worker_count
 
 Part = Literal[
     "tests",

@@ -15,8 +15,7 @@ import torch
 import tyro
 from benchmarking import ROOT
 
-from cpc.training.checkpoints import read_tensors
-from cpc.training.run_folder import checkpoints_in
+from cpc.training.checkpoints import checkpoints_in, read_tensors
 
 RECIPE = "--preset speech-small --device cpu --bank-size 1024 --bank-momentum 0.99 --log-every 1 --resume"
 MOMENTS = ("start-up", "cache build", "save", "save", "training", "training")

@@ -16,10 +16,9 @@ import cpc
 import encoders
 from cpc.config.presets import PRESETS
 from cpc.data.sampler import HostBatch
-from cpc.evaluation.featurisers import NetworkFeatures, choices
-from cpc.training.checkpoints import read_tensors
+from cpc.evaluation.network_features import NetworkFeatures, choices
+from cpc.training.checkpoints import checkpoints_in, read_tensors
 from cpc.training.learner import Learner
-from cpc.training.run_folder import checkpoints_in
 from encoders.models.build import build_model
 
 

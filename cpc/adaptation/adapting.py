@@ -30,8 +30,8 @@ from cpc.adaptation.thresholds import choose_rule, with_novelty
 from cpc.adaptation.truth import compare_with_truth
 from cpc.data.hugging_face import with_paths
 from cpc.data.recordings import Recording
+from cpc.evaluation.classic_features import ClassicFeatures
 from cpc.evaluation.comparison import comparison_terms
-from cpc.evaluation.featurisers import ClassicFeatures
 from cpc.evaluation.labels import Labels
 from cpc.evaluation.other_models import OWN_ROWS, take_against
 from cpc.evaluation.precision import METRIC

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cpc.evaluation.featurisers import NetworkFeatures
+from cpc.evaluation.network_features import NetworkFeatures
 from cpc.modalities.source import Source, Variant, open_source
 from encoders.errors import InputError
 from encoders.kinds import Layer

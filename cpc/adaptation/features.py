@@ -10,9 +10,10 @@ import torch
 from cpc.adaptation.backbone import POOL_ITEMS, Backbone
 from cpc.adaptation.config import AdaptConfig
 from cpc.adaptation.examples import Examples, unreadable
-from cpc.evaluation.featurisers import ClassicFeatures, Featuriser, NetworkFeatures, vectors
+from cpc.evaluation.classic_features import ClassicFeatures
+from cpc.evaluation.featurisers import Featuriser, joined_facts, vectors
+from cpc.evaluation.network_features import NetworkFeatures
 from cpc.evaluation.other_models import OWN_ROWS, open_models
-from cpc.evaluation.scoring import joined_facts
 from cpc.evaluation.wording import JOINED, ONE_SIGNAL
 from cpc.heads.normaliser import Normaliser
 from cpc.modalities.source import Source, Variant

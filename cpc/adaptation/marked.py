@@ -6,20 +6,27 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from cpc.adaptation.config import AdaptConfig
-from cpc.adaptation.windows import WholeMark, cut, sliding, spans_in, window_of
+from cpc.adaptation.windows import (
+    ENOUGH_GROUPS,
+    TIME_BLOCKS,
+    WholeMark,
+    cut,
+    first_reaching,
+    sliding,
+    spans_in,
+    stretches,
+    window_of,
+)
 from cpc.data.recordings import Recording
 from cpc.modalities.sequence_source import SequenceSource
 from encoders.errors import InputError
 
 MOST_WINDOWS_A_MARK, LEAST_BACKGROUND, BACKGROUND_A_MARK = 10, 200, 4
-# With fewer recordings than this and no --group, stretches of time serve as groups.
-ENOUGH_GROUPS, TIME_BLOCKS = 5, 10
 # A sliding window teaches a mark if they share so much of the shorter, and background up to so much.
 LEAST_SHARE_OF_MARK, MOST_SHARE_OF_BACKGROUND = 0.75, 0.45
-WINDOWS_A_TRIAL, BRIEF_WINDOWS, MOST_WINDOWS_OF_ROWS, CONTINUOUS_SHARE = 400, 2, 3000, 0.9
+BRIEF_WINDOWS, MOST_WINDOWS_OF_ROWS, CONTINUOUS_SHARE = 2, 3000, 0.9
 
 
 class Example(NamedTuple):
@@ -101,10 +108,10 @@ class Marked:
             trial for each in self._marked if each[0].split != "test" for trial in self._trials_of(*each)
         ]
         order = np.random.default_rng(self._config.seed).permutation(len(every)).tolist()
-        sizes = pd.Series([len(each.windows) for each in every])
-        with_marks = sizes[[number for number in order if every[number].marks]]
-        chosen = sizes[list(dict.fromkeys([*_first(with_marks, most_windows // 2), *order]))]
-        return [every[number] for number in sorted(_first(chosen, most_windows))]
+        sizes = np.array([len(each.windows) for each in every])
+        with_marks = first_reaching([n for n in order if every[n].marks], sizes, most_windows // 2)
+        chosen = first_reaching(list(dict.fromkeys([*with_marks, *order])), sizes, most_windows)
+        return [every[number] for number in sorted(chosen)]
 
     def _home(self, mark_start: int, centre: Any) -> Any:
         """The windows of a mark stay in one group, but a label of rows may last through many."""
@@ -166,7 +173,7 @@ class Marked:
         windows = [
             self._grouped(each, recording, at) for each, at in zip(windows, homes.tolist(), strict=True)
         ]
-        for rows in np.array_split(np.arange(len(spans)), -(-len(spans) // WINDOWS_A_TRIAL)):
+        for rows in stretches(len(spans)):
             low, high = spans[rows[0], 0], spans[rows[-1], 1]
             within = [
                 (max(start, low), min(end, high), label)
@@ -174,8 +181,3 @@ class Marked:
                 if 2 * (min(end, high) - max(start, low)) >= min(end - start, self.window)
             ]
             yield Trial([windows[row] for row in rows], spans[rows], labels[rows], shares[rows] > 0, within)
-
-
-def _first(sizes: "pd.Series[int]", most: int) -> list[int]:
-    """The first ones that it takes to reach `most`."""
-    return sizes.index[sizes.cumsum() - sizes < most].tolist()

@@ -20,9 +20,10 @@ from cpc.adaptation.method import make_head
 from cpc.adaptation.predictor_parts import Parts
 from cpc.data.marks import MARK_COLUMN
 from cpc.evaluation.wording import JOINED
+from cpc.features.stamp import read_stamp, stamp
 from cpc.heads.normaliser import Normaliser
 from cpc.heads.novelty import Novelty
-from cpc.runtime.outputs import claim, read_stamp, stamp
+from cpc.runtime.outputs import claim
 from encoders.errors import InputError
 from encoders.io.files import write_json
 from encoders.models.build import load

@@ -9,7 +9,8 @@ from cpc.adaptation.backbone import Backbone
 from cpc.adaptation.events import EventRule
 from cpc.adaptation.features import raw_input
 from cpc.adaptation.fitted import USUAL_COVERAGE, Fitted
-from cpc.evaluation.featurisers import ClassicFeatures, Featuriser
+from cpc.evaluation.classic_features import ClassicFeatures
+from cpc.evaluation.featurisers import Featuriser
 from cpc.evaluation.wording import JOINED
 from cpc.modalities.source import Source
 from encoders.errors import InputError

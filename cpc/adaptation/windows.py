@@ -11,7 +11,9 @@ from cpc.modalities.sequence_source import along_time
 from cpc.modalities.source import Source
 from encoders.errors import InputError
 
-STEPS_A_WINDOW = 4
+STEPS_A_WINDOW, WINDOWS_A_STRETCH = 4, 400
+# With fewer recordings than this and no --group, stretches of time serve as groups.
+ENOUGH_GROUPS, TIME_BLOCKS = 5, 10
 WholeMark = tuple[int, int, str]
 """A `Mark` in whole samples, cut to its recording."""
 
@@ -58,3 +60,14 @@ def sliding(recording: Recording, window: int | None) -> list[Recording]:
 def spans_in(recording: Recording, windows: Sequence[Recording]) -> np.ndarray:
     """Give the start and end of each window, as (windows, 2), in samples of their recording."""
     return np.array([(each.start, each.start + each.length) for each in windows]) - recording.start
+
+
+def stretches(windows: int) -> list[np.ndarray]:
+    """Cut the numbers of a recording's windows into runs that memory holds."""
+    return np.array_split(np.arange(windows), -(-windows // WINDOWS_A_STRETCH))
+
+
+def first_reaching(order: Sequence[int], sizes: np.ndarray, most: int) -> Sequence[int]:
+    """Give the first numbers of `order` that it takes for their sizes to reach `most`."""
+    own = sizes[list(order)]
+    return order[: int((own.cumsum() - own < most).sum())]

@@ -5,7 +5,7 @@ from typing import Any
 
 from cpc.cli.flags import AnyModel, parse_flags
 from cpc.cli.own_modules import OwnModules
-from cpc.cli.results import JsonFile, require_file_name, write_result
+from cpc.cli.results import JsonFile, write_result
 from cpc.evaluation.config import AbxConfig
 from encoders.messages import counted
 
@@ -23,7 +23,6 @@ class Flags:
 def run(flags: list[str]) -> None:
     """Run `cpc abx` with these flags."""
     chosen = parse_flags(Flags, flags, "abx")
-    require_file_name(chosen.json, "--json")
     from cpc.evaluation.abx.task import abx  # After --help, because it imports torch.
 
     result = abx(chosen.own.open(chosen.run), chosen.abx)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cpc.cli.flags import RunFolder, parse_flags
 from cpc.cli.own_modules import OwnModules
-from cpc.cli.results import JsonFile, require_file_name, write_result
+from cpc.cli.results import JsonFile, write_result
 from cpc.runtime.settings import Device
 
 
@@ -21,7 +21,6 @@ class Flags:
 def run(flags: list[str]) -> int:
     """Run `cpc audit` with these flags, and give its exit status."""
     chosen = parse_flags(Flags, flags, "audit")
-    require_file_name(chosen.json, "--json")
     from cpc.evaluation.audit.auditing import audit  # After --help, because it imports torch.
 
     result = audit(chosen.own.open(chosen.run), device=chosen.device)

@@ -34,7 +34,7 @@ def run(flags: list[str]) -> None:
     chosen = parse_flags(Flags, flags, "compare")
     if not chosen.runs:
         raise InputError("Name the runs to compare, before --data: cpc compare RUN RUN --data PATH.")
-    from cpc.report.compare import FILES, compare, runs_in, write_table  # After --help: it imports torch.
+    from cpc.report.compare import FILES, compare, runs_in, where, write_table  # It imports torch.
     from cpc.runtime.outputs import claim
 
     if out := chosen.out and chosen.out.expanduser():
@@ -43,7 +43,7 @@ def run(flags: list[str]) -> None:
     print(describe(table))
     if out:
         write_table(table, out)
-        print(f"The table is in {out / FILES[0]}, and with the curves in {out / FILES[1]}")
+        print(where(out))
 
 
 def describe(table: "Table", names_runs: bool = True) -> str:

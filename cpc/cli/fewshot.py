@@ -7,14 +7,7 @@ from typing import Any
 from cpc.adaptation.config import FewShotConfig
 from cpc.cli.flags import AnyModel, parse_flags
 from cpc.cli.own_modules import OwnModules
-from cpc.cli.results import (
-    as_table,
-    beside_run,
-    require_file_name,
-    require_picture_name,
-    write_picture,
-    write_result,
-)
+from cpc.cli.results import as_table, beside_run, require_picture_name, write_picture, write_result
 from cpc.evaluation.wording import costs, data_names, gain_in_points, metric_of, short_title
 from encoders.messages import counted
 
@@ -35,7 +28,6 @@ class Flags:
 def run(flags: list[str]) -> None:
     """Run `cpc fewshot` with these flags."""
     chosen = parse_flags(Flags, flags, "fewshot")
-    require_file_name(chosen.json, "--json")
     require_picture_name(chosen.plot)
     from cpc.adaptation.curve import label_efficiency  # After --help, because it imports torch.
     from cpc.report.efficiency import FEWSHOT_FILE, draw_curve

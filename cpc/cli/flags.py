@@ -53,9 +53,16 @@ def parse_flags(
                 raise cause from None
         sys.stderr.write(complaint.getvalue())
         raise
+    require_file_name(getattr(chosen, "json", None), "--json")
     for name in ("out", "json"):
         if isinstance(place := getattr(chosen, name, None), Path):
             from cpc.runtime.outputs import require_writable  # After --help, because it imports torch.
 
             require_writable(place.expanduser(), flag(name))
     return chosen
+
+
+def require_file_name(path: Path | None, flag: str) -> None:
+    """Refuse a folder in place of a file. Call it before the work, so that none is lost."""
+    if path is not None and path.expanduser().is_dir():
+        raise InputError(f"{flag} {path} is a folder. Give a file name.")

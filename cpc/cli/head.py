@@ -8,7 +8,7 @@ import tyro
 
 from cpc.cli.flags import Overwrite, parse_flags
 from cpc.cli.own_modules import OwnModules
-from cpc.cli.results import require_file_name, require_picture_name, write_picture, write_result
+from cpc.cli.results import require_picture_name, write_picture, write_result
 from cpc.incontext.config import HeadConfig
 from cpc.runtime.settings import Device
 from encoders.errors import InputError, require_range
@@ -82,7 +82,6 @@ def run(flags: list[str]) -> None:
 
 
 def _explain(chosen: ExplainFlags) -> None:
-    require_file_name(chosen.json, "--json")
     require_picture_name(chosen.plot)
     from cpc.incontext.estimators import load_network
     from cpc.incontext.explaining import explain

@@ -8,7 +8,7 @@ import tyro
 
 from cpc.cli.flags import parse_flags
 from cpc.cli.own_modules import OwnModules
-from cpc.cli.results import accuracy_table, beside_run, require_file_name, write_result
+from cpc.cli.results import accuracy_table, beside_run, write_result
 from cpc.evaluation.config import PROBE_FILE, ProbeConfig
 from cpc.evaluation.outcome import against_controls
 from cpc.evaluation.wording import adapt_command, describe_precisions, task_of, title
@@ -31,7 +31,6 @@ class Flags:
 def run(flags: list[str]) -> None:
     """Run `cpc probe` with these flags."""
     chosen = parse_flags(Flags, flags, "probe")
-    require_file_name(chosen.json, "--json")
     if not chosen.runs:
         raise InputError("Name the run or the model to probe, before --data: cpc probe RUN --data PATH.")
     from cpc.evaluation.probe import run_probe  # After --help, because it imports torch.

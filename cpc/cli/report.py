@@ -5,9 +5,8 @@ from pathlib import Path
 
 import tyro
 
-from cpc.cli.flags import parse_flags
+from cpc.cli.flags import parse_flags, require_file_name
 from cpc.cli.own_modules import OwnModules
-from cpc.cli.results import require_file_name
 from cpc.evaluation.config import ProbeConfig
 
 

@@ -7,18 +7,13 @@ from typing import Annotated, Any
 
 import tyro
 
+from cpc.cli.flags import require_file_name
 from cpc.evaluation.wording import costs, gain_in_points, metric_of, short_title
 from cpc.runtime.console import speaks
 from encoders.errors import InputError
 from encoders.io.files import write_json
 
 JsonFile = Annotated[Path | None, tyro.conf.arg(help="Also write the results to this file.")]
-
-
-def require_file_name(path: Path | None, flag: str) -> None:
-    """Refuse a folder in place of a file. Call it before the work, so that none is lost."""
-    if path is not None and path.expanduser().is_dir():
-        raise InputError(f"{flag} {path} is a folder. Give a file name.")
 
 
 def write_result(text: str, result: Any, json: Path | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from cpc.cli.flags import AnyModel, Overwrite, parse_flags
 from cpc.cli.own_modules import OwnModules
-from cpc.cli.results import JsonFile, require_file_name, write_result
+from cpc.cli.results import JsonFile, write_result
 from cpc.data.config import DataConfig
 from cpc.runtime.settings import Device
 from encoders.errors import InputError, require_range
@@ -62,7 +62,6 @@ class Flags:
 def run(flags: list[str]) -> None:
     """Run `cpc search` with these flags."""
     chosen = parse_flags(Flags, flags, "search")
-    require_file_name(chosen.json, "--json")
     # After --help, because these import torch.
     from cpc.features.indexing import write_index
     from cpc.features.search import Index

@@ -35,7 +35,7 @@ def run(flags: list[str]) -> int:
     sweep = read_sweep(chosen.file.expanduser(), Reading(encoding=chosen.encoding).encoding)
     for warning in sweep.warnings:
         log.warning("%s", warning)
-    from cpc.report.compare import FILES, write_table  # After --help, because these import torch.
+    from cpc.report.compare import where, write_table  # After --help, because these import torch.
     from cpc.report.table import Table
     from cpc.runtime.outputs import claim, locked
     from cpc.sweep.trials import run_sweep
@@ -49,5 +49,5 @@ def run(flags: list[str]) -> int:
     print(describe(table, names_runs=False))
     if failures:
         print(f"{counted(len(failures), 'run')} failed, and the same command tries again.")
-    print(f"The table is in {out / FILES[0]}, and with the curves in {out / FILES[1]}")
+    print(where(out))
     return int(bool(failures))

@@ -14,8 +14,8 @@ from cpc.config.training import LENGTHS, TrainConfig, require_one_length
 from cpc.modalities.table import KINDS
 from cpc.runtime.console import speaks
 from encoders.errors import InputError
+from encoders.io.names import column_name
 from encoders.io.tables.reading import Reading
-from encoders.io.text import column_name
 from encoders.models.description import CONFIG_FILE
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,8 @@ from cpc.config.training import TrainConfig
 from cpc.modalities.settings import Settings
 from cpc.runtime.settings import flatten
 from encoders.errors import InputError
-from encoders.io.text import column_name, read_text
+from encoders.io.names import column_name
+from encoders.io.text import read_text
 from encoders.models.description import CONFIG_FILE, read_config
 
 # A run finds these out for itself, or they belong to the command that started it.
@@ -40,10 +41,15 @@ def is_of_a_run(settings: Settings) -> bool:
     return "format_version" in settings
 
 
-def recorded_settings(training: Settings) -> Settings:
+def completed(training: Settings) -> Settings:
     """Complete what a run has recorded. A setting that its release lacked was at its plain default."""
-    plain = json.loads(json.dumps(flatten(TrainConfig()))) | FIRST_RELEASE
-    return {name: training.get(name, value) for name, value in plain.items() if name not in _NOT_REPEATED}
+    return json.loads(json.dumps(flatten(TrainConfig()))) | FIRST_RELEASE | training
+
+
+def recorded_settings(training: Settings) -> Settings:
+    """Give those of a run's settings that another run could share."""
+    own = completed(training)
+    return {name: own[name] for name in flatten(TrainConfig()) if name not in _NOT_REPEATED}
 
 
 def settings_to_repeat(path: Path) -> Settings:

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from cpc.config.defaults import default_preset
 from cpc.config.effects import without_effect
+from cpc.config.files import completed
 from cpc.config.training import LENGTHS, TEACHER_SETTINGS, RunConfig, TrainConfig, require_one_length
 from cpc.data.config import DataConfig
 from cpc.data.hugging_face import with_paths
@@ -13,7 +14,7 @@ from cpc.modalities.table import KINDS
 from cpc.runtime.settings import flatten, override
 from encoders.errors import InputError, as_arguments
 from encoders.kinds import Kind
-from encoders.models.description import CONFIG_FILE, foreign_config, read_config, read_spec
+from encoders.models.description import foreign_config, read_config, read_spec
 from encoders.models.hub import model_folder
 
 log = logging.getLogger(__name__)
@@ -109,10 +110,7 @@ def _inherited(settings: dict[str, Any], with_recipe: bool) -> dict[str, Any]:
     )
     assert run.init is not None
     # Once a run has begun, it no longer needs the one that it started from.
-    if run.resume and run.out is not None and (run.out.expanduser() / CONFIG_FILE).is_file():
-        source = run.out.expanduser()
-    else:
-        source = model_folder(run.init)
+    source = run.begun or model_folder(run.init)
     if (config := foreign_config(source)) is not None:
         from encoders.pretrained.families import kind_of  # It imports torch, which `--help` does not need.
 
@@ -131,6 +129,6 @@ def _inherited(settings: dict[str, Any], with_recipe: bool) -> dict[str, Any]:
             defaults.series_augment,
         )
         if saved := read_config(source).get("training"):
-            # A setting that the run's release lacked must not take today's preset's value.
-            inherited |= {k: saved.get(k, v) for section in sections for k, v in flatten(section).items()}
+            saved = completed(saved)
+            inherited |= {name: saved[name] for section in sections for name in flatten(section)}
     return {name: value for name, value in inherited.items() if name not in ("seed", "minutes", "epochs")}

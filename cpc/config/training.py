@@ -17,6 +17,7 @@ from cpc.objective.table import OBJECTIVES, objective_name
 from cpc.runtime.settings import Device, flatten
 from encoders.errors import InputError, flag, require_choices, require_range
 from encoders.kinds import Pooling
+from encoders.models.description import CONFIG_FILE
 from encoders.spec import ModelSpec
 
 MAX_WINDOW_FRAMES = 4096
@@ -256,6 +257,12 @@ class RunConfig:
         require_range(self, "checkpoint_minutes", 0, above=True)
         if self.resume and self.overwrite:
             raise InputError("--resume keeps the run and --overwrite replaces it. Give one of them.")
+
+    @property
+    def begun(self) -> Path | None:
+        """This is the folder of the run that is being resumed, or None if it is a new one."""
+        out = self.out.expanduser() if self.resume and self.out else None
+        return out if out and (out / CONFIG_FILE).is_file() else None
 
 
 @dataclass(frozen=True)

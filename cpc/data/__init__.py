@@ -1,1 +1,1 @@
-"""From files to augmented batches."""
+"""From files to batches."""

@@ -17,12 +17,13 @@ from cpc.data.tables import Table, as_seconds, parse_seconds, parse_table
 from cpc.data.textgrid import parse_textgrid
 from cpc.data.utterances import UtteranceIndex, shared_folders
 from encoders.errors import InputError
+from encoders.io.names import as_label, column_name
 from encoders.io.tables.delimited import Column
 from encoders.io.tables.numbers import Numbers
 from encoders.io.tables.reading import DateOrder, Reading
 from encoders.io.tables.sheet import as_sheet
 from encoders.io.tables.times import holds_dates, read_times
-from encoders.io.text import as_label, column_name, read_text
+from encoders.io.text import read_text
 from encoders.messages import some
 
 log = logging.getLogger(__name__)

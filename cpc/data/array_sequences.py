@@ -14,8 +14,8 @@ from cpc.data.arrays import LABEL_NAMES, Array, described_arrays
 from cpc.data.items import Item
 from encoders.errors import InputError
 from encoders.io.arrays import as_text
+from encoders.io.names import as_label
 from encoders.io.tables.roles import is_id_name, is_label_name, is_time_name
-from encoders.io.text import as_label
 from encoders.messages import some
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ import numpy as np
 
 from cpc.data.items import Item
 from encoders.io.arrays import array_shapes, read_arrays
-from encoders.io.text import column_name
+from encoders.io.names import column_name
 from encoders.kinds import SPLIT_NAMES, Split, split_in
 
 LABEL_NAMES = frozenset({"y", "label", "labels", "target", "targets"})

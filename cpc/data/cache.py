@@ -22,9 +22,11 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import DTypeLike
 
-from cpc.data.cache_files import cache_folder, cache_name, file_stamp, require_mostly_good, worker_count
+from cpc.data.cache_files import cache_folder, cache_name, file_stamp
 from cpc.data.config import DataConfig
+from cpc.data.problems import require_mostly_good
 from cpc.runtime.console import track
+from cpc.runtime.cores import worker_count
 from encoders.errors import InputError
 from encoders.io.files import File, naming_failures, replacing, storage_of
 

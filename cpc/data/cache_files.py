@@ -1,41 +1,16 @@
-"""What the caches share: their place, their names, and how much bad data they accept."""
+"""What the caches share: their place, their room on disk and their names."""
 
 import hashlib
 import json
-import logging
-import math
-import multiprocessing
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
-import joblib
 import platformdirs
 
 from encoders.errors import InputError
 from encoders.io.files import File, storage_of
-from encoders.messages import counted, some
-
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-
-MAX_BAD_SHARE = 0.1
-MAX_WORKERS = 16
-
-
-def worker_count() -> int:
-    """Give this process's share of the CPUs that its affinity and its container allow."""
-    if multiprocessing.current_process().daemon:  # It is one worker among others.
-        return 1
-    return min(max(1, joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))), MAX_WORKERS)
-
-
-def spread(items: Sequence[T], most: int) -> Sequence[T]:
-    """Pick at most `most` of them, evenly spaced, for a survey."""
-    return items[:: max(1, math.ceil(len(items) / most))]
 
 
 def require_space(folder: Path, needed: float, what: str, remedy: str = "") -> None:
@@ -78,22 +53,3 @@ def _signature(file: File) -> list[object]:
     except OSError:
         return [os.fspath(file)]
     return [os.fspath(file), status.st_size, status.st_mtime_ns, os.access(stored, os.R_OK)]
-
-
-def warn_of_skipped(problems: Sequence[str], total: int, noun: str = "file") -> None:
-    """Name the files that could not be read, each with its cause, or refuse the data if they are too many."""
-    require_mostly_good(list(problems), total, noun)
-    if problems:
-        log.warning("Skipped %s:\n  %s", counted(len(problems), noun), "\n  ".join(problems))
-
-
-def require_mostly_good(problems: list[str], total: int, noun: str = "file") -> None:
-    """Refuse data of which more than a tenth cannot be used, and list some of the problems."""
-    if problems and total == 1:
-        raise InputError(problems[0].removesuffix(".") + ".")
-    if len(problems) > MAX_BAD_SHARE * total:
-        listed = some(dict.fromkeys(problems), separator="\n  ")
-        raise InputError(
-            f"More than a tenth of the data cannot be used: at least {len(problems):,} of "
-            f"{counted(total, noun)}. Mend or remove them, or check the paths:\n  {listed}"
-        )

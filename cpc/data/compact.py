@@ -1,5 +1,6 @@
 """Sequences that make their elements on demand, so that a million files cost no object each."""
 
+import math
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -79,3 +80,8 @@ def ranked(texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
     if (values[:-1] < values[1:]).all():
         return (numbers := np.arange(len(values))), numbers
     return np.unique(values, return_index=True, return_inverse=True)[1:]
+
+
+def spread(items: Sequence[T], most: int) -> Sequence[T]:
+    """Pick at most `most` of them, evenly spaced, for a survey."""
+    return items[:: max(1, math.ceil(len(items) / most))]

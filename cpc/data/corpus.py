@@ -5,18 +5,18 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from cpc.data.cache_files import spread
-from cpc.data.compact import ints
+from cpc.data.compact import ints, spread
 from cpc.data.config import DataConfig
 from cpc.data.held import Held, HeldSamples
 from cpc.data.items import Item
 from cpc.data.listing import require_column
 from cpc.data.recordings import Recording, Recordings
 from cpc.data.samples import Samples
+from cpc.data.seen import Seen, Span
 from encoders.errors import InputError
 from encoders.kinds import Split
 from encoders.messages import counted, some
@@ -26,29 +26,6 @@ log = logging.getLogger(__name__)
 
 # A Dataset of up to so many items is read whole: that costs no more than its first updates.
 MOST_READ_ITEMS, SURVEYED_ITEMS = 256, 64
-
-
-class Span(NamedTuple):
-    """Identifies a recording by its file's content, so that it is recognised under any name or place."""
-
-    digest: str
-    start: int
-    end: int
-
-
-@dataclass(frozen=True)
-class Seen:
-    """Lists what a run trains on. An item's first span is the surest sign of its content."""
-
-    items: Sequence[Item]
-    spans: Callable[[], Iterable[Iterable[Span]]]
-    """Goes through the spans of each item."""
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __iter__(self) -> Iterator[tuple[Item, Iterable[Span]]]:
-        return zip(self.items, self.spans(), strict=True)
 
 
 def dataset_length(dataset: Any) -> int:

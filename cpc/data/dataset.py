@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cpc.data.cache_files import require_mostly_good
 from cpc.data.corpus import Corpus, DatasetSamples
+from cpc.data.problems import require_mostly_good
 from cpc.data.sampler import Cutter, HostBatch
 from cpc.data.windows import WindowSampler
 from encoders.errors import InputError
-from encoders.io.resampling import as_floats
+from encoders.io.arrays import as_floats
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from cpc.data.compact import FolderFiles
 from cpc.data.items import Item, Items
 from encoders.errors import InputError
 from encoders.io.files import File
-from encoders.io.text import as_label
+from encoders.io.names import as_label
 from encoders.kinds import SPLIT_NAMES, Split
 from encoders.messages import some
 
@@ -111,8 +111,5 @@ def _each_once(root: Path, places: dict[tuple[str, ...], Place]) -> dict[tuple[s
     if repeated:
         names = some(Path(*parts) for parts in repeated)
         log.warning("In %s, links lead to some folders twice, so it leaves out %s.", root, names)
-    return (
-        {parts: place for parts, place in places.items() if parts not in set(repeated)}
-        if repeated
-        else places
-    )
+    left_out = set(repeated)
+    return {parts: place for parts, place in places.items() if parts not in left_out}

@@ -1,22 +1,14 @@
 """Series and tokens as a corpus: arrays in memory, or mapped from the cache."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
-from cpc.data.cache_files import require_mostly_good
-from cpc.data.items import Item
+from cpc.data.items import Item, typed_split
 from cpc.data.resident import Flat
 from cpc.data.samples import Samples
-from cpc.runtime.console import track
-from encoders.errors import InputError
-from encoders.kinds import SPLIT_NAMES
-
-File = TypeVar("File")
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,20 +71,6 @@ def labelled(
             tracks[name], constant[name] = cells, ""
         elif name != "split":
             constant[name] = cells[0]
-        elif (typed := cells[0].casefold()) and typed not in SPLIT_NAMES:
-            raise InputError(f"{item.path}: split is {cells[0]!r}; use train, val or test.")
         else:
-            split = SPLIT_NAMES.get(typed, split)
+            split = typed_split(cells[0], lambda: item.path, split)
     return replace(item, split=split, columns=constant), tracks
-
-
-def read_each(files: Sequence[File], read: Callable[[File], Iterable[T]]) -> tuple[list[T], list[str]]:
-    """Give what the files hold, and why some cannot be read."""
-    found, problems = list[T](), []
-    for file in track(files, "Reading", len(files)):
-        try:
-            found += list(read(file))
-        except InputError as error:
-            problems.append(error.with_flags)
-            require_mostly_good(problems, len(files))
-    return found, problems

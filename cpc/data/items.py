@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cpc.data.compact import OnDemand, Picked, ints, ranked
+from encoders.errors import InputError
 from encoders.io.files import File, Packed
-from encoders.kinds import Split
+from encoders.kinds import SPLIT_NAMES, Split
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,3 +130,10 @@ def _order(file: File) -> str:
     if not isinstance(file, Packed):
         return os.fspath(file).replace(os.sep, "\0")
     return _order(file.container) + "".join(f"\0{number + 1:016}" for number in file.position)
+
+
+def typed_split(cell: str, where: Callable[[], object], otherwise: Split = "train") -> Split:
+    """Read a cell of the column `split`. `where` names its place in a refusal."""
+    if cell and cell.lower() not in SPLIT_NAMES:
+        raise InputError(f"{where()}: split is {cell!r}; use train, val or test.")
+    return SPLIT_NAMES.get(cell.lower(), otherwise)

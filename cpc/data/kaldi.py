@@ -11,7 +11,8 @@ from cpc.data.items import Item
 from cpc.data.manifest import locator, require_stretch
 from cpc.data.tables import parse_seconds
 from encoders.errors import InputError
-from encoders.io.text import as_label, read_text
+from encoders.io.names import as_label
+from encoders.io.text import read_text
 from encoders.kinds import AUDIO_SUFFIXES
 
 RECORDINGS_FILE = "wav.scp"

@@ -26,8 +26,9 @@ from cpc.data.manifest import (
 from cpc.data.shards.listing import is_shard_name, kinds_in_shard, shard_items
 from cpc.data.utterances import UtteranceIndex
 from encoders.errors import InputError
+from encoders.io.names import column_name
 from encoders.io.records import joins_records
-from encoders.io.text import column_name, read_text
+from encoders.io.text import read_text
 from encoders.kinds import (
     ARRAY_SUFFIXES,
     MANIFEST_SUFFIXES,

@@ -5,16 +5,16 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
-from cpc.data.cache_files import spread
 from cpc.data.columns import PATH, path_column, time_columns
+from cpc.data.compact import spread
 from cpc.data.folders import suffix
-from cpc.data.items import Item
+from cpc.data.items import Item, typed_split
 from cpc.data.tables import read_table, table_start
 from encoders.errors import InputError
-from encoders.io.text import as_label
+from encoders.io.names import as_label
 from encoders.kinds import ALL_SUFFIXES, MANIFEST_SUFFIXES, PARQUET_SUFFIXES, SPLIT_NAMES
 
 SURVEYED_ROWS = 20
@@ -55,9 +55,7 @@ def read_manifest(path: Path, suffixes: frozenset[str], has_time: bool, encoding
     for index, row in enumerate(table.rows):
         if not row[column]:
             raise InputError(f"{table.where(index)} has no {column}. Fill it in or remove the row.")
-        split = SPLIT_NAMES.get(row.get("split", "").lower() or "train")
-        if split is None:
-            raise InputError(f"{table.where(index)}: split is {row['split']!r}; use train, val or test.")
+        split = typed_split(row.get("split", ""), partial(table.where, index))
         start, end = times.stretch(index) if times and times.names else (None, None)
         require_stretch(table.where, index, start, end)
         items.append(Item(locate(row[column]), split, start, end, shared(tuple(row[n] for n in names))))

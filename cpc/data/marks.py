@@ -8,7 +8,7 @@ from typing import Literal
 
 from cpc.data.tables import Table, as_seconds, first_lines, parse_seconds, parse_table
 from encoders.errors import InputError
-from encoders.io.text import column_name, unquote
+from encoders.io.names import column_name, unquote
 from encoders.messages import counted, some
 
 log = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ from typing import Any
 
 from encoders.errors import InputError
 from encoders.io.arrays import as_text
+from encoders.io.names import column_name
 from encoders.io.tables.delimited import (
     HEADER_SEARCH_LINES,
     Required,
@@ -20,7 +21,7 @@ from encoders.io.tables.delimited import (
     read_cells,
 )
 from encoders.io.tables.files import json_rows, open_parquet
-from encoders.io.text import column_name, file_size, read_text
+from encoders.io.text import file_size, read_text
 from encoders.kinds import JSON_SUFFIXES, PARQUET_SUFFIXES
 from encoders.messages import some
 

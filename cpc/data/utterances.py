@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from encoders.errors import InputError
-from encoders.io.text import as_label
+from encoders.io.names import as_label
 from encoders.kinds import ALL_SUFFIXES
 from encoders.messages import some
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cpc.data.cache_files import worker_count
 from cpc.data.corpus import Corpus
 from cpc.data.resident import Flat
 from cpc.data.sampler import Cutter, HostBatch, left_to_device
+from cpc.runtime.cores import worker_count
 
 
 class Weights(NamedTuple):

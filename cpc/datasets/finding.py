@@ -12,7 +12,7 @@ import numpy as np
 from cpc.datasets.description import DownloadOptions
 from encoders.errors import InputError
 from encoders.io.text import read_text
-from encoders.messages import counted, some
+from encoders.messages import counted, one_line, some
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ def download(root: Path, folder: str, fetch: Callable[[Path], object], target: P
         entries = list((staging / folder).iterdir())
     except Exception as error:  # Network, checksum and archive errors share no narrower base.
         raise InputError(
-            f"The download into {root} failed: {' '.join(str(error).split()).rstrip('.')}. "
+            f"The download into {root} failed: {one_line(error)}. "
             "Check the connection and the free space and try again, or extract the data set there yourself."
         ) from None
     if target.exists():

@@ -6,7 +6,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -16,22 +15,13 @@ from PIL import Image
 from cpc.datasets.description import DataSet, Options, Row
 from cpc.datasets.finding import EXTRACT_AGAIN, check_count
 from encoders.errors import InputError
+from encoders.io.files import replacing, write_atomically
 from encoders.messages import counted
 
 log = logging.getLogger(__name__)
 
 # A manifest's reader splits at tabs and line ends, takes a backslash for a slash, and decodes UTF-8.
 UNWRITABLE = re.compile(r"[\t\r\n\\\ud800-\udfff]")
-
-
-@contextmanager
-def _draft(path: Path) -> Iterator[Path]:
-    """A hidden name beside `path`, so that an interrupted write never leaves half a file."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _differs(path: Path) -> InputError:
@@ -53,9 +43,7 @@ def write_table(options: Options, name: str, text: str) -> Path:
         if path.exists() and not options.overwrite:
             raise _differs(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _draft(path) as draft:
-            draft.write_bytes(content)
-            draft.replace(path)
+        write_atomically(path, content)
     return path
 
 
@@ -72,9 +60,8 @@ def png_rows(
         if not _holds(path, pixels):
             if path.exists() and not options.overwrite:
                 raise _differs(path)
-            with _draft(path) as draft:
-                Image.fromarray(np.ascontiguousarray(pixels)).save(draft, "PNG")
-                draft.replace(path)
+            with replacing(path, syncs=False) as file:
+                Image.fromarray(np.ascontiguousarray(pixels)).save(file, "PNG")
         yield path, {"split": split, "label": label}
 
 
@@ -106,7 +93,8 @@ def _write_manifest(options: Options, rows: Iterable[Row]) -> Counter[str]:
     if (header := next(lines, None)) is None:
         raise InputError(f"{options.folder} holds none of the data set's files. {EXTRACT_AGAIN}")
     manifest.parent.mkdir(parents=True, exist_ok=True)
-    with _draft(manifest) as draft:
+    draft = manifest.with_name(f".{manifest.name}.partial")  # It is compared before it takes the place.
+    try:
         with draft.open("w", encoding="utf-8", newline="") as file:
             file.write(header)
             file.writelines(lines)
@@ -114,6 +102,8 @@ def _write_manifest(options: Options, rows: Iterable[Row]) -> Counter[str]:
             if manifest.exists() and not options.overwrite:
                 raise _differs(manifest)
             draft.replace(manifest)
+    finally:
+        draft.unlink(missing_ok=True)
     return counts
 
 

@@ -1,1 +1,1 @@
-"""The linear probe and its controls."""
+"""How good features are: the probe with its controls and verdict, units, ABX and the audit."""

@@ -24,9 +24,9 @@ from cpc.evaluation.label_sets import LabelSets, find_label_sets
 from cpc.modalities.sequence_source import along_time
 from cpc.modalities.source import Source
 from encoders.errors import InputError
+from encoders.io.names import column_name, respellings
 from encoders.io.tables.reading import NONE
 from encoders.io.tables.roles import is_id_name
-from encoders.io.text import column_name, respellings
 from encoders.messages import counted, some
 
 log = logging.getLogger(__name__)

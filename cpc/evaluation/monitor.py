@@ -3,8 +3,8 @@
 import torch
 
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.featurisers import NetworkFeatures, choices
 from cpc.evaluation.logistic import FIRST_PENALTY, LogisticProblem
+from cpc.evaluation.network_features import NetworkFeatures, choices
 from cpc.evaluation.precision import mean_precision
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.sampling import QUICK, Budget

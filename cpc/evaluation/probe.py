@@ -12,9 +12,11 @@ from cpc.data.hugging_face import with_paths
 from cpc.data.listing import NoSuchColumn
 from cpc.data.recordings import Recording
 from cpc.data.seen import pretrained_on
+from cpc.evaluation.classic_features import ClassicFeatures
 from cpc.evaluation.comparison import comparison_terms
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.featurisers import ClassicFeatures, Featuriser, NetworkFeatures, choices
+from cpc.evaluation.featurisers import Featuriser
+from cpc.evaluation.network_features import NetworkFeatures, choices
 from cpc.evaluation.other_models import OtherModel, open_models, take_against
 from cpc.evaluation.probe_result import probe_result
 from cpc.evaluation.rows import ProbeRows

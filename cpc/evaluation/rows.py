@@ -17,8 +17,9 @@ from cpc.data.cache_files import cache_folder, cache_name
 from cpc.data.listing import require_column
 from cpc.data.splits import carve
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.featurisers import Featuriser, NetworkFeatures, together
+from cpc.evaluation.featurisers import Featuriser
 from cpc.evaluation.labels import Labelled, Labels, count_unlabelled, sample_frames
+from cpc.evaluation.network_features import NetworkFeatures, together
 from cpc.evaluation.sampling import Budget, thin
 from cpc.evaluation.task import ProbeTask, by_split
 from cpc.features.store import FeatureStore

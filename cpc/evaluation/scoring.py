@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from cpc.data.cache_files import cache_folder, cache_name
 from cpc.evaluation.discriminant import Discriminant
-from cpc.evaluation.featurisers import Featuriser
+from cpc.evaluation.featurisers import Featuriser, joined_facts
 from cpc.evaluation.rows import MAX_NUMBERS_IN_MEMORY, ProbeRows, Round
 from cpc.evaluation.sampling import Budget
 from cpc.evaluation.set_ridge import SetRidge
@@ -145,17 +145,6 @@ class Scorer:
             return None
         name = cache_name([VERSION, self._digest, identity, featuriser.variants, self._solver], [])
         return cache_folder(self._rows.config.source.cache_dir) / "scores" / f"{name}.safetensors"
-
-
-def joined_facts(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    """Give the size, speed and look-ahead of two kinds of features side by side."""
-    speeds, aheads = ([each[key] for each in (first, second)] for key in ("speed", "look_ahead"))
-    return {
-        **dict.fromkeys(("layer", "pool")),
-        **{key: first[key] + second[key] for key in ("features", "weights")},
-        "speed": None if None in speeds else 1 / sum(1 / speed for speed in speeds),
-        "look_ahead": None if None in aheads else max(aheads),
-    }
 
 
 def _best_variant(store: FeatureStore, columns: Mapping[Variant, np.ndarray], turn: Round) -> Variant:

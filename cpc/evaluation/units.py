@@ -22,9 +22,10 @@ from cpc.evaluation.sampling import Budget, thin
 from cpc.features.extraction import frames_of
 from cpc.features.finite import require_finite
 from cpc.features.naming import utterance_ids
+from cpc.features.stamp import read_stamp, require_same_features, stamp
 from cpc.modalities.source import Extractor, Source, Unreadable, open_source
 from cpc.runtime.device import choose_device
-from cpc.runtime.outputs import claim, read_stamp, require_same_features, stamp
+from cpc.runtime.outputs import claim
 from encoders.errors import InputError
 from encoders.io.files import write_atomically, write_json
 from encoders.kinds import Layer

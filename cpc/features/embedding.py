@@ -9,21 +9,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
 from torch import Tensor
 
-from cpc.data.cache_files import cache_name, require_mostly_good
+from cpc.data.cache_files import cache_name
 from cpc.data.config import DataConfig
+from cpc.data.problems import require_mostly_good
 from cpc.data.recordings import Recording
 from cpc.features.extraction import frames_of
 from cpc.features.ledger import LEDGER_FILE, Ledger, keys_of, lines_for, read_ledger, write_ledger
+from cpc.features.stamp import read_stamp, stamp
 from cpc.features.surprise import measure_of
 from cpc.modalities.sequence_source import SequenceSource, along_time
 from cpc.modalities.source import Source, Unreadable, open_source
 from cpc.modalities.surprise import Start
 from cpc.modalities.table import KINDS
 from cpc.runtime.device import choose_device, memory_advice
-from cpc.runtime.outputs import claim, read_stamp, stamp, write_csv
+from cpc.runtime.outputs import claim, locked, write_csv
 from cpc.runtime.world import joined
 from encoders.errors import InputError
 from encoders.io.files import replacing, write_json
@@ -139,10 +140,7 @@ def _begin(out: Path, source: Source, facts: dict[str, Any], overwrite: bool, he
     """Delete the features that no longer hold, and give each recording's name."""
     _require_ours(out)
     claim(out, (), overwrite)
-    try:
-        held.enter_context(FileLock(out / ".embed.lock", timeout=0))
-    except Timeout:
-        raise InputError(f"Another job is writing {out}. Stop it, or choose another --out.") from None
+    held.enter_context(locked(out, ".embed.lock"))
     before = {} if overwrite or not (out / DESCRIPTION_FILE).exists() else _embedded(out, source, facts)
     now = lines_for(source, before)
     patterns = (".*.partial", "*.npy") if overwrite else (".*.partial",)

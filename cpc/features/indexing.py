@@ -13,11 +13,12 @@ from torch import Tensor
 from cpc.data.cache_files import cache_folder
 from cpc.data.config import DataConfig
 from cpc.features.extraction import frames_of
+from cpc.features.stamp import stamp
 from cpc.features.store import FeatureStore
 from cpc.features.vector_index import build_index
 from cpc.modalities.sequence_source import SequenceSource, along_time
 from cpc.modalities.source import Unreadable, open_source
-from cpc.runtime.outputs import claim, stamp
+from cpc.runtime.outputs import claim
 from encoders.errors import InputError
 from encoders.io.files import replacing, write_atomically, write_json
 from encoders.kinds import Layer

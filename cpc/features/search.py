@@ -12,10 +12,10 @@ from torch import Tensor
 
 from cpc.features.finite import require_finite
 from cpc.features.indexing import DESCRIPTION_FILE, ITEMS_FILE, PLACES_FILE, VECTORS_FILE
+from cpc.features.stamp import read_stamp, require_same_features
 from cpc.features.vector_index import unit
 from cpc.modalities.settings import TABLE_FLAGS
 from cpc.modalities.table import KINDS
-from cpc.runtime.outputs import read_stamp, require_same_features
 from encoders.errors import InputError
 from encoders.kinds import Layer
 from encoders.models.sequence import SequenceModel

@@ -67,7 +67,7 @@ def _lists_to_visit(index: Any, store: FeatureStore, owners: np.ndarray, mean: T
             np.float32
         )
         best.add_result(scores, np.tile(np.arange(place.start, place.stop), (len(queries), 1)))
-    neighbours = torch.cat([store.read(range(row, row + 1)) for row in best.I.flat])
+    neighbours = store.take(best.I.ravel())
     homes = index.quantizer.assign(unit(neighbours, mean), 1).reshape(len(queries), -1)
     order = index.quantizer.assign(queries, index.nlist)
     ranks = (order[:, None] == homes[..., None]).argmax(2)

@@ -58,8 +58,7 @@ class RidgeClassifier(Classifier):
             return nearest_mean(x, shares)
         counts = shares.sum(1)
         path = RidgePath(x, shares / counts[:, None] * shares.sum(0) ** -RARITY_POWER, counts)
-        weights = path.directions @ (path.posterior @ path.shrunk()).reshape(-1, shares.shape[1])
-        return Rule(weights, path.target_mean - path.mean @ weights, np.zeros(shares.shape[1]))
+        return Rule(*path.mean_fit(), np.zeros(shares.shape[1]))
 
 
 class Logistic(Classifier):

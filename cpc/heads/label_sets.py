@@ -36,9 +36,7 @@ class LabelSetRidge:
 
 
 def _ridge(x: np.ndarray, is_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    path = RidgePath(x.astype(float), is_of.astype(float), np.ones(len(x)))
-    weights = path.directions @ (path.posterior @ path.shrunk()).reshape(-1, is_of.shape[1])
-    return weights, path.target_mean - path.mean @ weights
+    return RidgePath(x.astype(float), is_of.astype(float), np.ones(len(x))).mean_fit()
 
 
 def _calibration(estimates: np.ndarray, truth: np.ndarray) -> tuple[float, float]:

@@ -40,6 +40,11 @@ class RidgePath:
         weights = self._aligned / (self.squares + self.penalties[:, None])[..., None]
         return weights.reshape(len(self.penalties), -1)
 
+    def mean_fit(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the posterior mean of the weights (dim, outputs), and the intercepts."""
+        weights = self.directions @ (self.posterior @ self.shrunk()).reshape(-1, len(self.target_mean))
+        return weights, self.target_mean - self.mean @ weights
+
 
 class BayesianRidge(RegressorMixin, BaseEstimator):
     """Predicts a Student's t distribution for each row.

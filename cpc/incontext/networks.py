@@ -15,6 +15,7 @@ from encoders.io.files import write_json
 from encoders.models.description import CONFIG_FILE, FORMAT_VERSION, WEIGHTS_FILE
 from encoders.models.storage import write_tensors
 from encoders.networks.causal_transformer import TransformerContext
+from encoders.networks.numerics import seeded_torch
 from encoders.networks.transformer import Block
 
 BINS = 64
@@ -219,6 +220,5 @@ def build_network(spec: HeadSpec, made_for: dict[str, Any] | None) -> HeadNetwor
         if spec.task == "classes"
         else SetRegressor
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(spec.seed)
+    with seeded_torch(spec.seed):
         return kind(spec, made_for)

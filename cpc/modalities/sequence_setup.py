@@ -23,8 +23,9 @@ from cpc.objective.table import takes_pairs
 from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.messages import counted
+from encoders.models.base import Model
 from encoders.models.build import build_model
-from encoders.models.description import CONFIG_FILE, read_config
+from encoders.models.description import training_settings
 from encoders.models.sequence import SequenceModel
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,7 @@ def split(
 
     `by_time` is for `draw_splits`, and `length` puts a number of samples into words.
     """
-    least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
+    least = least_to_predict(config, model)
     if corpus.is_surveyed and corpus.recordings[0].length < max(least, model.geometry.min_samples):
         raise NeedsFullRead  # To find the few items that are long enough.
     recordings = draw_splits(
@@ -123,7 +124,7 @@ def prepared(
 ) -> Setup:
     """Make the samplers of both splits, and gather all that the trainer needs."""
     hop = model.geometry.hop
-    least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
+    least = least_to_predict(config, model)
 
     def windows(corpus: Corpus, weights: Weights | None) -> WindowSampler:
         if corpus.is_surveyed:
@@ -170,7 +171,9 @@ def _only_surveys(config: TrainConfig, dataset: Any) -> bool:
         or config.transfer.teacher
     ):
         return False
-    out = config.run.out and config.run.out.expanduser()
-    if config.run.resume and out and (out / CONFIG_FILE).is_file():
-        return bool(read_config(out).get("training", {}).get("data_surveyed"))
-    return True
+    return config.run.begun is None or bool(training_settings(config.run.begun).get("data_surveyed"))
+
+
+def least_to_predict(config: TrainConfig, model: Model) -> int:
+    """Give the fewest samples that hold one prediction."""
+    return model.encoder.geometry.samples(config.objective.steps[0] + 1)

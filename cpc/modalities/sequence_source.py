@@ -15,11 +15,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cpc.data.alignments import Alignment, read_alignments
-from cpc.data.corpus import Corpus, Span
+from cpc.data.corpus import Corpus
 from cpc.data.held import HeldSamples
 from cpc.data.items import Item
 from cpc.data.marks import MARK_COLUMN
 from cpc.data.recordings import Recording
+from cpc.data.seen import Span
 from cpc.data.splits import draw_splits
 from cpc.modalities.exhibits import Strip
 from cpc.modalities.source import Extractor, Source, Unreadable, Variant, Variants

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cpc.config.training import TrainConfig
-from cpc.data.corpus import Seen, Span
 from cpc.data.dataset import ItemSampler
 from cpc.data.sampler import Cutter, HostBatch, Sampler
+from cpc.data.seen import Seen, Span
 from cpc.data.shards.pools import PooledSampler
 from cpc.data.teacher_targets import TeacherTargets
 from cpc.modalities.teacher_input import TeacherInput

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Span
 from cpc.data.items import Item
 from cpc.data.recordings import Recording
+from cpc.data.seen import Span
 from cpc.modalities.exhibits import Content
 from cpc.modalities.table import KINDS, modality_of
 from encoders.errors import InputError
@@ -88,7 +88,7 @@ class Source:
     @cached_property
     def items(self) -> Sequence[Item]:
         """These are the items as they were listed, with their columns."""
-        return [recording.item for recording in self.recordings]
+        raise NotImplementedError
 
     @cached_property
     def recordings(self) -> Sequence[Recording]:

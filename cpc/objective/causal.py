@@ -15,10 +15,9 @@ from cpc.objective.infonce import InfoNCE, Pool, Result, Tally
 from cpc.objective.lasting import LastingScorer
 from cpc.objective.present import PresentScorer
 from cpc.objective.protocol import HeldOut
-from cpc.runtime.randomness import Purpose, generator
+from cpc.runtime.randomness import Purpose, seeded_weights
 from encoders.models.base import Model
 from encoders.models.output import Output
-from encoders.networks.numerics import seeded_torch
 
 
 class Causal:
@@ -30,7 +29,7 @@ class Causal:
 
     def __init__(self, config: TrainConfig, model: Model) -> None:
         self.config, self.model, own = config, model, config.objective
-        with seeded_torch(int(generator(config.model.seed, Purpose.SCORERS).integers(2**32))):
+        with seeded_weights(config.model.seed, Purpose.SCORERS):
             self.head = InfoNCE(
                 model.context_dim,
                 model.latent_dim,

@@ -10,10 +10,9 @@ from cpc.data.batch import Batch
 from cpc.objective.bank import MemoryBank
 from cpc.objective.causal import Causal
 from cpc.objective.infonce import Pool, Result, Tally
-from cpc.runtime.randomness import Purpose, generator
+from cpc.runtime.randomness import Purpose, seeded_weights
 from encoders.models.base import Model
 from encoders.networks.layers import zero_padding
-from encoders.networks.numerics import seeded_torch
 
 HIDDEN_DIM, KEY_DIM, TEMPERATURE = 512, 128, 0.15
 
@@ -48,7 +47,7 @@ class Multiscale(Causal):
 
     def __init__(self, config: TrainConfig, model: Model) -> None:
         super().__init__(config, model)
-        with seeded_torch(int(generator(config.model.seed, Purpose.SCORERS, 1).integers(2**32))):
+        with seeded_weights(config.model.seed, Purpose.SCORERS, 1):
             self.slow_head = SlowScorer(model.context_dim)
 
     def plan(self, batch: Batch[np.ndarray], step: int) -> Batch[np.ndarray]:

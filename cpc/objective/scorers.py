@@ -11,9 +11,8 @@ import torch
 from cpc.objective.infonce import InfoNCE
 from encoders.errors import InputError
 from encoders.models.base import Model
+from encoders.models.description import SCORERS_FILE
 from encoders.models.storage import fingerprint, write_tensors
-
-SCORERS_FILE = "scorers.safetensors"
 
 
 def arguments_of(head: InfoNCE) -> dict[str, Any]:

@@ -16,10 +16,9 @@ from cpc.objective.negatives import UNUSED
 from cpc.objective.protocol import HeldOut, Objective
 from cpc.objective.scoring import contrast
 from cpc.objective.task import Task
-from cpc.runtime.randomness import Purpose, generator
+from cpc.runtime.randomness import Purpose, seeded_weights
 from encoders.models.base import Model
 from encoders.networks.layers import at_places, zero_padding
-from encoders.networks.numerics import seeded_torch
 
 TEMPERATURE, MOST_NEGATIVES = 0.1, 1024
 
@@ -93,7 +92,7 @@ class Taught:
         # A delayed context is reported for an earlier frame, which is therefore its present.
         horizon = config.transfer.teacher_horizon if len(model.latent_shape(0)) == 1 else 0
         steps = range(first := -config.model.network.context_delay, first + horizon + 1)
-        with seeded_torch(int(generator(config.model.seed, Purpose.SCORERS, 2).integers(2**32))):
+        with seeded_weights(config.model.seed, Purpose.SCORERS, 2):
             self.teacher_head = TeacherScorer(width, config.transfer.teacher_dim, steps)
 
     def plan(self, batch: Batch[np.ndarray], step: int) -> Batch[np.ndarray]:

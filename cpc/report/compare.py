@@ -16,7 +16,6 @@ from encoders.errors import InputError
 from encoders.io.files import write_atomically, write_json
 from encoders.models.build import ModelOrRun, as_model, is_own_folder
 from encoders.models.description import CONFIG_FILE
-from encoders.models.storage import fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +43,14 @@ def compare(names: Sequence[str], asked: ProbeConfig, opened: Callable[[str], Mo
     entries, refusals = [], []
     for name, run in zip(names, runs, strict=True):
         try:
-            given, saved = opened(name), run.saved_probe()
-            is_current = saved is not None and saved["protocol"]["model"] == fingerprint(as_model(given))
-            reusable = saved if is_current and Entry(run, saved).is_scored else None
+            given = opened(name)
+            saved = run.saved_probe() and run.current_probe(as_model(given))
+            reusable = saved if saved and Entry(run, saved).is_scored else None
             if not saved_scores_apply(asked, [reference.saved_probe(), reusable]):
                 log.info("Probing %s.", name)
                 reusable = run_probe(given, resolve(asked, reference))
                 # The scores that a user has saved, perhaps of other labels, stay.
-                if not is_current and is_own_folder(name) and os.access(run.path, os.W_OK):
+                if not saved and is_own_folder(name) and os.access(run.path, os.W_OK):
                     write_json(run.path / PROBE_FILE, reusable)
             entries.append(Entry(run, reusable))
         except InputError as error:
@@ -67,3 +66,8 @@ def write_table(table: Table, folder: Path) -> None:
     rows = table.numbers()
     write_csv(folder / CSV_FILE, list(rows[0]), [list(row.values()) for row in rows])
     write_atomically(folder / PAGE_FILE, render_page(table, []).encode(errors="replace"))
+
+
+def where(folder: Path) -> str:
+    """Say where `write_table` has put the table."""
+    return f"The table is in {folder / CSV_FILE}, and with the curves in {folder / PAGE_FILE}"

@@ -23,7 +23,6 @@ from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.io.files import write_atomically
 from encoders.models.build import ModelOrRun, as_model, is_own_folder
-from encoders.models.storage import fingerprint
 
 MOST_RUNS = len(COLOURS)
 
@@ -88,8 +87,7 @@ def study_and_write(
 
 
 def _current_probe(study: Study) -> dict[str, Any] | None:
-    saved = study.run.saved_probe()
-    return saved if saved and study.model and saved["protocol"]["model"] == fingerprint(study.model) else None
+    return study.run.current_probe(study.model) if study.model else None
 
 
 @contextmanager

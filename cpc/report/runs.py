@@ -11,8 +11,10 @@ from typing import Any
 from cpc.data.config import DataConfig
 from cpc.evaluation.config import PROBE_FILE
 from cpc.runtime.settings import flatten
-from cpc.training.run_folder import METRICS_FILE, checkpoints_in
+from cpc.training.checkpoints import checkpoints_in
+from cpc.training.run_folder import METRICS_FILE
 from encoders.errors import InputError
+from encoders.models.base import Model
 from encoders.models.build import ModelOrRun, as_model, is_own_folder, run_name
 from encoders.models.description import CONFIG_FILE, read_config, read_spec
 from encoders.models.storage import fingerprint, load_weights
@@ -101,6 +103,11 @@ class Run:
             if "confusion" in result and result["gains"] and result["protocol"]["model"]:
                 return result
         return None
+
+    def current_probe(self, model: Model) -> dict[str, Any] | None:
+        """Read the run's probe.json, if it is of this model's weights."""
+        saved = self.saved_probe()
+        return saved if saved and saved["protocol"]["model"] == fingerprint(model) else None
 
 
 def is_number(value: object) -> bool:

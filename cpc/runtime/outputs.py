@@ -2,21 +2,18 @@
 
 import csv
 import io
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from encoders.errors import InputError
 from encoders.io.files import write_atomically
 from encoders.messages import some
-from encoders.models.description import FORMAT_VERSION
 
 LOCK_FILE = ".lock"
 
@@ -44,9 +41,9 @@ def claim(folder: Path, names: Sequence[str], overwrite: bool, flag: str = "--ou
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, name: str = LOCK_FILE) -> Iterator[None]:
     """Keep other jobs out of a folder. The operating system holds the lock, so it ends with the process."""
-    lock = FileLock(folder / LOCK_FILE, timeout=0)
+    lock = FileLock(folder / name, timeout=0)
     try:
         lock.acquire()
     except Timeout:
@@ -57,42 +54,11 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def stamp(model: str, layer: str, **facts: Any) -> dict[str, Any]:
-    """Give the start of every description of stored features. `model` is a fingerprint."""
-    return {"format_version": FORMAT_VERSION, "model": model, "layer": layer, **facts}
-
-
-def read_stamp(path: Path, what: str) -> dict[str, Any]:
-    """Read a description of stored features, and refuse it if it is damaged or too new."""
-    if not path.is_file():
-        raise InputError(f"{path.parent} holds no {what}: it has no {path.name}.")
-    try:
-        facts: dict[str, Any] = json.loads(path.read_bytes())
-        is_newer = facts["format_version"] > FORMAT_VERSION
-        _ = is_newer or (facts["model"], facts["layer"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged or was not written by cpc-trainer ({error!r}).") from error
-    if is_newer:
-        raise InputError(f"{path} was written by a newer release. Upgrade cpc-trainer.")
-    return facts
-
-
-def require_same_features(folder: Path, facts: dict[str, Any], model: str, layer: str | None) -> None:
-    """Refuse stored features that another model or layer made."""
-    if facts["model"] != model:
-        raise InputError(
-            f"{folder} was made with another model, or with this run at another update. Give the run that "
-            f"made it ({facts.get('run', 'unknown')}), or make it again."
-        )
-    if layer not in (None, facts["layer"]):
-        raise InputError(f"{folder} was made with --layer {facts['layer']}, not {layer}. Leave --layer out.")
-
-
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Write a table as CSV text that a spreadsheet can open safely."""
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(map(as_cell, header))
-    writer.writerows(map(as_cell, row) for row in rows)
+    writer.writerow(map(without_formula, header))
+    writer.writerows(map(without_formula, row) for row in rows)
     return text.getvalue()
 
 
@@ -103,7 +69,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     write_atomically(path, text.encode("utf-8" if text.isascii() else "utf-8-sig", "backslashreplace"))
 
 
-def as_cell(cell: object) -> object:
+def without_formula(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if (
         isinstance(cell, str)

@@ -2,11 +2,13 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 
 import numpy as np
 import torch
+
+from encoders.networks.numerics import seeded_torch
 
 
 class Purpose(IntEnum):
@@ -31,6 +33,11 @@ class Purpose(IntEnum):
 def generator(seed: int, purpose: Purpose, step: int = 0, row: int = 0) -> np.random.Generator:
     """Make the generator of one draw. `row` is the first row of the global batch that the draw is for."""
     return np.random.Generator(np.random.PCG64(np.array([seed, purpose, step, row], np.uint32)))
+
+
+def seeded_weights(seed: int, purpose: Purpose, part: int = 0) -> AbstractContextManager[None]:
+    """Give the context within which one part's first weights are drawn."""
+    return seeded_torch(int(generator(seed, purpose, part).integers(2**32)))
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from torch import Tensor
 from cpc.sharing.folder import write_shared_model
 from encoders.errors import InputError
 from encoders.io.text import read_text
-from encoders.messages import some
+from encoders.messages import one_line, some
 from encoders.models.base import Model
 from encoders.models.build import build_model
 from encoders.networks.catalogue import NetworkSpec
@@ -48,9 +48,7 @@ def import_checkpoint(path: Path, out: Path, overwrite: bool) -> Model:
             f"{path} lacks the tensor {error}, so it is not the model that its arguments describe."
         ) from None
     except (RuntimeError, IndexError) as error:
-        raise InputError(
-            f"The weights in {path} do not fit its arguments: {' '.join(str(error).split())[:300]}"
-        ) from None
+        raise InputError(f"The weights in {path} do not fit its arguments: {one_line(error)}.") from None
     write_shared_model(model, out, overwrite, imported={"from": "CPC_audio", **chosen})
     return model
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cpc.config.training import RunConfig
 from cpc.data.config import DataConfig
-from cpc.objective.scorers import SCORERS_FILE, load_scorers, save_scorers
+from cpc.objective.scorers import load_scorers, save_scorers
 from cpc.report.runs import Run
 from cpc.runtime.outputs import claim
 from cpc.runtime.settings import flatten
@@ -16,8 +16,8 @@ from encoders.errors import InputError
 from encoders.io.files import write_atomically
 from encoders.models.base import Model
 from encoders.models.build import ModelOrRun, as_model
-from encoders.models.description import CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, read_config
-from encoders.models.storage import fingerprint, write_model
+from encoders.models.description import CARD_FILE, CONFIG_FILE, SCORERS_FILE, WEIGHTS_FILE, read_config
+from encoders.models.storage import write_model
 
 _FILES = (CONFIG_FILE, WEIGHTS_FILE, SCORERS_FILE, CARD_FILE)
 
@@ -102,8 +102,7 @@ def _card(run: Run, model: Model, is_imported: bool) -> str:
 
 
 def _evaluation(run: Run, model: Model) -> list[str]:
-    scores = run.saved_probe()
-    if scores is None or scores["protocol"]["model"] != fingerprint(model):
+    if (scores := run.current_probe(model)) is None:
         return ["No probe of these weights was recorded."]
     protocol, controls, (low, high) = scores["protocol"], scores["controls"], scores["interval"]
     baseline = scores.get("baselines", {}).get("classic")

@@ -15,7 +15,8 @@ from cpc.adaptation.fitted import USUAL_COVERAGE
 from cpc.adaptation.predictor_parts import Parts
 from cpc.adaptation.windows import step_of, window_of
 from cpc.data.config import DataConfig
-from cpc.evaluation.featurisers import Featuriser, NetworkFeatures
+from cpc.evaluation.featurisers import Featuriser
+from cpc.evaluation.network_features import NetworkFeatures
 from cpc.evaluation.wording import JOINED
 from cpc.heads.novelty import Novelty
 from cpc.heads.ridge import predictive

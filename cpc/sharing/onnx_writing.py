@@ -13,6 +13,7 @@ from cpc.runtime.outputs import claim
 from encoders.errors import InputError
 from encoders.extras import require_extra
 from encoders.io.files import write_atomically
+from encoders.messages import one_line
 from encoders.models.base import Model
 from encoders.networks.custom import BUILT_IN
 
@@ -86,7 +87,7 @@ def _blaming_other_code(model: Model) -> Iterator[None]:
     except Exception as error:  # The exporter and ONNX Runtime raise many types.
         if model.custom == BUILT_IN and model.name is None:
             raise
-        cause = " ".join(str(error.__cause__ or error).split())[:300]
+        cause = one_line(error.__cause__ or error)
         raise InputError(
-            f"{model.name or 'Your own module'} does not export to ONNX for input of any size: {cause}"
+            f"{model.name or 'Your own module'} does not export to ONNX for input of any size: {cause}."
         ) from error

@@ -14,6 +14,7 @@ from cpc.report.runs import Run
 from cpc.report.table import Entry
 from cpc.sweep.grid import Sweep, Trial
 from cpc.sweep.jobs import Command, Job, run_jobs, slots
+from cpc.training.checkpoints import checkpoints_in
 from encoders.errors import InputError, flag
 from encoders.io.files import write_json
 from encoders.messages import counted, some
@@ -95,7 +96,7 @@ def _is_done(folder: Path, probe: Settings) -> bool:
 
 def _require_unchanged(trial: Trial, folder: Path) -> None:
     """A run that has begun must not stand in the table for settings that it never had."""
-    if not any(folder.glob("checkpoints/step-*")):
+    if not checkpoints_in(folder):
         return
     before = _saved(folder / TRAINING_FILE) or {}
     names = sorted({*before, *trial.settings} - WITHOUT_EFFECT_ON_FEATURES)

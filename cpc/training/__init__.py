@@ -1,1 +1,1 @@
-"""Configuration, presets, the training loop and the run folder."""
+"""The update, the training loop and the run folder."""

@@ -111,3 +111,8 @@ def checksum(header: str, tensors: Mapping[str, torch.Tensor]) -> str:
         crc = zlib.crc32(name.encode(), crc)
         crc = zlib.crc32(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data, crc)
     return f"{crc:08x}"
+
+
+def checkpoints_in(run: Path) -> list[Path]:
+    """List a run's checkpoints, from the oldest to the newest."""
+    return sorted((run / "checkpoints").glob("step-*.safetensors"))

@@ -6,6 +6,8 @@ It all stays on the device.
 import torch
 from torch import Tensor, nn
 
+from encoders.errors import InputError
+
 MAX_SKIPPED_IN_A_ROW = 5
 # As in torch's GradScaler: the scale halves at an overflow, and doubles over 2,000 good updates.
 FIRST_LOSS_SCALE, MAX_LOSS_SCALE, LOSS_SCALE_GROWTH = 2.0**16, 2.0**24, 2 ** (1 / 2000)
@@ -40,3 +42,12 @@ class Guard(nn.Module):
             self.loss_scale.mul_(torch.where(skips, 0.5, LOSS_SCALE_GROWTH)).clamp_(1, MAX_LOSS_SCALE)
         stays = failed | (self.skipped_in_a_row == MAX_SKIPPED_IN_A_ROW)
         self.skipped_in_a_row.add_(1).mul_(stays).clamp_max_(MAX_SKIPPED_IN_A_ROW)
+
+
+def divergence(step: int) -> InputError:
+    """Make the complaint about a run that has diverged."""
+    return InputError(
+        f"Training diverged: by update {step}, {MAX_SKIPPED_IN_A_ROW} updates in a row were non-finite. "
+        "They were skipped, and the last checkpoint is intact. Resume with --precision fp32, or start a "
+        "new run from this one with --init and a lower --learning-rate and any --muon-rate."
+    )

@@ -25,8 +25,9 @@ from cpc.training.budget import steps_within
 from cpc.training.checkpoints import Position, checksum, load_checkpoint
 from cpc.training.discriminant import fit_discriminant
 from cpc.training.extra_loss import LossFunction
+from cpc.training.guard import divergence
 from cpc.training.learner import Learner
-from cpc.training.meter import Meter, divergence
+from cpc.training.meter import Meter
 from cpc.training.progress import TrainingProgress
 from cpc.training.recorder import Callback, Recorder
 from cpc.training.resume import as_resumed

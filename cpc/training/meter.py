@@ -8,11 +8,9 @@ import torch
 
 from cpc.modalities.setup import Throughput
 from cpc.objective.infonce import Tally
-from cpc.training.guard import MAX_SKIPPED_IN_A_ROW
 from cpc.training.learner import Learner
 from cpc.training.schedule import learning_rate
 from cpc.training.validation import summarise
-from encoders.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +59,3 @@ class Meter:
             f"{self._rate.unit}_per_second": self._amount / elapsed / self._rate.samples,
             "data_wait_share": self._waited / elapsed,
         }
-
-
-def divergence(step: int) -> InputError:
-    """Make the complaint about a run that has diverged."""
-    return InputError(
-        f"Training diverged: by update {step}, {MAX_SKIPPED_IN_A_ROW} updates in a row were non-finite. "
-        "They were skipped, and the last checkpoint is intact. Resume with --precision fp32, or start a "
-        "new run from this one with --init and a lower --learning-rate and any --muon-rate."
-    )

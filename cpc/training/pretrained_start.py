@@ -5,15 +5,15 @@ import logging
 from cpc.config.training import TrainConfig
 from cpc.modalities.pretrained_encoder import PretrainedEncoder
 from cpc.modalities.table import modality_of
-from cpc.runtime.randomness import Purpose, generator
+from cpc.runtime.randomness import Purpose, seeded_weights
 from cpc.runtime.settings import override
+from cpc.training.checkpoints import checkpoints_in
 from cpc.training.provenance import built_on, credit
 from cpc.training.warm_start import starting_run
 from encoders.errors import InputError
 from encoders.models.build import load
 from encoders.models.description import START_FILE, foreign_config, read_spec
 from encoders.models.hub import model_folder
-from encoders.networks.numerics import seeded_torch
 from encoders.pretrained.continued import load_continued
 
 log = logging.getLogger(__name__)
@@ -22,11 +22,10 @@ log = logging.getLogger(__name__)
 def pretrained_encoder(config: TrainConfig) -> tuple[TrainConfig, PretrainedEncoder]:
     """Make the encoder, and fill in the settings that its model decides."""
     run, size, credits = config.run, config.model.image.image_size, list[str]()
-    out = run.out.expanduser() if run.resume and run.out else None
     if run.init is None:
         raise InputError("--encoder pretrained needs --init with a model of transformers or timm.")
     name = run.init.as_posix()
-    if out and any(out.glob("checkpoints/step-*")) and read_spec(out).network.is_continued:
+    if (out := run.begun) and checkpoints_in(out) and read_spec(out).network.is_continued:
         pretrained = load_continued(name, out, START_FILE, size)  # It no longer needs --init.
     elif foreign_config(folder := model_folder(run.init)) is not None:
         pretrained = load(name, image_size=size)
@@ -37,7 +36,7 @@ def pretrained_encoder(config: TrainConfig) -> tuple[TrainConfig, PretrainedEnco
         raise InputError(f"--init {name} has a network of cpc-trainer. Leave --encoder out.")
     make = modality_of(config.model.kind).pieces
     assert make is not None
-    with seeded_torch(int(generator(config.model.seed, Purpose.ADAPTERS).integers(2**32))):
+    with seeded_weights(config.model.seed, Purpose.ADAPTERS):
         encoder = PretrainedEncoder(make(pretrained, config.model), config.transfer)
     trained = sum(weight.numel() for weight in encoder.parameters() if weight.requires_grad)
     total = sum(weight.numel() for weight in pretrained.parameters())

@@ -32,9 +32,8 @@ def built_on(run: Path | None) -> list[str]:
 def all_credits(config: TrainConfig, teacher: Model | None) -> list[str]:
     """List the models that a new run learns from, and those that they have learned from."""
     run = config.run
-    begun = run.out.expanduser() if run.resume and run.out else None
-    found = [*built_on(begun), *config.transfer.built_on]
-    if run.init and not training_settings(begun) and not config.model.network.is_continued:
+    found = [*built_on(run.begun), *config.transfer.built_on]
+    if run.init and not training_settings(run.begun) and not config.model.network.is_continued:
         found += built_on(folder := starting_run(run.init))
         if licence := licence_in(folder):  # Else it is the user's own.
             found.append(credit(run.init.as_posix(), licence))

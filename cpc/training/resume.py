@@ -1,10 +1,10 @@
 """What may and may not change when a run resumes."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from cpc.config.training import TEACHER_SETTINGS, TrainConfig
+from cpc.config.files import completed
+from cpc.config.training import TEACHER_SETTINGS
 from cpc.data.seen import pretrained_on
 from cpc.modalities.setup import Setup
 from cpc.runtime.settings import flatten
@@ -15,8 +15,7 @@ from encoders.messages import counted, some
 
 def as_resumed(setup: Setup, checkpoint: Path) -> Setup:
     """Refuse settings that would make the rest of the run differ from its start."""
-    # A setting that the checkpoint's release lacked was at its default.
-    saved = json.loads(json.dumps(flatten(TrainConfig()))) | read_header(checkpoint)["settings"]
+    saved = completed(read_header(checkpoint)["settings"])
     if setup.config.schedule.minutes is not None:
         setup = setup.with_steps(saved["steps"])
     free = {

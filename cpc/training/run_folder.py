@@ -11,19 +11,31 @@ from pathlib import Path
 from typing import Any
 
 from cpc.config.training import RunConfig
-from cpc.data.corpus import Span
-from cpc.data.seen import SEEN_FILE
+from cpc.data.seen import SEEN_FILE, Span, write_pretrained_on
 from cpc.modalities.pretrained_encoder import product_of
 from cpc.modalities.setup import Setup
-from cpc.objective.scorers import SCORERS_FILE, save_scorers
+from cpc.objective.scorers import save_scorers
 from cpc.runtime.outputs import LOCK_FILE, locked, require_writable
-from cpc.training.checkpoints import DamagedCheckpoint, Position, read_tensors, save_checkpoint
+from cpc.training.checkpoints import (
+    DamagedCheckpoint,
+    Position,
+    checkpoints_in,
+    read_tensors,
+    save_checkpoint,
+)
 from cpc.training.learner import Learner
 from cpc.training.trackers import BOARD_FOLDER, TRACKERS_FILE
 from encoders.errors import InputError
-from encoders.io.files import naming_failures, replacing, write_atomically
+from encoders.io.files import naming_failures, write_atomically
 from encoders.messages import some
-from encoders.models.description import CONFIG_FILE, START_FILE, WEIGHTS_FILE, NewerFormat, read_spec
+from encoders.models.description import (
+    CONFIG_FILE,
+    SCORERS_FILE,
+    START_FILE,
+    WEIGHTS_FILE,
+    NewerFormat,
+    read_spec,
+)
 from encoders.models.storage import write_config, write_tensors
 from encoders.pretrained.base import Pretrained
 from encoders.pretrained.continued import SECTION, library_files
@@ -109,8 +121,7 @@ class RunFolder:
             write_atomically(self.path / START_FILE, start)
         # On resuming, it may also list what the run of --init saw.
         if not (self.path / SEEN_FILE).exists():
-            with replacing(self.path / SEEN_FILE) as file:
-                file.writelines(f"{digest} {start} {end}\n".encode() for digest, start, end in seen)
+            write_pretrained_on(self.path, seen)
         # Rows after the checkpoint are about to be written again, and the last may be cut off.
         metrics, kept = self.path / METRICS_FILE, []
         for line in metrics.read_bytes().splitlines() if metrics.exists() else []:
@@ -207,11 +218,6 @@ class RunFolder:
             *events,
             *(self.path / name for name in names),
         ]
-
-
-def checkpoints_in(run: Path) -> list[Path]:
-    """List a run's checkpoints, from the oldest to the newest."""
-    return sorted((run / "checkpoints").glob("step-*.safetensors"))
 
 
 def _finite(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""From settings to a model and its training data. Every check on the input happens here, before training."""
+"""From settings to a model and its training data."""
 
 import math
 from dataclasses import replace
@@ -68,7 +68,7 @@ def set_up(
 
 def _as_begun(config: TrainConfig) -> TrainConfig:
     """A run that resumes keeps the splits that it began with, whatever this release's defaults are."""
-    saved = training_settings(config.run.out.expanduser() if config.run.resume and config.run.out else None)
+    saved = training_settings(config.run.begun)
     if not saved:
         return config
     return override(config, {name: saved.get(name, first) for name, first in FIRST_RELEASE.items()})

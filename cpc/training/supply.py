@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import torch
 
-from cpc.data.cache_files import worker_count
 from cpc.data.device_jpeg import Jpeg, decode_squares
 from cpc.data.resident import Resident
 from cpc.data.sampler import Cutter
 from cpc.modalities.setup import Setup
+from cpc.runtime.cores import worker_count
 from cpc.runtime.prefetch import prefetch
 from cpc.runtime.randomness import Purpose, generator, seeded_globals
 from cpc.training.learner import Learner

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from cpc.config.training import RunConfig
 from encoders.extras import require_extra
 from encoders.io.files import write_json
+from encoders.messages import one_line
 
 log = logging.getLogger(__name__)
 
@@ -158,5 +159,4 @@ class Trackers:
 
 
 def _warn(name: str, error: Exception) -> None:
-    cause = " ".join(str(error).split()).rstrip(".")
-    log.warning("--%s gets no more metrics: %s. They are all in metrics.jsonl.", name, cause)
+    log.warning("--%s gets no more metrics: %s. They are all in metrics.jsonl.", name, one_line(error))

@@ -4,12 +4,12 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from cpc.objective.scorers import SCORERS_FILE, arguments_of, load_scorers
+from cpc.objective.scorers import arguments_of, load_scorers
 from cpc.runtime.settings import flatten
 from cpc.training.learner import Learner
 from encoders.errors import InputError, flag
 from encoders.messages import some
-from encoders.models.description import CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, read_spec
+from encoders.models.description import CARD_FILE, CONFIG_FILE, SCORERS_FILE, WEIGHTS_FILE, read_spec
 from encoders.models.hub import download, is_hub_id
 from encoders.models.storage import load_weights
 from encoders.spec import ModelSpec

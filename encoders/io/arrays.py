@@ -12,6 +12,8 @@ from encoders.errors import InputError
 
 MAX_NPZ_BYTES = 1 << 32
 PART_NUMBERS = 1 << 20
+# Beyond this, a sum of squares overflows float32. Such values are a code for "no data".
+LARGEST_VALUE = 1e18
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -59,3 +61,10 @@ def as_text(value: object) -> str:
     if isinstance(plain, float):
         return "" if np.isnan(plain) else str(int(plain) if plain.is_integer() else plain)
     return plain.decode(errors="replace") if isinstance(plain, bytes) else str(plain)
+
+
+def as_floats(values: np.ndarray) -> np.ndarray:
+    """Convert to float32, with NaN for infinite and absurdly large values."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = np.asarray(values, np.float32)
+        return np.where(np.abs(values) <= LARGEST_VALUE, values, np.float32(np.nan))

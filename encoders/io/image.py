@@ -9,14 +9,13 @@ import torch
 from PIL import Image
 
 from encoders.errors import InputError, InputWarning
+from encoders.io.arrays import as_floats
 from encoders.io.image_files import Bands, Opened
 from encoders.messages import counted
 from encoders.spec import ImageSpec
 
 # Longer images are cut to their middle: training crops are square, and would rarely reach the ends.
 MAX_ASPECT = 2
-# Beyond this, a float is a code for "no data".
-LARGEST_VALUE = 1e18
 # In 16 bits, values below this leave a picture at most 16 shades.
 DARK = 1 << 12
 _OWN_MODEL = "a model that is pretrained on such images keeps their bands and their scale"
@@ -73,13 +72,8 @@ def as_bands(opened: Opened) -> Bands:
 
 def known_values(bands: Bands, band: int) -> np.ndarray:
     """Give one band as float32, with NaN where it has no data."""
-    stored = bands.values[..., band]
-    with np.errstate(over="ignore", invalid="ignore"):
-        plane = stored.astype(np.float32)
-        is_known = np.abs(plane) <= LARGEST_VALUE
-    return np.where(
-        is_known if bands.no_data is None else is_known & (stored != bands.no_data), plane, np.nan
-    )
+    plane = as_floats(stored := bands.values[..., band])
+    return plane if bands.no_data is None else np.where(stored != bands.no_data, plane, np.nan)
 
 
 def _filled(plane: np.ndarray) -> np.ndarray:

@@ -11,11 +11,12 @@ import numpy as np
 
 from encoders.errors import InputError
 from encoders.extras import require_extra
+from encoders.io.names import as_label, column_name
 from encoders.io.series import Signal
 from encoders.io.tables.reading import Remembered
 from encoders.io.tables.row_series import Case, read_row_series, read_ts
 from encoders.io.tables.sheet import column_names, positional_names, require_few_columns
-from encoders.io.text import as_label, column_name, read_text
+from encoders.io.text import read_text
 from encoders.messages import some
 
 PART_NUMBERS = 1 << 22

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from encoders.errors import InputError
+from encoders.io.arrays import as_floats
 from encoders.io.series import Signal
 
 DEFAULT_GAP_STEPS = 10
-# Beyond this, a sum of squares overflows float32. Such values are a logger's code for "no reading".
-LARGEST_VALUE = 1e18
 MOST_SAMPLES_PER_ROW = 100
 # If the time goes back more often than this, the rows are shuffled. Otherwise a clock was set back.
 MOST_RESTARTS = 0.05
@@ -28,13 +27,6 @@ class Piece(NamedTuple):
     """Of the nearest row to each sample, or one value for all."""
     continues: bool = False
     """It is the rest of the piece before, whose start it repeats."""
-
-
-def as_floats(values: np.ndarray) -> np.ndarray:
-    """Convert to float32, with NaN for infinite and absurdly large values."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        values = np.asarray(values, np.float32)
-        return np.where(np.abs(values) <= LARGEST_VALUE, values, np.float32(np.nan))
 
 
 class Resampler:

@@ -11,7 +11,7 @@ from encoders.spec import AudioSpec, ImageSpec, ModelSpec, SeriesSpec, TokenSpec
 
 FORMAT_VERSION = 1
 CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
-START_FILE = "start.safetensors"
+START_FILE, SCORERS_FILE = "start.safetensors", "scorers.safetensors"
 """In a run of --init, the weights that it started from."""
 _SECTIONS = {
     "audio": AudioSpec,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from encoders.errors import InputError
 from encoders.extras import require_extra
+from encoders.messages import one_line
 from encoders.models.description import CARD_FILE, CONFIG_FILE
 
 
@@ -50,9 +51,8 @@ def download(name: str, files: Sequence[str], optional: Sequence[str] = ()) -> P
         if optional:
             huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=list(optional))
     except Exception as error:  # Its errors come from several HTTP libraries, by version.
-        cause = " ".join(str(error).split())[:300]
         raise InputError(
             f"{name} is no folder here, and the Hugging Face Hub did not give it. Check the name and the "
-            f"network, or give a folder that holds the model. The Hub's client says: {cause}"
+            f"network, or give a folder that holds the model. The Hub's client says: {one_line(error)}."
         ) from error
     return folder

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from encoders.errors import InputError, InputWarning
-from encoders.io.arrays import read_arrays
+from encoders.io.arrays import as_floats, read_arrays
 from encoders.io.records import Record, open_record
-from encoders.io.resampling import HOUR, Resampler, as_floats
+from encoders.io.resampling import HOUR, Resampler
 from encoders.io.series import Signal, signal_columns, table_signals, time_last_but_one
 from encoders.io.tables.files import holds_arrays, read_sheet
 from encoders.io.tables.reading import Reading, Remembered

@@ -65,6 +65,11 @@ class SeriesEncoder(Encoder):
         )
         return values, known
 
+    def portable_frames(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Do as `frames`, with operations that export to ONNX."""
+        values, known = (sliding_windows(each, self.geometry).transpose(2, 3) for each in self.scaler(x))
+        return values, known
+
 
 class FrameEncoder(SeriesEncoder):
     """This is a perceptron on each frame. With no padding, z cannot tell position."""
@@ -91,9 +96,7 @@ class FrameEncoder(SeriesEncoder):
         return self._from_frames(*self.frames(x))
 
     def portable(self, x: Tensor, lengths: Tensor) -> Tensor:
-        return self._from_frames(
-            *(sliding_windows(each, self.geometry).transpose(2, 3) for each in self.scaler(x))
-        )
+        return self._from_frames(*self.portable_frames(x))
 
     def _from_frames(self, values: Tensor, known: Tensor) -> Tensor:
         level, spread, shape = level_and_shape(values, known)

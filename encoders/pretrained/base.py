@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from encoders.errors import InputError
 from encoders.kinds import Layer
-from encoders.messages import some
+from encoders.messages import one_line, some
 from encoders.models.base import Model
 from encoders.networks.custom import BUILT_IN
 from encoders.networks.numerics import seeded_torch
@@ -107,4 +107,4 @@ def loading(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # These libraries raise many types on files that they cannot use.
-        raise InputError(f"{name} cannot be loaded: {' '.join(str(error).split())[:300]}") from error
+        raise InputError(f"{name} cannot be loaded: {one_line(error)}.") from error

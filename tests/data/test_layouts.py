@@ -16,7 +16,7 @@ from cpc.data.config import DataConfig
 from cpc.data.listing import list_items
 from cpc.modalities.audio.corpus import AUDIO_FILES, audio_corpus
 from encoders import InputError
-from encoders.io.text import respellings
+from encoders.io.names import respellings
 
 
 def write(folder, files):

@@ -16,7 +16,7 @@ import encoders
 from cpc.data.config import DataConfig
 from cpc.evaluation.comparison import accuracy_verdict
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.featurisers import NetworkFeatures, choices
+from cpc.evaluation.network_features import NetworkFeatures, choices
 from cpc.evaluation.rows import ProbeRows
 
 

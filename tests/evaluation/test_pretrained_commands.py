@@ -17,7 +17,7 @@ import cpc
 import encoders
 from cpc.adaptation import adapting, predictor
 from cpc.evaluation.config import ProbeConfig
-from cpc.evaluation.featurisers import NetworkFeatures
+from cpc.evaluation.network_features import NetworkFeatures
 from cpc.evaluation.rows import ProbeRows
 from cpc.modalities.source import Variant, open_source
 from cpc.runtime.settings import override

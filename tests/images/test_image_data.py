@@ -7,8 +7,9 @@ from helpers import tone, write_audio, write_image
 import cpc
 from cpc.data.config import DataConfig
 from cpc.modalities.image import corpus as corpus_module
-from cpc.modalities.image.corpus import ImageSampler, image_corpus, open_images
+from cpc.modalities.image.corpus import image_corpus, open_images
 from cpc.modalities.image.readers import ImageCache, ImageDecoder
+from cpc.modalities.image.sampler import ImageSampler
 from cpc.modalities.image.survey import suitable_size
 from encoders import InputError
 from encoders.spec import ImageSpec

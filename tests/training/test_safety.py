@@ -25,9 +25,8 @@ from helpers import (
 import cpc
 import encoders
 from cpc.data.seen import pretrained_on
-from cpc.training.checkpoints import read_tensors
+from cpc.training.checkpoints import checkpoints_in, read_tensors
 from cpc.training.learner import Learner
-from cpc.training.run_folder import checkpoints_in
 from cpc.training.signals import STOPPING
 
 SETTINGS = TINY | {"steps": 10, "bank_size": 150, "bank_momentum": 0.9, "log_every": 4, "checkpoint_every": 3}

@@ -33,10 +33,10 @@ from hypothesis import strategies as st
 
 import cpc
 from cpc.data.batch import as_tensors
-from cpc.data.cache_files import worker_count
 from cpc.data.device_jpeg import decode_squares
 from cpc.data.resident import Resident
 from cpc.objective.negatives import choose_negatives, most_negatives
+from cpc.runtime.cores import worker_count
 from cpc.runtime.world import World
 from cpc.training.learner import Learner
 from cpc.training.planner import Planner

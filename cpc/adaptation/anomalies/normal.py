@@ -11,8 +11,15 @@ from scipy.ndimage import uniform_filter1d
 
 from cpc.adaptation.anomalies.neighbours import Neighbours, Places, Scale
 from cpc.adaptation.backbone import Backbone
-from cpc.adaptation.marked import ENOUGH_GROUPS, TIME_BLOCKS
-from cpc.adaptation.windows import STEPS_A_WINDOW, sliding, spans_in
+from cpc.adaptation.windows import (
+    ENOUGH_GROUPS,
+    STEPS_A_WINDOW,
+    TIME_BLOCKS,
+    first_reaching,
+    sliding,
+    spans_in,
+    stretches,
+)
 from cpc.data.recordings import Recording
 from cpc.modalities.sequence_source import SequenceSource
 from cpc.modalities.surprise import Surprise
@@ -20,7 +27,7 @@ from cpc.runtime.console import track
 from encoders.errors import InputError
 from encoders.messages import counted
 
-WINDOWS_AT_ONCE, LEAST_NORMAL_WINDOWS = 400, 40
+LEAST_NORMAL_WINDOWS = 40
 
 
 class Piece(NamedTuple):
@@ -50,7 +57,7 @@ class Describer:
         """Cut recordings into pieces that memory holds."""
         for recording in recordings:
             windows = sliding(recording, self._window)
-            for rows in np.array_split(np.arange(len(windows)), -(-len(windows) // WINDOWS_AT_ONCE)):
+            for rows in stretches(len(windows)):
                 yield Piece(recording, windows[rows[0] : rows[-1] + 1])
 
     def describe(self, piece: Piece) -> Described:
@@ -75,14 +82,14 @@ class Normal:
 
     def __init__(self, describer: Describer, recordings: Sequence[Recording], most_windows: int) -> None:
         every = list(describer.pieces(recordings))
-        order = np.random.default_rng(0).permutation(len(every))
-        sizes = np.cumsum([len(every[number].windows) for number in order])
-        if sizes[-1] < LEAST_NORMAL_WINDOWS:
+        order = np.random.default_rng(0).permutation(len(every)).tolist()
+        sizes = np.array([len(each.windows) for each in every])
+        if sizes.sum() < LEAST_NORMAL_WINDOWS:
             raise InputError(
-                f"The normal data gives {counted(sizes[-1], 'window')}, and {LEAST_NORMAL_WINDOWS} are "
+                f"The normal data gives {counted(sizes.sum(), 'window')}, and {LEAST_NORMAL_WINDOWS} are "
                 "needed. Give more with --normal, or lower --seconds."
             )
-        self.pieces = [every[number] for number in np.sort(order[: sizes.searchsorted(most_windows) + 1])]
+        self.pieces = [every[number] for number in sorted(first_reaching(order, sizes, most_windows))]
         self._source, self._files = describer.source, {each.item.path.resolve() for each in recordings}
         lengths = (
             pd.Series([each.length for each in recordings]).groupby([each.group for each in recordings]).sum()

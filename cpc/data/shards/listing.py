@@ -8,14 +8,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from cpc.data.cache import Made, Recipe, cached
-from cpc.data.cache_files import warn_of_skipped
 from cpc.data.folders import places_of, suffix
-from cpc.data.items import Item
+from cpc.data.items import Item, typed_split
+from cpc.data.problems import warn_of_skipped
 from cpc.data.shards.members import Member, Shard
 from cpc.data.shards.parquet import ParquetShard, media_columns
 from cpc.data.shards.tar import TarShard
 from encoders.errors import InputError
-from encoders.io.text import as_label
+from encoders.io.names import as_label
 from encoders.kinds import PARQUET_SUFFIXES, SPLIT_NAMES, SUFFIXES, TAR_ENDINGS, Kind, Split
 
 VERSION = 1
@@ -86,6 +86,4 @@ def _as_columns(pairs: tuple[tuple[str, str], ...]) -> dict[str, str]:
 
 
 def _split(member: Member, columns: dict[str, str], otherwise: Split) -> Split:
-    if not (typed := columns.get("split", "")) or typed.lower() in SPLIT_NAMES:
-        return SPLIT_NAMES.get(typed.lower(), otherwise)
-    raise InputError(f"{os.fspath(member)}: split is {typed!r}; use train, val or test.")
+    return typed_split(columns.get("split", ""), lambda: os.fspath(member), otherwise)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cpc.data.cache_files import spread
+from cpc.data.compact import spread
 from encoders.errors import InputError
 from encoders.io.files import File, Packed
 

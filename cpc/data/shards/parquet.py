@@ -15,8 +15,8 @@ from cpc.data.folders import suffix
 from cpc.data.shards.members import BLOCK_BYTES, Listed, Shard
 from cpc.data.tables import as_cell
 from encoders.errors import InputError
+from encoders.io.names import column_name
 from encoders.io.tables.files import open_parquet
-from encoders.io.text import column_name
 from encoders.kinds import SUFFIXES, Kind
 
 MEDIA_KINDS: dict[str, Kind] = {"Audio": "audio", "Image": "image"}

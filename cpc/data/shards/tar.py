@@ -14,7 +14,7 @@ from cpc.data.folders import suffix
 from cpc.data.shards.members import BLOCK_BYTES, MAX_MEMBER_BYTES, Listed, Shard
 from cpc.data.tables import as_cell
 from encoders.errors import InputError
-from encoders.io.text import column_name
+from encoders.io.names import column_name
 
 # What WebDataset's ends of names mean. Any other small file of text is a column of its own name.
 COLUMN_NAMES = {"cls": "label", "cls2": "label", "class": "label", "txt": "text", "transcript": "text"}

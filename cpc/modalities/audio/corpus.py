@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from cpc.data.cache_files import require_mostly_good, warn_of_skipped
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus
 from cpc.data.items import Item, Items
 from cpc.data.listing import FileTypes, require_column
+from cpc.data.problems import require_mostly_good, warn_of_skipped
 from cpc.data.recordings import Recordings
 from cpc.modalities.audio.cache import AudioCache, AudioFiles
 from cpc.modalities.audio.seeking import SeekingReader

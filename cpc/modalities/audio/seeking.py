@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cpc.data.cache import Made, Recipe
-from cpc.data.cache_files import require_mostly_good
+from cpc.data.problems import require_mostly_good
 from cpc.data.shards.members import streamed
 from cpc.modalities.audio.cache import ENTRY, AudioFiles, entry_of
 from cpc.runtime.console import FROM_ANY_RANK

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from cpc.config.training import MAX_WINDOW_FRAMES, TrainConfig
-from cpc.data.cache_files import spread
-from cpc.data.compact import Picked
+from cpc.data.compact import Picked, spread
 from cpc.data.corpus import SURVEYED_ITEMS, Corpus, DatasetSamples, dataset_corpus
 from cpc.data.items import Items
 from cpc.data.listing import list_items

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from cpc.data.cache_files import require_mostly_good
+from cpc.data.problems import require_mostly_good
 from cpc.data.shards.members import surveyed
 from encoders.errors import InputError
 from encoders.io.audio import Sound

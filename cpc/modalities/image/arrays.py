@@ -9,7 +9,7 @@ from cpc.data.arrays import LABEL_NAMES, Array, described_arrays
 from cpc.data.items import Item
 from encoders.errors import InputError
 from encoders.io.arrays import as_text
-from encoders.io.text import as_label
+from encoders.io.names import as_label
 from encoders.messages import some
 from encoders.spec import MAX_BANDS
 

@@ -89,7 +89,7 @@ class _Dice:
 
 
 def _crop(config: ImageAugmentConfig, size: int, side: int, dice: _Dice) -> np.ndarray:
-    """(batch, 2, 3) for `affine_grid`. Corners lie on whole pixels, so a crop that is not zoomed is exact."""
+    """(batch, 2, 3) affine maps. Corners lie on whole pixels, so a crop that is not zoomed is exact."""
     crop = np.rint(size / (1 + config.zoom) ** dice.uniform(0, 1)).astype(int).clip(1)
     affine = np.zeros((dice.count, 2, 3), np.float32)
     affine[:, 0, 0], affine[:, 1, 1] = np.where(dice.chance(config.flip), -crop, crop), crop
@@ -99,7 +99,7 @@ def _crop(config: ImageAugmentConfig, size: int, side: int, dice: _Dice) -> np.n
 
 
 def _warp(config: ImageAugmentConfig, size: int, margin: int, dice: _Dice) -> np.ndarray:
-    """(patches, 2, 3) for `affine_grid`."""
+    """(patches, 2, 3) affine maps."""
     angle, affine = np.radians(dice.within(config.rotate)), np.empty((dice.count, 2, 3), np.float32)
     affine[:, 0, 0] = affine[:, 1, 1] = np.cos(angle)
     affine[:, 0, 1] = dice.within(config.shear) - np.sin(angle)

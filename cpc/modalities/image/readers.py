@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from cpc.data.cache import Made, Recipe, cached
-from cpc.data.cache_files import require_space, worker_count
+from cpc.data.cache_files import require_space
 from cpc.data.corpus import dataset_content
 from cpc.data.items import Item, Items
 from cpc.data.shards.members import surveyed
+from cpc.runtime.cores import worker_count
 from encoders.errors import InputError
 from encoders.io.arrays import read_arrays
 from encoders.io.image import model_pixels, white_of

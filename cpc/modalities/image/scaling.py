@@ -14,7 +14,7 @@ from cpc.modalities.settings import Settings
 from encoders.errors import InputError
 from encoders.io.image import as_bands, has_alpha, is_measured, known_values
 from encoders.messages import counted, some
-from encoders.models.description import CONFIG_FILE, read_spec
+from encoders.models.description import read_spec
 from encoders.networks.custom import CustomModules
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,8 @@ TAIL = 0.001
 def pixel_settings(config: TrainConfig, opener: ImageOpener, custom: CustomModules) -> Settings:
     """Give the ranges of the bands, if most training images are measurements or --pixels says so."""
     asked, run = config.model.image, config.run
-    if run.resume and run.out and (run.out.expanduser() / CONFIG_FILE).is_file():
-        return {"band_ranges": read_spec(run.out.expanduser()).image.band_ranges}
+    if run.begun:
+        return {"band_ranges": read_spec(run.begun).image.band_ranges}
     # An earlier run, or a user's encoder, has its number of channels already.
     if asked.is_measured or asked.pixels == "colour" or run.init or (custom.encoder and not asked.pixels):
         return {}

@@ -11,8 +11,9 @@ from torch import Tensor
 from cpc.config.training import TrainConfig
 from cpc.data.carving import carving_roots
 from cpc.data.sampler import Sampler
-from cpc.modalities.image.corpus import image_corpus, image_sampler, open_images
+from cpc.modalities.image.corpus import image_corpus, open_images
 from cpc.modalities.image.readers import ImageOpener
+from cpc.modalities.image.sampler import image_sampler
 from cpc.modalities.image.scaling import pixel_settings
 from cpc.modalities.image.survey import has_colour, has_natural_up, suitable_size
 from cpc.modalities.image.teacher import ImageInput

@@ -17,9 +17,9 @@ from torch import Tensor
 from cpc.data.batch import as_tensors
 from cpc.data.carving import carving_roots
 from cpc.data.config import DataConfig
-from cpc.data.corpus import Span
 from cpc.data.items import Items
 from cpc.data.recordings import Recording
+from cpc.data.seen import Span
 from cpc.modalities.image.augment import augment_images
 from cpc.modalities.image.corpus import ImageCorpus, image_corpus, open_images
 from cpc.modalities.image.draws import draw_for_tuning

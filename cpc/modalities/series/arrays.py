@@ -10,9 +10,11 @@ import pandas as pd
 from cpc.data.array_sequences import Described, described_sequences
 from cpc.data.arrays import Array
 from cpc.data.cache import Made, Recipe, cached, kept_in
-from cpc.data.cache_files import cache_name, spread, warn_of_skipped
+from cpc.data.cache_files import cache_name
+from cpc.data.compact import spread
 from cpc.data.config import DataConfig
 from cpc.data.items import Item
+from cpc.data.problems import warn_of_skipped
 from cpc.modalities.series.cache import SURVEYED_RECORDINGS, usual_step
 from cpc.modalities.series.stretches import Stretch, read_stretches, stored_stretches
 from encoders.errors import InputError

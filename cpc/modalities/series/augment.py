@@ -12,9 +12,9 @@ from cpc.modalities.augmenter import Draws
 from cpc.modalities.noise import draw_noise, shifted
 from cpc.modalities.series.settings import SeriesAugmentConfig
 from encoders.errors import InputError
+from encoders.io.names import column_name
 from encoders.io.tables.reading import NONE
 from encoders.io.tables.sheet import positional_names
-from encoders.io.text import column_name
 from encoders.messages import some
 
 # The axes of one sensor vary about alike. Unnamed channels that differ by more are not taken for one.

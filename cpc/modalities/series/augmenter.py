@@ -6,6 +6,7 @@ from torch import Tensor
 from cpc.data.batch import Batch
 from cpc.data.sampler import HostBatch
 from cpc.modalities.augmenter import Augmenter
+from cpc.modalities.sequence_setup import least_to_predict
 from cpc.modalities.series.augment import axis_groups, draw_time_warp, draw_variation, vary
 from cpc.runtime.randomness import Purpose, generator
 from encoders.networks.layers import at_places
@@ -22,7 +23,7 @@ class SeriesAugmenter(Augmenter):
             for purpose in (Purpose.CONTEXT_VIEW, Purpose.TARGET_VIEW)
         )
         if augment.time_warp:
-            least = self.model.encoder.geometry.samples(self.config.objective.steps[0] + 1)
+            least = least_to_predict(self.config, self.model)
             rng = generator(seed, Purpose.TIME_WARP, step)
             context["time_warp"], lengths = draw_time_warp(
                 drawn.lengths, shape[1], augment.time_warp, least, rng

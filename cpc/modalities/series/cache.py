@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cpc.data.cache import Made, Recipe, cached, kept_in
-from cpc.data.cache_files import cache_name, spread, warn_of_skipped
+from cpc.data.cache_files import cache_name
+from cpc.data.compact import spread
 from cpc.data.config import DataConfig
+from cpc.data.problems import warn_of_skipped
 from cpc.modalities.series.description import describe, doubts
 from cpc.modalities.series.stretches import Stretch, read_stretches, stored_stretches
 from encoders.errors import InputError

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.data.cache_files import spread
+from cpc.data.compact import spread
 from cpc.data.recordings import Recording
 from cpc.modalities.classic import Classic
 from encoders.networks.series_encoder import Scaler

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cpc.data.cache_files import spread
+from cpc.data.compact import spread
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, DatasetSamples, NeedsFullRead, dataset_corpus, dataset_items, held_corpus
 from cpc.data.held import Held, labelled
@@ -17,7 +17,8 @@ from cpc.modalities.series.arrays import read_arrays_of_series
 from cpc.modalities.series.cache import read_tables
 from cpc.modalities.series.stretches import Stretch
 from encoders.errors import InputError
-from encoders.io.resampling import Resampler, as_floats
+from encoders.io.arrays import as_floats
+from encoders.io.resampling import Resampler
 from encoders.io.series import Signal, time_last_but_one
 from encoders.io.tables.files import holds_arrays
 from encoders.io.tables.roles import looks_like_classes

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from cpc.config.training import TrainConfig
-from cpc.data.cache_files import spread
+from cpc.data.compact import spread
 from cpc.data.corpus import SURVEYED_ITEMS, Corpus
 from cpc.data.dataset import ItemSampler
 from cpc.data.windows import WindowSampler
 from cpc.modalities.sequence_setup import (
     fit_to_window,
+    least_to_predict,
     prepared,
     split,
     surveying,
@@ -65,7 +66,7 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
     )
     window = window_of_frames(config, model)
     if is_paired:  # The longer side of a cut is at most two thirds of a short recording.
-        least = model.encoder.geometry.samples(config.objective.steps[0] + 1)
+        least = least_to_predict(config, model)
         window = min(window, max(least, 2 * typical // 3))
     config, model = fit_to_window(config, model, window)
     log.info("Signals: %s. Time step: %s.", some(signals, 12), "one row" if step is None else f"{step:g} s")

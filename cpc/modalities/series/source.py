@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,9 @@ from encoders.io.tables.roles import Roles
 from encoders.io.tables.times import holds_dates
 from encoders.io.tables.zones import has_zones
 from encoders.kinds import ARRAY_SUFFIXES, RECORD_SUFFIXES
+from encoders.models.description import training_settings
 from encoders.models.series import SeriesModel
 from encoders.models.storage import fingerprint
-from encoders.networks.layers import sliding_windows
 from encoders.networks.series_encoder import level_and_shape
 
 BATCH_FRAMES = 1 << 15
@@ -75,9 +76,7 @@ class SeriesSource(SequenceSource):
         return "UTC" if has_zones(roles.sheet.cells[roles.time[0]]) else "local"
 
     def portable_input(self, x: Tensor) -> Tensor:
-        scaled = self.model.encoder.scaler(x)
-        frames = (sliding_windows(each, self.model.encoder.geometry).transpose(2, 3) for each in scaled)
-        return torch.cat(level_and_shape(*frames)[:2], 2)[..., 0]
+        return _level_and_spread(*self.model.encoder.portable_frames(x))
 
     def raw_input(self, pool: str) -> Extractor:
         """Extract each signal's mean and deviation within the frame.
@@ -87,18 +86,22 @@ class SeriesSource(SequenceSource):
         encoder, geometry = copy.deepcopy(self.model.encoder).cpu(), self.model.geometry
 
         def extract(x: Tensor, _: Tensor) -> Tensor:
-            level, spread, _shape = level_and_shape(*encoder.frames(x))
-            return torch.cat([level, spread], 2)[:, : geometry.frames(x.shape[1]), :, 0]
+            return _level_and_spread(*encoder.frames(x))[:, : geometry.frames(x.shape[1])]
 
         return Extractor(extract, 2 * self.model.channels)
 
     def input_identity(self) -> list[object]:
         return [*super().input_identity(), fingerprint(self.model.encoder.scaler)]
 
+    @cached_property
+    def _axes(self) -> Sequence[str]:
+        """Fine-tuning turns the signals that pretraining did."""
+        return training_settings(self.model.origin).get("axes") or ()
+
     def augment(self, x: Tensor, lengths: Tensor, rng: np.random.Generator) -> Tensor:
         signals, scaler = self.model.signals, self.model.encoder.scaler
         mean, deviation = scaler.mean.cpu(), scaler.deviation.cpu()
-        groups = axis_groups(signals, find_axes(signals, (), deviation.numpy()))
+        groups = axis_groups(signals, self._axes or find_axes(signals, (), deviation.numpy()))
         return vary(x, mean, deviation, as_tensors(draw_variation(TUNING_AUGMENTATION, groups, x.shape, rng)))
 
     def place(self, recording: Recording, sample: int) -> str:
@@ -127,3 +130,7 @@ class SeriesSource(SequenceSource):
 
     def input_strips(self, raw_input: np.ndarray) -> list[Strip]:
         return [Strip("Signals", raw_input[:, : self.model.channels])]
+
+
+def _level_and_spread(values: Tensor, known: Tensor) -> Tensor:
+    return torch.cat(level_and_shape(values, known)[:2], 2)[..., 0]

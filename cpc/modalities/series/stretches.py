@@ -14,9 +14,9 @@ import numpy as np
 
 from cpc.data.cache_files import require_space
 from encoders.io.files import naming_failures, read_at
+from encoders.io.names import respellings
 from encoders.io.resampling import Piece, Resampler
 from encoders.io.series import Signal
-from encoders.io.text import respellings
 
 MOST_SPELLINGS = 8
 

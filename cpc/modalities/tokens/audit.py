@@ -6,8 +6,9 @@ from torch import Tensor, nn
 from cpc.modalities.bench import ROUNDING, Bench, Check, change, judge
 from cpc.modalities.settings import Settings
 from cpc.modalities.tokens.chain import TokenChain
-from cpc.objective.scorers import SCORERS_FILE, own_scorers
+from cpc.objective.scorers import own_scorers
 from encoders.errors import InputError
+from encoders.models.description import SCORERS_FILE
 from encoders.models.tokens import TokenModel
 from encoders.networks.token_encoders import NO_WORD
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 
-from cpc.data.cache_files import spread
+from cpc.data.compact import spread
 from cpc.data.recordings import Recording
 from cpc.modalities.classic import Classic
 from encoders.io.tokens import tokenise

@@ -11,12 +11,14 @@ import numpy as np
 
 from cpc.data.array_sequences import described_sequences
 from cpc.data.arrays import Array
-from cpc.data.cache_files import cache_folder, spread, warn_of_skipped
+from cpc.data.cache_files import cache_folder
+from cpc.data.compact import spread
 from cpc.data.config import DataConfig
 from cpc.data.corpus import Corpus, dataset_items, held_corpus
-from cpc.data.held import Held, read_each
+from cpc.data.held import Held
 from cpc.data.items import Item
 from cpc.data.listing import FileTypes, list_items
+from cpc.data.problems import read_each, warn_of_skipped
 from cpc.data.recordings import Recording
 from cpc.modalities.tokens.documents import Content, Documents, Stored, in_pieces
 from encoders.errors import InputError

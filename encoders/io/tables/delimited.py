@@ -15,9 +15,9 @@ import clevercsv
 import pandas as pd
 
 from encoders.errors import InputError
+from encoders.io.names import column_name, unquote
 from encoders.io.tables.roles import is_label_name, is_time_name
 from encoders.io.tables.sheet import MAX_COLUMNS, MISSING, column_names, positional_names, require_few_columns
-from encoders.io.text import column_name, unquote
 from encoders.messages import some
 
 MAX_LINE_CHARACTERS = 1_000_000

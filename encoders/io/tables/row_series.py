@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from encoders.errors import InputError
+from encoders.io.names import as_label
 from encoders.io.tables.delimited import find_layout, read_cells
 from encoders.io.tables.files import read_sheet
 from encoders.io.tables.numbers import Numbers
 from encoders.io.tables.reading import Remembered
 from encoders.io.tables.roles import is_id_name, is_label_name
 from encoders.io.tables.sheet import Sheet, positional_names, with_rows
-from encoders.io.text import as_label, read_text
+from encoders.io.text import read_text
 from encoders.kinds import JSON_SUFFIXES, TABLE_SUFFIXES
 
 LEAST_SAMPLES, MAX_SAMPLES, LEAST_SUSPECT_COLUMNS = 8, 50_000, 24

@@ -11,7 +11,7 @@ import pandas as pd
 
 from encoders.errors import InputError, flag
 from encoders.io.arrays import as_text
-from encoders.io.text import as_label, column_name
+from encoders.io.names import as_label, column_name
 from encoders.messages import some
 
 MAX_COLUMNS = 1024
