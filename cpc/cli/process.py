@@ -23,6 +23,7 @@ def set_up_process() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.filterwarnings("ignore", module="PIL")  # We name each image that cannot be used ourselves.
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    logging.getLogger("onnxscript").setLevel(logging.ERROR)  # It would list what it cannot simplify.
     # transformers would list a backbone's head for its own task, which is not used.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

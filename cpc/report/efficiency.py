@@ -35,8 +35,9 @@ def draw_curve(result: dict[str, Any]) -> Figure:
     )
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    axes.legend(frameon=False, fontsize="small")
     assert isinstance(axes.figure, Figure)
+    axes.figure.set_figheight(axes.figure.get_figheight() + 0.1 * len(points[0]["scores"]))
+    axes.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize="x-small")
     return axes.figure
 
 
