@@ -20,6 +20,7 @@ from cpc.incontext.config import HeadSpec
 from cpc.incontext.networks import build_network
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WALKTHROUGHS = [page for page in PAGES if page.name.startswith("walkthrough")]  # They have their own tests.
 
 
 @pytest.mark.slow
@@ -42,7 +43,12 @@ def test_the_demo_takes_own_audio_with_or_without_labels(tones, tmp_path, capsys
 
 
 @pytest.mark.parametrize(
-    "page", [page.relative_to(ROOT).as_posix() for page in PAGES if "```python" in page.read_text()]
+    "page",
+    [
+        page.relative_to(ROOT).as_posix()
+        for page in PAGES
+        if "```python" in page.read_text() and page not in WALKTHROUGHS
+    ],
 )
 def test_python_examples_run(
     page, tiny_run, tones, pictures, series_run, sensors, token_run, tmp_path, monkeypatch
@@ -68,7 +74,7 @@ def test_documented_commands_parse(tiny_run, tiny_model, tmp_path, monkeypatch):
     shutil.copytree(tiny_model("whisper")[0], "openai/whisper-tiny")  # So that the Hub is not asked.
     shutil.copytree(tiny_model("timm-resnet")[0], "timm/resnet18.a1_in1k")
     shutil.copytree(tiny_run, "runs/speech")
-    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    text = "\n".join(page.read_text() for page in PAGES if page not in WALKTHROUGHS).replace("\\\n", " ")
     commands = re.findall(
         r"^(?:cpc (\w+)|python (?:eval/linear_)?(train|probe)\.py) (.*)", text, re.MULTILINE
     )
