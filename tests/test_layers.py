@@ -7,6 +7,7 @@ import subprocess
 import sys
 from fnmatch import fnmatch
 
+import pytest
 from helpers import ROOT
 
 SOURCES = {
@@ -71,6 +72,7 @@ def test_shared_code_never_asks_for_the_kind_and_no_kind_uses_anothers_folder():
     assert names_a_kind("planted.py", ast.parse("model.spec.kind == 'image'"))
 
 
+@pytest.mark.slow
 def test_the_library_leaves_the_process_as_it_found_it(sensors, tmp_path):
     code = f"""
 import csv, gc

@@ -90,6 +90,7 @@ def test_a_stream_gives_the_events_of_the_whole_recording_as_they_end(features, 
 
 
 @pytest.mark.parametrize("zone", ["", "+02:00"])
+@pytest.mark.slow
 def test_continuous_labels_become_segments_whose_dates_stay_dates(zone, series_run, sensors, cli, tmp_path):
     cpc.adapt(series_run, data=sensors, seconds=5, out=tmp_path / "p")
     table = sensor_table(seed=20)

@@ -133,6 +133,7 @@ def test_windows_follow_energy_within_their_groups(tmp_path, power):
     assert (batch.x.std(1) > 0.05).mean() > 0.999 and (batch.groups[::2] == batch.groups[1::2]).all()
 
 
+@pytest.mark.slow
 def test_the_frame_probe_from_disk_and_with_a_cap_agrees_with_the_one_in_memory(
     tiny_run, synthetic, tmp_path
 ):

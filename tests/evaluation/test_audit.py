@@ -56,6 +56,7 @@ def gru():
 
 
 @pytest.mark.parametrize("preset", EVERY_PRESET)
+@pytest.mark.slow
 def test_every_preset_passes(preset):
     result = cpc.audit(build_model(cpc.make_config(preset, **from_data(preset)).model))
     assert len([check for check in result.checks.values() if check.passed]) >= 7, str(result)

@@ -87,6 +87,7 @@ def test_every_output_has_it_and_training_does_not(objective, tmp_path):
     assert torch.equal(model.embed(HUMS[2], layer="latent"), plain.embed(HUMS[2], layer="latent"))
 
 
+@pytest.mark.slow
 def test_streams_and_onnx_files_have_it_and_surprise_does_not(cli, tmp_path):
     import onnxruntime
 

@@ -46,6 +46,7 @@ def bounds_on_fresh_data(config, model, draw, repeats):
     return np.array([estimate.per_step for estimate in estimates], float)
 
 
+@pytest.mark.slow
 def test_the_trained_bound_approaches_the_information_of_an_ar1_process(tmp_path):
     settings = {"sample_rate": 1, "window_seconds": 24, "horizon": 2, "first_step": 1, "context_dim": 32}
     settings |= {
@@ -69,6 +70,7 @@ def test_the_trained_bound_approaches_the_information_of_an_ar1_process(tmp_path
 
 
 @pytest.mark.parametrize(("encoder", "context"), [("waveform", "gru"), ("mel", "transformer")])
+@pytest.mark.slow
 def test_trained_on_independent_noise_the_bound_does_not_exceed_zero(encoder, context, tmp_path):
     def noise(rng, count=64, length=4000):
         return rng.normal(0, 0.1, (count, length)).astype(np.float32)

@@ -79,6 +79,7 @@ def reading_in_the_optimiser(learner):
 
 
 @pytest.mark.parametrize("preset", EVERY_PRESET)
+@pytest.mark.slow
 def test_every_preset_keeps_its_budgets(preset):
     assert not exceeded(preset)
 

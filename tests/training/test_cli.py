@@ -118,6 +118,7 @@ def test_no_two_settings_share_a_flag():
 @pytest.mark.parametrize(
     "preset", [each for each in EVERY_PRESET if PRESETS[each.values[0]].model.kind == "audio"]
 )
+@pytest.mark.slow
 def test_every_audio_preset_trains(cli, tones, tmp_path, preset):
     flags = ["--preset", preset, "--steps", 2, "--batch-size", 2, "--window-seconds", 0.6]
     assert cli("train", "--data", tones, "--out", tmp_path, *flags)[0] == 0
@@ -141,6 +142,7 @@ def test_resuming_a_finished_run_says_so(cli, tones, tmp_path):
     assert "made all its" in cli(*command)[2]
 
 
+@pytest.mark.slow
 def test_encoders_never_imports_cpc():
     code = "import sys, encoders; encoders.load; sys.exit('cpc' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

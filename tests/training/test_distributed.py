@@ -45,6 +45,7 @@ def losses(run):
     return [(row["step"], row["loss"]) for row in read_metrics(run)]
 
 
+@pytest.mark.slow
 def test_two_processes_give_one_processs_loss_gradient_and_bank(
     tones, pictures, tiny_run, image_run, tiny_model, tmp_path
 ):
@@ -160,6 +161,7 @@ def test_sharded_probes_and_embedding_give_the_same_results(tiny_run, tones, ima
         assert scores[0] == pytest.approx(scores[1], abs=0.005)
 
 
+@pytest.mark.slow
 def test_ranks_share_a_users_start_and_skip_only_the_weights_that_none_used(tones, tmp_path):
     run_worker(2, "own encoder", {"own": TINY | {"data": tones}}, tmp_path)
     first, second = (safetensors.torch.load_file(tmp_path / f"own-{rank}") for rank in range(2))

@@ -110,6 +110,7 @@ def test_the_audit_sees_a_mask_that_hides_nothing(monkeypatch):
     assert not checks["future"].passed and not checks["noise_bound"].passed
 
 
+@pytest.mark.slow
 def test_the_bound_on_an_autoregressive_process_nears_what_both_sides_tell(tmp_path):
     """At r = 0.9, the past tells 0.830 nats about a step, and both sides 1.127."""
     from scipy.signal import lfilter

@@ -114,6 +114,7 @@ def test_a_resident_corpus_gives_the_same_updates_in_parts(data, request):
 
 @needs_fork
 @pytest.mark.parametrize("data", [*KINDS, "questions", "dataset"])
+@pytest.mark.slow
 def test_workers_and_a_resume_change_nothing(data, request, tmp_path, caplog):
     settings = KINDS.get(data, TINY_TOKENS) | {"cache": "off", "resume": True, "decay": "none", "warmup": 0}
     dataset = Clips(300) if data == "dataset" else None
