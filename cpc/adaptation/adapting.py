@@ -119,9 +119,8 @@ def make_predictor(
         labels = Labels(
             source, config.label, config.segments, [r.item for r in tests], config.label_separator
         )
-        facts["test"] = compare_with_truth(
-            answer(parts, source, labels.each_once(tests), parts.window, device), labels
-        )
+        found = answer(parts, source, labels.each_once(tests), parts.window, device)
+        facts["test"] = compare_with_truth(found, labels, empty=config.background or "")
     return save_parts(parts, out, facts | {"rows": table, "verdict": said})
 
 

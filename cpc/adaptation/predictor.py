@@ -108,8 +108,7 @@ class Predictor:
 
     def _window(self, seconds: float | None, threshold: float | None) -> int:
         along_time(self._source, "Finding events")
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise InputError(f"--threshold must lie between 0 and 1, not {threshold:g}.")
+        _require_threshold(threshold)
         return self._parts.usual_window() if seconds is None else window_of(self._source, seconds)
 
     def _answers(
@@ -154,9 +153,15 @@ def predict(
         table = cpc.predict("classifier", data="new-recordings")
         print(table[["path", "prediction", "confidence"]])
     """
+    _require_threshold(threshold)
     if not isinstance(predictor, Predictor):
         predictor = load_predictor(predictor, encoder=encoder, context=context)
     parts = predictor._parts
     with on_disk(with_paths(settings), lambda: parts.backbone.model) as (written, renamed):
         table = apply(parts, override(DataConfig(), written), seconds, coverage, device).table(threshold)
     return table.assign(path=pd.Series(list(map(renamed, table.path)), dtype=object))
+
+
+def _require_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"--threshold must lie between 0 and 1, not {threshold:g}.")

@@ -16,10 +16,15 @@ from cpc.evaluation.label_sets import LabelSets
 from cpc.evaluation.labels import Labels
 
 
-def compare_with_truth(found: Predictions, labels: Labels, threshold: float | None = None) -> dict[str, Any]:
-    """Give the scores that suit the predictor and the labels. There are none if no label is of use."""
+def compare_with_truth(
+    found: Predictions, labels: Labels, threshold: float | None = None, empty: str = ""
+) -> dict[str, Any]:
+    """Give the scores that suit the predictor and the labels. There are none if no label is of use.
+
+    An item whose label is empty counts as the class `empty`, or else is not scored.
+    """
     if not labels.in_time:
-        cells = np.array([labels.of_item(row) for row in found.rows], object)
+        cells = np.array([labels.of_item(row) or empty for row in found.rows], object)
         return _of_rows(found, cells)
     marks = {id(recording): own for recording, own in marks_of(labels, found.recordings)}
     marked = [(*each, marks[id(each[0])]) for each in found.by_recording() if id(each[0]) in marks]
@@ -69,7 +74,9 @@ def _of_rows(found: Predictions, cells: np.ndarray) -> dict[str, Any]:
             return {}
         covered = float(((low <= truth) & (truth <= high)).mean())
         return {"rows": len(truth), "error": float(np.abs(mean - truth).mean()), "coverage": covered}
-    answers, is_of = found.answers[rows], LabelSets(classes, parts.separator or "").of(cells[rows])
+    answers, is_of = found.answers[rows], cells[rows, None] == np.array(classes, object)
+    if parts.separator is not None:
+        is_of = LabelSets(classes, parts.separator).of(cells[rows])
     if not len(rows) or not is_of.any():
         return {}
     scores = {

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cpc.data.arrays import LABEL_NAMES, Array, described_arrays
+from cpc.data.arrays import LABEL_NAMES, Array, described_arrays, is_one_hot
 from cpc.data.items import Item
 from encoders.errors import InputError
 from encoders.io.arrays import as_text
@@ -111,7 +111,7 @@ def _rows(content: Array, values: np.ndarray, beside: list[Array], has_siblings:
     for array in beside:
         name = "label" if array.name in LABEL_NAMES else array.name
         cells = array.values
-        if name == "label" and cells.ndim == 2 and cells.shape[1] not in (1, length) and _is_one_hot(cells):
+        if name == "label" and cells.ndim == 2 and cells.shape[1] not in (1, length) and is_one_hot(cells):
             cells = cells.argmax(1)
         if cells.size not in (1, count, count * length):
             if name == "label":
@@ -142,10 +142,6 @@ def _rows(content: Array, values: np.ndarray, beside: list[Array], has_siblings:
             {name: cells[row] for name, cells in columns.items()},
             None if times is None else times[row],
         )
-
-
-def _is_one_hot(cells: np.ndarray) -> bool:
-    return cells.dtype.kind in "fiub" and bool(np.isin(cells, (0, 1)).all() and (cells.sum(1) == 1).all())
 
 
 def _as_labels(cells: np.ndarray, name: str) -> np.ndarray:

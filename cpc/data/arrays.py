@@ -61,3 +61,8 @@ def _name_and_split(file: Item, key: str) -> tuple[str, Split]:
     split = split_in(key) or split_in(file.path.stem) or file.split
     name = column_name("_".join(word for word in words if word not in SPLIT_NAMES))
     return name, split
+
+
+def is_one_hot(cells: np.ndarray) -> bool:
+    """Say whether each row of a table marks one class with a 1, and the others with 0."""
+    return cells.dtype.kind in "fiub" and bool(np.isin(cells, (0, 1)).all() and (cells.sum(1) == 1).all())

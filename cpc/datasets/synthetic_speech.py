@@ -12,6 +12,8 @@ import pandas as pd
 import soundfile
 from scipy import signal
 
+from encoders.errors import InputError
+
 RATE, HOP, FRAME = 16_000, 160, 512
 WORDS, WORDS_PER_UTTERANCE = 24, 9
 # Three resonances in Hz, the share of voicing, and the level in dB.
@@ -82,6 +84,9 @@ def generate(out: Path, speakers: int = 24, utterances: int = 6, seed: int = 0) 
         utterances: How many utterances of about 5 seconds each voice speaks.
         seed: Decides the language and the voices.
     """
+    for path in (out / "phones.tsv", out / "manifest.tsv"):
+        if path.exists() and b"synthetic-voice" not in path.read_bytes():
+            raise InputError(f"{path} is of other data, and would be lost. Choose another --out.")
     rng = np.random.default_rng(seed)
     words, files = [_make_word(rng) for _ in range(WORDS)], []
     segments: list[tuple[str, float, float, str]] = []

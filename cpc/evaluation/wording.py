@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cpc.modalities.table import KINDS
+from encoders.errors import flag
 from encoders.kinds import split_in
 from encoders.messages import counted, some
 
@@ -150,6 +151,6 @@ def adapt_command(name: str, result: Mapping[str, Any]) -> str:
     """Give the whole command that makes a predictor of those features and the probe's labels."""
     protocol = result["protocol"]
     words = ["cpc", "adapt", protocol["run"], "--data", *protocol["data"]]
-    for setting in ("label", "segments", "group"):
-        words += [f"--{setting}", protocol[setting]] if protocol[setting] else []
+    for setting in ("label", "segments", "group", "train_split", "test_split"):
+        words += [flag(setting), protocol[setting]] if protocol.get(setting) else []
     return f"{shlex.join(words)} {adapt_flags(name, result)} --out predictor"

@@ -34,6 +34,7 @@ def settings_of(run: Run) -> Settings:
         return {}
     own = recorded_settings(run.settings)
     left_out = {*WITHOUT_EFFECT_ON_FEATURES, "seed", "read_with", "knows_layouts"}
+    left_out.discard("precision")  # A run may resume with another, but those are not seeds of one setting.
     left_out.update(() if own["teacher"] else TEACHER_SETTINGS)
     left_out.update(["steps"] if own["minutes"] or own["epochs"] else [])  # It follows from those.
     left_out.update([] if own["preset"] else ["preset"])  # The first release recorded none.

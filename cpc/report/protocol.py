@@ -8,6 +8,8 @@ from cpc.runtime.settings import flatten, override
 
 LABELLING = ("label", "segments", "layer", "pool", "folds")
 SPLITTING = ("data", "group", "train_split", "test_split")
+SOLVING = ("solver", "sgd_steps", "max_frames")
+WITHOUT_EFFECT = {"device", "cache", "cache_dir"}
 
 
 def resolve(asked: ProbeConfig, run: Run) -> ProbeConfig:
@@ -17,6 +19,9 @@ def resolve(asked: ProbeConfig, run: Run) -> ProbeConfig:
     known |= {name: run.settings.get(f"probe_{name}") for name in LABELLING}
     if saved is not None:
         known |= {name: _as_asked(saved).get(name) for name in (*SPLITTING, *LABELLING)}
+        # Ridge follows from the labels, and no flag names it.
+        if given.keys() <= WITHOUT_EFFECT and saved["protocol"]["solver"] != "ridge":
+            known |= {name: saved["protocol"].get(name) for name in SOLVING}
     # What described other data or other labels would not fit these.
     stale = (
         (*SPLITTING, *LABELLING)
@@ -30,7 +35,7 @@ def resolve(asked: ProbeConfig, run: Run) -> ProbeConfig:
 
 def saved_scores_apply(asked: ProbeConfig, results: list[dict[str, Any] | None]) -> bool:
     """Say whether saved scores serve: no flag asks for another probe, and all runs were probed alike."""
-    if None in results or _given(asked).keys() - {"device", "cache", "cache_dir"}:
+    if None in results or _given(asked).keys() - WITHOUT_EFFECT:
         return False
     protocols = [
         [_as_asked(each).get(name) for name in (*SPLITTING, *LABELLING, "max_frames", "solver")]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from encoders.errors import InputError
+from encoders.errors import InputError, InputWarning
 from encoders.io.audio import BLOCK_SAMPLES, MUCH_ENERGY, Converter, Sound, as_samples, require_rate
 from encoders.io.audio_files import decode
 from encoders.kinds import IMAGE_SUFFIXES, SERIES_SUFFIXES, Layer
@@ -90,10 +90,11 @@ class AudioModel(SequenceModel):
             warnings.warn(
                 f"Resampling {name} from {converter.source_rate} Hz to the model's {self.sample_rate} Hz "
                 f"discards {converter.discarded_energy:.0%} of its energy.",
+                InputWarning,
                 stacklevel=5,
             )
         if converter.cancels:
-            warnings.warn(_CANCELS.format(name), stacklevel=5)
+            warnings.warn(_CANCELS.format(name), InputWarning, stacklevel=5)
 
     def _in_blocks(self, array: Any, rate: float | None) -> Iterator[Sound]:
         samples, rate = as_samples(array), self.sample_rate if rate is None else rate
@@ -119,7 +120,7 @@ class _AudioIntake(Intake):
         self._unjudged -= len(samples)
         if self._unjudged <= 0 and self._converter.cancels:
             self._unjudged = math.inf
-            warnings.warn(_CANCELS.format("this stream"), stacklevel=3)
+            warnings.warn(_CANCELS.format("this stream"), InputWarning, stacklevel=3)
         return converted
 
     def rest(self) -> np.ndarray | None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from encoders.errors import InputError
 from encoders.geometry import Geometry
 from encoders.kinds import Layer
-from encoders.models.description import CONFIG_FILE, WEIGHTS_FILE
+from encoders.models.description import CONFIG_FILE, SCORERS_FILE, WEIGHTS_FILE
 from encoders.models.output import Output
 from encoders.models.pooling import statistics_of
 from encoders.models.storage import write_model
@@ -69,7 +69,11 @@ class Model(nn.Module):
             raise InputError(f"{path} is a training run, which would be lost. Choose another folder.")
         if not overwrite and any((path / name).exists() for name in (CONFIG_FILE, WEIGHTS_FILE)):
             raise InputError(f"{path} already holds a model. Choose another folder, or give overwrite=True.")
+        weights, scorers = path / WEIGHTS_FILE, path / SCORERS_FILE
+        before = scorers.is_file() and weights.is_file() and weights.read_bytes()
         self.write(path)
+        if before and before != weights.read_bytes():
+            scorers.unlink()  # They fit the old weights alone.
 
     def write(self, folder: Path) -> None:
         """Do the work of `save`, whatever the folder holds."""

@@ -70,6 +70,7 @@ class ImageModel(Model):
 
             maps = model.backbone()(images)  # Each is (batch, channels, rows, cols).
         """
+        self.require_own("backbone()")
         return Backbone(self.encoder, self.spec)
 
     def _output(self, latent: Tensor) -> Output:

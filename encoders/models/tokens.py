@@ -125,8 +125,9 @@ class TokenModel(SequenceModel):
 
     def content(self, source: Any, **reading: Any) -> str | list[str]:
         """Give the text or the symbols of anything that `embed` takes."""
+        asked = Reading.of(reading)  # For text too, so that a mistyped argument is refused.
         if isinstance(source, os.PathLike) or (isinstance(source, str) and _names_a_file(source)):
-            source = self._read_file(Path(source).expanduser(), Reading.of(reading))
+            source = self._read_file(Path(source).expanduser(), asked)
         return as_symbols(source)
 
     def _read_file(self, path: Path, reading: Reading) -> Any:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from encoders.errors import InputError
 from encoders.models.description import CONFIG_FILE, WEIGHTS_FILE, foreign_config, read_config, read_spec
+from encoders.models.hub import licence_in
 from encoders.models.storage import weights_file
 from encoders.pretrained.base import Pretrained
 from encoders.pretrained.families import load_pretrained
@@ -49,5 +50,5 @@ def load_continued(
             raise InputError(f"{run / CONFIG_FILE} is damaged: it does not describe its pretrained model.")
         shutil.copyfile(weights_file(run, weights), Path(scratch, WEIGHTS_FILE))
         model = load_pretrained(name, Path(scratch), config, False, image_size)
-    model.origin = run.absolute()
+    model.origin, model.licence = run.absolute(), licence_in(run)
     return model.of_run(spec).eval()

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY_CELLS, field_recording, sensor_table, stripes, write_image
+from helpers import TINY, TINY_CELLS, TINY_SERIES, field_recording, sensor_table, stripes, write_image
 
 import cpc
 from cpc.adaptation.anomalies.config import AnomalyConfig
@@ -109,3 +109,26 @@ def test_the_threshold_gives_the_rate_that_was_asked():
 def test_bad_flags_name_the_cause(flags, message, series_run, sensors, cli, tmp_path):
     status, _, err = cli("anomalies", series_run, "--data", sensors, "--out", tmp_path, *flags)
     assert status == 2 and message in err
+
+
+def test_the_files_that_a_run_kept_for_its_test_are_not_normal(tmp_path, cli):
+    quiet, loud = [], [(start, start + 1, "wren") for start in range(1, 30, 3)]
+    for seed, (name, calls) in enumerate({"a": quiet, "b": quiet, "held": loud}.items()):
+        field_recording(tmp_path / "field" / f"{name}.wav", calls, seed)
+    (listed := tmp_path / "test.txt").write_text("held\n")
+    own = {"data": tmp_path / "field", "test_split": listed, "out": tmp_path / "run"}
+    cpc.train(cpc.make_config("speech-small", **TINY | own))
+    new = field_recording(tmp_path / "new.wav", loud[:1], 9)
+    status, out, _ = cli("anomalies", tmp_path / "run", "--data", new, "--out", tmp_path / "found")
+    normal = ("--normal", tmp_path / "field" / "a.wav", tmp_path / "field" / "b.wav")
+    named = cli("anomalies", tmp_path / "run", "--data", new, *normal, "--out", tmp_path / "named")[1]
+    assert status == 0 and out.splitlines()[0] == named.splitlines()[0]
+
+
+def test_months_of_hourly_readings_give_whole_hours(tmp_path, cli):
+    times = pd.date_range("2013-07-04", periods=8000, freq="h")
+    table = pd.DataFrame({"time": times, "value": np.random.default_rng(0).normal(size=len(times))})
+    table.to_csv(data := tmp_path / "hourly.csv", index=False)
+    cpc.train(cpc.make_config("series-small", data=data, out=tmp_path / "run", **TINY_SERIES))
+    assert cli("anomalies", tmp_path / "run", "--data", data, "--out", tmp_path / "found")[0] == 0
+    assert pd.read_csv(tmp_path / "found" / "anomalies.csv").end.str.endswith(":00:00").all()

@@ -8,6 +8,7 @@ import torch
 from helpers import (
     CALLS,
     ROOT,
+    TINY_TOKENS,
     field_recording,
     small_model,
     stripes,
@@ -289,3 +290,26 @@ def test_fine_tuning_names_an_image_that_turns_out_to_be_damaged(image_run, pict
     monkeypatch.setattr(ImageSource, "read", lambda *arguments: [None, *list(read(*arguments))[1:]])
     with pytest.raises(encoders.InputError, match=r"Cannot read .*\.png"):
         cpc.adapt(image_run, data=pictures, out=tmp_path, fine_tune="all", learning_rates=[1e-3])
+
+
+@pytest.mark.parametrize(("low", "background"), [("", "rest"), ("[noise]", None)])
+def test_the_test_score_counts_every_class(low, background, tiny_run, tones, tmp_path):
+    paths = sorted(tones.rglob("*.wav"))
+    labels = ["high" if path.parent.name == "high" else low for path in paths]
+    table = pd.DataFrame({"path": paths, "label": labels, "split": ["train", "train", "test"] * 10})
+    table.to_csv(listed := tmp_path / "clips.csv", index=False)
+    assert cpc.adapt(tiny_run, data=listed, background=background, out=tmp_path / "p")["test"]["rows"] == 10
+    with pytest.raises(InputError, match="between 0 and 1"):
+        cpc.predict(tmp_path / "p", data=listed, threshold=50)
+
+
+def test_symbols_with_spaces_get_the_same_answer_in_a_list_as_alone(tmp_path):
+    rng, events = np.random.default_rng(0), ["door open", "door shut", "light on", "light off"]
+    pd.DataFrame({"event": rng.choice(events, 2000)}).to_csv(log := tmp_path / "log.csv", index=False)
+    model = cpc.train(cpc.make_config(data=log, out=tmp_path / "run", **TINY_TOKENS))
+    logs = [rng.choice(events[first : first + 2], 12).tolist() for first in (0, 2) * 6]
+    cpc.adapt(model, data=logs, labels=["door", "light"] * 6, out=tmp_path / "p")
+    predictor = cpc.load_predictor(tmp_path / "p")
+    assert [predictor.predict_proba(each).argmax() for each in logs] == [0, 1] * 6
+    alone = [predictor.predict_proba(each).max() for each in logs]
+    np.testing.assert_allclose(cpc.predict(predictor, data=logs).confidence, alone, atol=1e-4)

@@ -132,3 +132,10 @@ def test_spoken_digits_download_after_a_truncated_one(script, served, tmp_path, 
     assert "The download into" in script("spoken_digits", root, "--download").error
     shutil.make_archive(served / "v1.0.10", "zip", touch(tmp_path / "source", name))
     assert script("spoken_digits", root, "--download").cells("path", "label") == [(name, "3")]
+
+
+def test_synthetic_speech_replaces_only_its_own_manifest(cli, tmp_path):
+    command = ("dataset", "synthetic-speech", "--out", tmp_path, "--speakers", 1, "--utterances", 1)
+    assert cli(*command)[0] == cli(*command, "--seed", 1)[0] == 0
+    (tmp_path / "manifest.tsv").write_text(own := "path\nmine.wav\n")
+    assert "would be lost" in cli(*command)[2] and (tmp_path / "manifest.tsv").read_text() == own

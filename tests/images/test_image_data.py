@@ -52,16 +52,17 @@ def test_flat_folders_and_manifests(tmp_path):
     assert np.array_equal(corpus.read(corpus.recordings)[0], X[1])
 
 
-@pytest.mark.parametrize("layout", ["keras", "medmnist", "files", "folders"])
+@pytest.mark.parametrize("layout", ["keras", "medmnist", "files", "folders", "one-hot"])
 @pytest.mark.parametrize(
     "images", [X, X.transpose(0, 3, 1, 2) / 255, X.astype(np.float32)], ids=["bytes", "first", "255"]
 )
 def test_arrays_in_their_usual_layouts(tmp_path, layout, images):
     parts = {"train": slice(8), "test": slice(8, 12)}
-    if layout == "keras":
+    if layout in ("keras", "one-hot"):
+        y = Y if layout == "keras" else np.eye(Y.max() + 1)[Y]
         np.savez(
             tmp_path / "d.npz",
-            **{f"{k}_{s}": v[p] for s, p in parts.items() for k, v in (("x", images), ("y", Y))},
+            **{f"{k}_{s}": v[p] for s, p in parts.items() for k, v in (("x", images), ("y", y))},
         )
     if layout == "medmnist":
         named = (("images", images), ("labels", Y[:, None] * 1.0), ("masks", images * 0))

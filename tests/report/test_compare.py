@@ -144,3 +144,15 @@ def test_a_report_of_several_runs_opens_with_the_table_and_gives_times_as_dates(
     page = (tmp_path / "page.html").read_text()
     assert page.index("against the best") < page.index('alt="Loss"') < page.index("<details>")
     assert page.count("<details>") == 2 and ".csv at 2024-03-1" in page
+
+
+def test_runs_of_another_precision_are_no_seeds_of_one_setting():
+    runs = [run_of("a", precision="fp32"), run_of("b", precision="bf16", seed=1)]
+    assert as_seeds(runs, [True, True]) == [[0], [1]]
+    assert differing(list(map(settings_of, runs))) == ["precision"]
+
+
+def test_all_runs_get_the_classifier_of_the_first_probe(three, tmp_path, cli):
+    runs = shutil.copytree(three, tmp_path / "runs")
+    assert cli("probe", runs / "b", "--solver", "knn")[0] == cli("compare", runs / "b", runs / "c")[0] == 0
+    assert json.loads((runs / "c" / "probe.json").read_text())["protocol"]["solver"] == "knn"

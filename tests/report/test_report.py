@@ -26,6 +26,7 @@ from cpc.evaluation.comparison import accuracy_verdict, gain
 from cpc.evaluation.config import ProbeConfig
 from cpc.evaluation.rows import ProbeRows
 from cpc.evaluation.sampling import Budget
+from cpc.evaluation.wording import adapt_command
 from cpc.report.charts import horizon_chart
 from cpc.report.confusion import fit_to_page
 from cpc.report.excerpts import Excerpt, nearest
@@ -239,6 +240,7 @@ def test_a_sample_of_long_recordings_keeps_frames_and_labels_together(tiny_run, 
 
 
 @pytest.mark.parametrize("kind", ["audio", "image"])
+@pytest.mark.slow
 def test_the_page_works_offline_and_shows_markup_as_text(kind, browser, tmp_path, report):
     rng, rows = np.random.default_rng(0), []
     for index in range(30):
@@ -291,3 +293,9 @@ def test_scores_from_before_there_were_baselines_are_renewed_or_else_shown(tones
     shutil.rmtree(data)
     page = report(run)
     assert "These scores have no baselines" in page and "100.0%" in page and "MFCC" not in page
+
+
+def test_the_suggested_command_keeps_the_lists_of_the_splits(tiny_run, tones, tmp_path):
+    (listed := tmp_path / "test.txt").write_text("low0\nlow1\nhigh0\nhigh1\n")
+    result = cpc.probe(tiny_run, data=tones, test_split=listed)
+    assert f"--test-split {listed}" in adapt_command("model", result)

@@ -17,6 +17,8 @@ from helpers import (
 import cpc
 import encoders
 from cpc.cli.train import parse
+from cpc.data.config import DataConfig
+from cpc.modalities.source import open_source
 from cpc.objective.scorers import load_scorers
 from cpc.training.setup import set_up
 from encoders import InputError
@@ -163,3 +165,12 @@ def test_the_reading_flags_reach_the_detection_of_the_kind(tmp_path):
     with pytest.raises(encoders.InputError, match="`decimal`"):
         parse(["--data", str(path)])
     assert parse(["--data", str(path), "--decimal", "comma"])[0].model.kind == "series"
+
+
+@pytest.mark.parametrize(("axes", "is_turned"), [((), True), (("none",), False)])
+def test_fine_tuning_turns_only_the_axes_that_pretraining_did(axes, is_turned, sensors, tmp_path):
+    cpc.train(cpc.make_config(data=sensors, out=tmp_path, axes=axes, **TINY_SERIES))
+    source = open_source(encoders.load(tmp_path), DataConfig((sensors,)), completes_splits=False)
+    x = torch.tensor([100.0, 0, 0]).expand(8, 20, 3)
+    varied = source.augment(x, torch.full((8,), 20), np.random.default_rng(0))
+    assert (varied[..., 1:].abs().max() > 1) == is_turned

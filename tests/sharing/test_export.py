@@ -86,6 +86,7 @@ def test_local_paths_are_never_taken_for_hub_ids(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_hub_id_loads_from_a_mock_hub(tiny_run, tmp_path):
     commit, asked = "a" * 40, []
 
@@ -123,3 +124,12 @@ def test_a_hub_id_loads_from_a_mock_hub(tiny_run, tmp_path):
     assert {"/owner/model/resolve/v1/config.json", f"/owner/model/resolve/{commit}/model.safetensors"} <= set(
         asked
     )
+
+
+def test_saving_other_weights_over_a_shared_folder_drops_its_scorers(tiny_run, tmp_path, cli):
+    cli("export", tiny_run, "--out", shared := tmp_path / "shared")
+    (model := encoders.load(shared)).save(shared, overwrite=True)
+    assert (shared / "scorers.safetensors").exists()
+    next(model.parameters()).data += 1
+    model.save(shared, overwrite=True)
+    assert cli("export", shared, "--out", tmp_path / "again")[0] == 0

@@ -117,3 +117,8 @@ def test_a_continued_token_model_counts_the_new_text(token_run, tmp_path):
     model = cpc.train(config, dataset=["rain sun " * 8 + "rain" * (n + 2) for n in range(20)])
     counts = dict(zip(model.vocabulary, model.encoder.counts[1:].tolist(), strict=True))
     assert counts["rain"] == counts["sun"] > 0 == counts["soup"]
+
+
+def test_a_mistyped_argument_is_refused_for_text_too(token_run):
+    with pytest.raises(TypeError, match="pooling"):
+        encoders.load(token_run).embed("the rain is the wind", pooling="mean")

@@ -3,7 +3,9 @@
 import json
 import logging
 
+import numpy as np
 import pytest
+import torch
 from helpers import TINY_SERIES, crash_in_update, read_metrics
 
 import cpc
@@ -86,3 +88,15 @@ def test_a_tracker_that_fails_costs_one_warning(method, sensors, tmp_path, monke
     monkeypatch.setitem(trackers._TOOLS, "wandb", type("Down", (), quiet | {method: fail, "run_id": None}))
     cpc.train(cpc.make_config(data=sensors, out=tmp_path / "run", wandb="trials", **SETTINGS))
     assert caplog.text.count("the server is down") == 1 and read_metrics(tmp_path / "run")[-1]["step"] == 6
+
+
+def test_a_callbacks_metrics_are_sent_whatever_their_type_and_name(sensors, tmp_path, monkeypatch):
+    def add(row, _):
+        row |= {"array": np.float32(2), "tensor": torch.tensor(3), "seconds_per_step": 0.25}
+
+    sent, quiet = {}, dict.fromkeys(("__init__", "close"), lambda *_: None)
+    own = {"log": lambda _, step, numbers: sent.update(numbers), "run_id": None}
+    monkeypatch.setitem(trackers._TOOLS, "wandb", type("Listening", (), quiet | own))
+    cpc.train(cpc.make_config(data=sensors, out=tmp_path, wandb="trials", **SETTINGS), callbacks=[add])
+    assert [sent[name] for name in ("array", "tensor", "seconds_per_step")] == [2, 3, 0.25]
+    assert any("_per_step/" in name for name in sent)

@@ -217,3 +217,12 @@ def test_a_run_writes_no_file_that_its_description_names_outside_its_own_folder(
     config["pretrained"][str(tmp_path / "elsewhere.txt")] = "text"
     path.write_text(json.dumps(config))
     assert encoders.load(tmp_path / "run").image_size == 16 and not (tmp_path / "elsewhere.txt").exists()
+
+
+def test_a_continued_run_keeps_its_cards_licence_and_has_no_backbone(start, tmp_path):
+    cpc.train(cpc.make_config(**start("timm-resnet"), out=tmp_path))
+    (tmp_path / "README.md").write_text("---\nlicense: mit\n---\n")
+    model = encoders.load(tmp_path)
+    assert model.licence == "mit"
+    with pytest.raises(encoders.InputError, match="backbone"):
+        model.backbone()

@@ -13,11 +13,12 @@ from cpc.data.splits import with_test_named
 from cpc.modalities.sequence_source import SequenceSource, along_time
 from cpc.modalities.source import open_source
 from cpc.runtime.device import choose_device, memory_advice
+from cpc.runtime.settings import override
 from encoders.errors import InputError
 from encoders.io.tables.reading import Reading
 from encoders.messages import some
 from encoders.models.base import Model
-from encoders.models.description import read_config
+from encoders.models.description import training_settings
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +45,13 @@ def find_anomalies(model: Model, config: AnomalyConfig) -> Findings:
 
 def _pretrained_on(model: Model, listed: DataConfig) -> DataConfig:
     """It is read as training read it, whatever the flags say of the other data."""
-    training = read_config(model.origin).get("training", {}) if model.origin else {}
-    if not (paths := tuple(map(Path, training.get("data") or ()))) or not all(
-        path.exists() for path in paths
-    ):
+    training = training_settings(model.origin)
+    paths = tuple(map(Path, training.get("data") or ()))
+    lists = {name: Path(training[name]) for name in ("train_split", "test_split") if training.get(name)}
+    if not paths or not all(path.exists() for path in (*paths, *lists.values())):
         raise InputError(
             "The data that this model was pretrained on is not here, so say what is normal with --normal. It "
             "may be the same as --data, if most of that is normal."
         )
     log.info("Normal is what the run was pretrained on (--normal): %s.", some(paths, 3))
-    return replace(listed, data=paths, group=training.get("group"), reading=Reading())
+    return override(replace(listed, data=paths, group=training.get("group"), reading=Reading()), lists)

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from cpc.data.arrays import LABEL_NAMES, Array, described_arrays
+from cpc.data.arrays import LABEL_NAMES, Array, described_arrays, is_one_hot
 from cpc.data.items import Item
 from encoders.errors import InputError
 from encoders.io.arrays import as_text
@@ -42,6 +42,15 @@ def _holds_images(shape: tuple[int, ...]) -> bool:
     return len(shape) == 4 and min(shape[1], shape[3]) <= MAX_BANDS and 0 not in shape
 
 
+def _cells(array: Array) -> list[str]:
+    """There are none if the array is no column."""
+    if math.prod(array.shape[1:]) == 1:
+        return [as_label(as_text(value)) for value in array.values.flat]
+    if array.name in LABEL_NAMES and len(array.shape) == 2 and is_one_hot(array.values):
+        return [str(number) for number in array.values.argmax(1)]
+    return []
+
+
 def _rows(table: list[Array]) -> list[Item]:
     candidates = [array for array in table if _holds_images(array.shape)]
     images = [array for array in candidates if array.name in IMAGE_NAMES] or candidates
@@ -50,11 +59,9 @@ def _rows(table: list[Array]) -> list[Item]:
     # With several sets of images, there is no telling which of them a column belongs to.
     described = table if len(images) == 1 else []
     columns = {
-        "label" if array.name in LABEL_NAMES else array.name: [
-            as_label(as_text(value)) for value in array.values.flat
-        ]
+        "label" if array.name in LABEL_NAMES else array.name: cells
         for array in described
-        if math.prod(array.shape[1:]) == 1
+        if (cells := _cells(array))
     }
     return [
         Item(

@@ -62,7 +62,9 @@ class SeriesSource(SequenceSource):
             self._calendars[path] = self._calendar(path)
         if self._calendars[path] is None:
             return None
-        moments = pd.to_datetime(np.rint(1e6 * seconds).astype(np.int64), unit="us")
+        # The model's rate is rounded, so over months a whole hour would end in 59.999999 seconds.
+        decimals = int(np.clip(np.ceil(3 + np.log10(self.model.sample_rate)), 0, 6))
+        moments = pd.to_datetime(np.rint(1e6 * seconds.round(decimals)).astype(np.int64), unit="us")
         return moments.tz_localize("UTC") if self._calendars[path] == "UTC" else moments
 
     def _calendar(self, path: Path) -> str | None:

@@ -53,13 +53,17 @@ class TokenSource(SequenceSource):
 
     def write(self, given: Any, stem: Path, sample_rate: float | None = None) -> Path:
         self.model.intake(sample_rate)  # It refuses a rate.
-        content = as_symbols(given)
-        row = {"text": content if isinstance(content, str) else " ".join(content)}
-        write_atomically(path := stem.with_suffix(".jsonl"), f"{json.dumps(row)}\n".encode())
+        content, unit = as_symbols(given), self.model.spec.text.tokens or "words"
+        text = content if isinstance(content, str) else ("" if unit == "characters" else " ").join(content)
+        # As text, an event such as "door open" would be read back as two.
+        if unit == "symbols" and tokenise(text, unit) != tokenise(content, unit):
+            np.save(path := stem.with_suffix(".npy"), np.array(content))
+        else:
+            write_atomically(path := stem.with_suffix(".jsonl"), f"{json.dumps({'text': text})}\n".encode())
         return path
 
-    def excerpt(self, recording: Recording) -> str:
-        return ("" if self.model.spec.text.tokens == "characters" else " ").join(self.words(recording))
+    def excerpt(self, recording: Recording) -> list[str]:
+        return list(self.words(recording))
 
     def nearest_frames(self, own: Recording, other: SequenceSource, recording: Recording) -> np.ndarray:
         if own.length != recording.length:
