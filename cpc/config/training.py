@@ -169,7 +169,7 @@ class TransferConfig:
     """Train only the last so many blocks of a pretrained model. None trains all of it."""
     adapter_rank: int = 0
     """Above 0, freeze a pretrained model, and train low-rank adapters (LoRA) of this rank in those blocks."""
-    init_rate: float = 1e-4
+    init_rate: float = 1e-5
     """AdamW's peak rate for a pretrained model's own weights."""
     built_on: Annotated[tuple[str, ...], tyro.conf.Suppress] = ()
     """Every model that this one has learned from, with its licence."""

@@ -18,6 +18,9 @@ from encoders.models.base import Model
 from encoders.pretrained.base import Pretrained
 from encoders.spec import ModelSpec
 
+# As a share of the mean deviation. It keeps a feature that is almost constant from becoming noise.
+ADDED_DEVIATION = 0.3
+
 
 class Pieces(nn.Module):
     """Encodes each piece on its own, as a user's encoder would. Each kind of input has a subclass."""
@@ -71,7 +74,14 @@ class Adapter(nn.Module):
 
 
 class PretrainedEncoder(nn.Module):
-    """Trains a pretrained model whole, in its last blocks, or through adapters."""
+    """Trains a pretrained model whole, in its last blocks, or through adapters.
+
+    Its latents are standardised. A pretrained model's vectors share a large mean, which would make them all
+    look alike to the new scorers, and which the model should not have to unlearn.
+    """
+
+    mean: Tensor
+    deviation: Tensor
 
     def __init__(self, pieces: Pieces, transfer: TransferConfig) -> None:
         super().__init__()
@@ -86,6 +96,9 @@ class PretrainedEncoder(nn.Module):
         self.adapters = nn.ModuleList(
             Adapter(pieces.get_parameter(name), transfer.adapter_rank) for name in self._adapted
         )
+        width = self.pretrained.width(self.pretrained.layers[-1])
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
 
     @property
     def pretrained(self) -> Any:
@@ -99,9 +112,14 @@ class PretrainedEncoder(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Encode as a user's encoder would."""
-        return (
-            torch.func.functional_call(self.pieces, self._changed(), x) if self._adapted else self.pieces(x)
-        )
+        own = torch.func.functional_call(self.pieces, self._changed(), x) if self._adapted else self.pieces(x)
+        return (own - self.mean) / self.deviation
+
+    def calibrate(self, latents: Tensor) -> None:
+        """Standardise from now on by these latents (n, dim), which it has made itself."""
+        deviation = latents.std(0, correction=0)
+        self.mean.copy_(latents.mean(0))
+        self.deviation.copy_((deviation + ADDED_DEVIATION * deviation.mean()).clamp_min(1e-4))
 
     @torch.no_grad()
     def merged(self) -> Pretrained:

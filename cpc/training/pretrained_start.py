@@ -2,10 +2,13 @@
 
 import logging
 
+import torch
+
 from cpc.config.training import TrainConfig
 from cpc.modalities.pretrained_encoder import PretrainedEncoder
+from cpc.modalities.setup import Setup
 from cpc.modalities.table import modality_of
-from cpc.runtime.randomness import Purpose, seeded_weights
+from cpc.runtime.randomness import Purpose, generator, seeded_weights
 from cpc.runtime.settings import override
 from cpc.training.checkpoints import checkpoints_in
 from cpc.training.provenance import built_on, credit
@@ -14,9 +17,12 @@ from encoders.errors import InputError
 from encoders.models.build import load
 from encoders.models.description import START_FILE, foreign_config, read_spec
 from encoders.models.hub import model_folder
+from encoders.networks.numerics import evaluating
 from encoders.pretrained.continued import load_continued
 
 log = logging.getLogger(__name__)
+
+CALIBRATION_ITEMS, ITEMS_AT_ONCE = 64, 8
 
 
 def pretrained_encoder(config: TrainConfig) -> tuple[TrainConfig, PretrainedEncoder]:
@@ -42,3 +48,14 @@ def pretrained_encoder(config: TrainConfig) -> tuple[TrainConfig, PretrainedEnco
     total = sum(weight.numel() for weight in pretrained.parameters())
     log.info("%s has %s weights, and this run trains %s.", name, f"{total:,}", f"{trained:,}")
     return override(config, encoder.pieces.settings | {"built_on": credits}), encoder
+
+
+@torch.no_grad()
+def calibrate(encoder: PretrainedEncoder, setup: Setup) -> None:
+    """Measure the mean and deviation of the encoder's latents on the training split."""
+    drawn = setup.train.draw(generator(setup.config.model.seed, Purpose.CALIBRATION), CALIBRATION_ITEMS)
+    parts = (torch.from_numpy(each).split(ITEMS_AT_ONCE) for each in (drawn.x, drawn.lengths))
+    with evaluating(setup.model):
+        outputs = list(map(setup.model.undelayed, *parts))
+    real = [out.latent[torch.arange(out.latent.shape[1]) < out.lengths[:, None]] for out in outputs]
+    encoder.calibrate(torch.cat(real).flatten(0, -2))

@@ -11,11 +11,12 @@ from cpc.config.files import FIRST_RELEASE
 from cpc.config.training import TrainConfig
 from cpc.data.hugging_face import as_folder, is_hugging_face
 from cpc.data.spooled import SpooledDataset
+from cpc.modalities.pretrained_encoder import PretrainedEncoder
 from cpc.modalities.setup import Setup
 from cpc.modalities.table import modality_of
 from cpc.runtime.randomness import Purpose, generator, seeded_globals
 from cpc.runtime.settings import override
-from cpc.training.pretrained_start import pretrained_encoder
+from cpc.training.pretrained_start import calibrate, pretrained_encoder
 from cpc.training.provenance import all_credits, recorded_name
 from cpc.training.teacher import open_teacher, with_teacher
 from encoders.errors import InputError
@@ -58,6 +59,8 @@ def set_up(
     if config.model.network.is_continued:
         config, encoder = pretrained_encoder(config)
     setup = modality_of(config.model.kind).set_up(config, dataset, CustomModules(encoder, context))
+    if isinstance(encoder, PretrainedEncoder):
+        calibrate(encoder, setup)
     setup = setup if teacher is None else with_teacher(setup, teacher, dataset is not None)
     settings: dict[str, Any] = {"built_on": all_credits(config, teacher)}
     settings["context_dim"] = setup.model.spec.network.context_dim  # A user's context has its own.

@@ -63,7 +63,7 @@ def test_a_patch_or_a_piece_of_text_is_encoded_as_the_model_alone_does(family, s
             pixels.permute(2, 0, 1)[None] / 255,
             model.embed(pixels.numpy(), pool=model.default_pool("")),
         )
-    torch.testing.assert_close(encoder.train()(x).flatten(), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(encoder.train().pieces(x).flatten(), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("family", [*AUDIO, *IMAGES, "bert"])
@@ -97,6 +97,18 @@ def test_no_family_has_state_on_the_host_that_a_graph_would_skip(family, start):
     assert why_not_replayable(set_up(cpc.make_config(**start(family))).model, CPU) is None
 
 
+@pytest.mark.parametrize("family", ONE_OF_EACH_KIND)
+def test_the_latents_of_the_training_split_start_out_standardised(family, start):
+    setup = set_up(cpc.make_config(**start(family) | {"batch_size": 128}))
+    drawn = setup.batch(0)
+    with torch.no_grad():
+        out = setup.model.undelayed(torch.from_numpy(drawn.x), torch.from_numpy(drawn.lengths))
+    latents = torch.cat([own[:count] for own, count in zip(out.latent, out.lengths, strict=True)]).flatten(
+        0, -2
+    )
+    assert latents.mean(0).abs().mean() < 0.2 and 0.4 < latents.std(0).mean() < 1
+
+
 def test_batch_norm_is_frozen(start, tmp_path):
     trained = cpc.train(cpc.make_config(**start("timm-resnet"), out=tmp_path))
     norms = {name for name, each in trained.net.named_modules() if isinstance(each, torch.nn.BatchNorm2d)}
@@ -109,11 +121,11 @@ def test_batch_norm_is_frozen(start, tmp_path):
 def test_the_saved_model_computes_what_the_adapted_one_did(start):
     setup = set_up(cpc.make_config(**start("dinov2"), adapter_rank=2, learning_rate=0.1))
     encoder, x = setup.model.custom.encoder, torch.rand(2, 3, 16, 16)
-    before, learner = encoder(x), Learner(setup.model, setup.config, CPU)
+    before, learner = encoder.pieces(x), Learner(setup.model, setup.config, CPU)
     for step in range(2):
         learner.update(setup.batch(step), step)
     saved = product_of(setup.model).pooled(x.permute(0, 2, 3, 1), None, "2", "cls")
-    torch.testing.assert_close(saved, encoder(x))
+    torch.testing.assert_close(saved, encoder(x) * encoder.deviation + encoder.mean)
     assert (saved - before).abs().max() > 0.01
 
 

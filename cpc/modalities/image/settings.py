@@ -122,7 +122,7 @@ _IMAGE_CONTINUED: Settings = {
     "batch_size": 32,
     "steps": 1000,
     "learning_rate": 1e-3,
-    "muon_rate": None,
+    "muon_rate": 0.02,
 }
 
 _IMAGE_MEDIUM: Settings = _IMAGE_SMALL | {
