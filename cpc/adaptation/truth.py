@@ -65,17 +65,23 @@ def _classes_of(spans: np.ndarray, marks: Sequence[WholeMark], classes: list[str
     return is_of
 
 
+def _of_numbers(found: Predictions, cells: np.ndarray) -> dict[str, Any]:
+    truth = np.array([as_number(cell, found.source.config.reading.decimal) for cell in cells])
+    (mean, low, high), truth = found.answers[np.isfinite(truth)].T, truth[np.isfinite(truth)]
+    if not len(truth):
+        return {}
+    covered = float(((low <= truth) & (truth <= high)).mean())
+    return {"rows": len(truth), "error": float(np.abs(mean - truth).mean()), "coverage": covered}
+
+
 def _of_rows(found: Predictions, cells: np.ndarray) -> dict[str, Any]:
     parts, rows = found.parts, np.flatnonzero(cells != "")
     if (classes := parts.classes) is None:
-        truth = np.array([as_number(cell, found.source.config.reading.decimal) for cell in cells])
-        (mean, low, high), truth = found.answers[np.isfinite(truth)].T, truth[np.isfinite(truth)]
-        if not len(truth):
-            return {}
-        covered = float(((low <= truth) & (truth <= high)).mean())
-        return {"rows": len(truth), "error": float(np.abs(mean - truth).mean()), "coverage": covered}
-    answers, is_of = found.answers[rows], cells[rows, None] == np.array(classes, object)
-    if parts.separator is not None:
+        return _of_numbers(found, cells)
+    answers = found.answers[rows]
+    if parts.separator is None:
+        is_of = cells[rows, None] == np.array(classes, object)
+    else:
         is_of = LabelSets(classes, parts.separator).of(cells[rows])
     if not len(rows) or not is_of.any():
         return {}
