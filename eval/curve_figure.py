@@ -19,6 +19,7 @@ TITLES = {
 }
 PANELS_IN_A_ROW = 4
 OURS, PRETRAINED = "#0b62a4", "#8a4fa8"
+FROZEN = "a frozen pretrained model"
 VARIANTS = {
     "simclr": ("SimCLR", "s:", "#2e8540"),
     "teacher": ("CPC with a teacher", "D-", "#b3261e"),
@@ -38,6 +39,7 @@ def draw(curves: dict[str, list[dict[str, Any]]], path: Path) -> None:
             if points := curves.get(f"{task}-{ending}"):
                 places = ([point[key] for point in points] for key in ("minutes", "score"))
                 axes.plot(*places, style, color=colour, label=label, markersize=5)
+                _teacher(axes, points[-1]["others"], curves[task])
         axes.set_title(TITLES[task], fontsize=11)
     lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
     figure.legend(
@@ -46,6 +48,13 @@ def draw(curves: dict[str, list[dict[str, Any]]], path: Path) -> None:
     # With a fixed salt and no date, the same points give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "curves", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
+
+
+def _teacher(axes: Axes, others: dict[str, Any], plain: list[dict[str, Any]]) -> None:
+    """A teacher may have been scored only beside its student."""
+    for name in others.keys() - plain[-1]["others"].keys() - {"start"}:
+        ends = [plain[0]["minutes"], plain[-1]["minutes"]]
+        axes.plot(ends, [others[name]["score"]] * 2, "--", color=PRETRAINED, label=FROZEN)
 
 
 def _panel(axes: Axes, points: list[dict[str, Any]]) -> None:
@@ -58,7 +67,8 @@ def _panel(axes: Axes, points: list[dict[str, Any]]) -> None:
         axes.annotate(text, place, (0, -14), textcoords="offset points", ha="center", size=9)
     for name in points[-1]["others"]:
         theirs = [point["others"][name]["score"] for point in points]
-        axes.plot(minutes, theirs, "--", color=COLOURS.get(name, PRETRAINED), label=name.rpartition("/")[2])
+        label = name if name in COLOURS else FROZEN
+        axes.plot(minutes, theirs, "--", color=COLOURS.get(name, PRETRAINED), label=label)
     axes.set(xscale="log", xlabel="Minutes of pretraining")
     axes.set_xticks([point["budget"] for point in points], [f"{point['budget']:g}" for point in points])
     axes.xaxis.set_minor_locator(NullLocator())

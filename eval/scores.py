@@ -71,7 +71,7 @@ RECIPES |= {
 WHISPER_TINY, DINO, RESNET = "openai/whisper-tiny", "facebook/dinov2-small", "timm/resnet18.a1_in1k"
 # Each of these is the recipe that its name starts with, built on a pretrained model.
 TRANSFER: dict[str, dict[str, Any]] = {
-    "phones-conv-teacher": {"teacher": "openai/whisper-base"},
+    "phones-conv-teacher": {"preset": "speech-student", "teacher": "openai/whisper-base"},
     "esc50-teacher": {"teacher": WHISPER_TINY},
     "cifar10-teacher": {"teacher": DINO, "teacher_image_size": 98},
     "imagenette-teacher": {"teacher": DINO, "teacher_image_size": 126},

@@ -17,6 +17,7 @@ BUDGETS = {
     "audio-medium": (510, 0.94),
     "audio-base": (605, 7.7),
     "speech-conv": (665, 0.65),
+    "speech-student": (315, 0.71),
     "speech-base": (965, 15.2),
     "series-conv": (685, 0.36),
     "series-medium": (685, 0.58),

@@ -280,6 +280,12 @@ def test_a_student_sees_past_its_cells_only_if_they_are_not_its_targets(
     torch.testing.assert_close(found, whole if is_whole else apart, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("is_taught", [False, True])
+def test_the_students_preset_warns_only_without_a_teacher(is_taught, tiny_run, tones, caplog):
+    set_up(cpc.make_config("speech-student", data=tones, teacher=tiny_run if is_taught else None))
+    assert ("is made for a --teacher" in caplog.text) != is_taught
+
+
 def test_the_teacher_reads_each_training_recording_once_and_no_other(tiny_run, tones, tmp_path, monkeypatch):
     calls, features = [], SequenceModel.features
     monkeypatch.setattr(SequenceModel, "features", lambda *arguments: calls.append(1) or features(*arguments))

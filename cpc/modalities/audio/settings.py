@@ -103,6 +103,16 @@ _SPEECH_CONV: Settings = _SPEECH_MEDIUM | {
     "attention_window": 16,
 }
 
+# A teacher's targets already leave out the voice, so this needs little augmentation and no narrow latent.
+_SPEECH_STUDENT: Settings = _SPEECH_CONV | {
+    "teacher_share": 1,
+    "latent_dim": 192,
+    **dict.fromkeys(("present_weight", "lasting_weight", "discriminant_rank", "noise"), 0),
+    "colour_db": 3,
+    "warp": 0.05,
+    "shared_view": True,
+}
+
 _SPEECH_BASE: Settings = _SPEECH_CONV | {
     "conv_channels": (64,),
     "encoder_width": 512,
@@ -169,7 +179,6 @@ _AUDIO_CONTINUED: Settings = asdict(AudioSpec()) | {
     "batch_size": 32,
     "steps": 1000,
     "learning_rate": 1e-3,
-    "muon_rate": None,
 }
 
 _SPEECH_PAPER: Settings = PAPER_TRAINING | {
@@ -240,6 +249,7 @@ AUDIO = KindSettings(
         "audio-medium": _AUDIO_MEDIUM,
         "audio-base": _AUDIO_BASE,
         "speech-conv": _SPEECH_CONV,
+        "speech-student": _SPEECH_STUDENT,
         "speech-base": _SPEECH_BASE,
         "audio-small": _SPEECH_SMALL | {"sample_rate": None, "warp": 0, "negatives": "mixed"},
         "speech-small": _SPEECH_SMALL,

@@ -87,6 +87,10 @@ def _set_up(config: TrainConfig, dataset: Any, custom: CustomModules, surveyed: 
         log.warning("This encoder reads the waveform; the log-mel flags affect only the probe's input.")
     train, val = split(corpus(), config, model, False, lambda samples: f"{samples / rate / 60:,.1f} min")
     _warn_of_silence(train)
+    if config.run.preset == "speech-student" and not config.transfer.teacher:
+        log.warning(
+            "The preset speech-student is made for a --teacher. Without one, speech-conv learns more."
+        )
     throughput = Throughput("audio_seconds", rate)
     setup = prepared(config, model, train, val, window, throughput, _weights(config, train, window))
     setup = replace(setup, teacher_input=partial(audio_input, train, model))
