@@ -39,7 +39,8 @@ def draw(curves: dict[str, list[dict[str, Any]]], path: Path) -> None:
             if points := curves.get(f"{task}-{ending}"):
                 places = ([point[key] for point in points] for key in ("minutes", "score"))
                 axes.plot(*places, style, color=colour, label=label, markersize=5)
-                _teacher(axes, points[-1]["others"], curves[task])
+        if taught := curves.get(f"{task}-teacher"):
+            _teacher(axes, taught[-1]["others"], curves[task])
         axes.set_title(TITLES[task], fontsize=11)
     lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
     figure.legend(
@@ -52,7 +53,7 @@ def draw(curves: dict[str, list[dict[str, Any]]], path: Path) -> None:
 
 def _teacher(axes: Axes, others: dict[str, Any], plain: list[dict[str, Any]]) -> None:
     """A teacher may have been scored only beside its student."""
-    for name in others.keys() - plain[-1]["others"].keys() - {"start"}:
+    for name in others.keys() - plain[-1]["others"].keys():
         ends = [plain[0]["minutes"], plain[-1]["minutes"]]
         axes.plot(ends, [others[name]["score"]] * 2, "--", color=PRETRAINED, label=FROZEN)
 
