@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,11 @@ from encoders.models.build import starting_model
 VERSION_1 = ROOT / "tests" / "fixtures" / "version-1"
 SHAPES = {"audio": (4000,), "image": (24, 24, 3), "series": (120, 3), "tokens": (30,)}
 KINDS = list(SHAPES)
+# What the second release added to version 1.
+LATER = VERSION_1.with_name("version-1-additions")
+LATER_PRESETS = dict.fromkeys(("audio-conv", "speech-conv", "speech-student"), "audio")
+LATER_PRESETS |= {"image-conv": "image", "series-conv": "series"}
+LATER_PREDICTORS = {kind: kind for kind in KINDS} | {"two-models": "audio", "several-labels": "series"}
 
 
 def items(kind):
@@ -92,3 +98,54 @@ def test_a_version_1_predictor_on_a_pretrained_model_gives_its_answers(name, kin
             write_audio(place.with_suffix(".wav"), x / 256 - 0.5)
     answers = cpc.predict(VERSION_1 / "predictors" / name, data=tmp_path).drop(columns="path")
     pd.testing.assert_frame_equal(answers, pd.read_csv(VERSION_1 / "predictors" / f"{name}.csv"), atol=1e-3)
+
+
+def teacher_of(preset):
+    return encoders.load(VERSION_1 / "audio") if preset == "speech-student" else None
+
+
+def resumed(preset, out):
+    shutil.copytree(LATER / preset, out)
+    config = cpc.make_config(init=LATER / preset, out=out, resume=True, steps=6, **EXACT)
+    return cpc.train(config, dataset=items(LATER_PRESETS[preset]), teacher=teacher_of(preset))
+
+
+@pytest.mark.parametrize(("preset", "kind"), LATER_PRESETS.items())
+def test_a_stored_convolutional_run_gives_its_features_and_resumes(preset, kind, tmp_path):
+    models = {"stored": encoders.load(LATER / preset), "resumed": resumed(preset, tmp_path / "run")}
+    features = {name: model.embed(items(kind)[0]) for name, model in models.items()}
+    expected = safetensors.torch.load_file(LATER / f"{preset}.safetensors")
+    torch.testing.assert_close(features, expected, atol=2e-3, rtol=0)
+
+
+def as_arrays(kind):
+    return [np.array(each.split()) for each in items(kind)] if kind == "tokens" else items(kind)
+
+
+def answers_of(name):
+    known = as_arrays(LATER_PREDICTORS[name])[:5]
+    mixed = [np.concatenate([a[: len(a) // 2], b[len(a) // 2 :]]) for a, b in pairwise(known)]
+    return cpc.predict(LATER / "predictors" / name, data=mixed).drop(columns="path")
+
+
+@pytest.mark.parametrize("name", LATER_PREDICTORS)
+def test_a_stored_predictor_on_other_features_gives_its_answers(name):
+    expected = pd.read_csv(LATER / "predictors" / f"{name}.csv")
+    pd.testing.assert_frame_equal(answers_of(name), expected, atol=1e-3, rtol=1e-3)
+
+
+def test_a_stored_index_gives_its_hits(cli, tmp_path):
+    np.save(query := tmp_path / "query.npy", items("series")[3][::-1])
+    flags = ("--index", LATER / "index", "--query", query, "--top", 3, "--json", tmp_path / "hits.json")
+    assert cli("search", LATER / "series-conv", *flags)[0] == 0
+    found, expected = (
+        pd.DataFrame(*json.loads((folder / "hits.json").read_text()).values()) for folder in (tmp_path, LATER)
+    )
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
+
+
+def test_stored_centres_give_their_units(cli, tmp_path):
+    np.save(data := tmp_path / "series.npy", np.stack(items("series")))
+    flags = ("--data", data, "--centres", LATER / "units", "--out", tmp_path / "units")
+    assert cli("units", LATER / "series-conv", *flags)[0] == 0
+    assert (tmp_path / "units" / "units.txt").read_text() == (LATER / "units" / "units.txt").read_text()
