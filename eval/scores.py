@@ -36,7 +36,6 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     **{f"esc50-fold-{n}": (f"esc50/fold-{n}.tsv", {"group": "source", "minutes": 15}) for n in range(1, 5)},
     "esc50-base": ("esc50/fold-5.tsv", {"preset": "audio-base", "group": "source", "minutes": 6}),
     "fsdd": ("fsdd/by-speaker.tsv", {"minutes": 15}),
-    "ecg-small": ("ecg/manifest.tsv", {"preset": "series-small"}),
     "ecg": ("ecg/manifest.tsv", {"minutes": 4}),
     "ecg-base": ("ecg/manifest.tsv", {"preset": "series-base", "minutes": 6}),
     "phones-conv": (ALL_SPEECH, {"preset": "speech-conv", "minutes": 15}),
@@ -85,7 +84,6 @@ PRETRAINED: dict[str, dict[str, Any]] = {
     **{name: {"against": ("openai/whisper-base",)} for name in ("phones-small", "phones-conv-teacher")},
     "imagenette-teacher": {"against": (DINO,), "image_size": 126},
     **{name: {"against": (WHISPER_TINY,)} for name in ("esc50-small", "esc50", "esc50-teacher")},
-    "imagenet": {"against": (DINO,), "image_size": 112},
     **{name: {"against": (RESNET,), "image_size": 160} for name in ("solar", "solar-cells")},
     "trec": {"against": ("sentence-transformers/all-MiniLM-L6-v2",)},
 }

@@ -1,6 +1,6 @@
 """The classic features of the rows, such as MFCCs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +11,10 @@ from torch import Tensor
 from cpc.data.recordings import Recording
 from cpc.evaluation.featurisers import Featuriser, Rows, pooled_rows
 from cpc.evaluation.labels import Labelled
+from cpc.features.extraction import over_batches
 from cpc.modalities.sequence_source import columns_over_time
 from cpc.modalities.source import Source, Variant
 from cpc.modalities.table import modality_of
-from cpc.runtime.console import track
-from cpc.runtime.prefetch import prefetch
 from cpc.runtime.world import ALONE, World
 from encoders.errors import InputError
 
@@ -63,31 +62,17 @@ class ClassicFeatures(Featuriser):
         return super().facts(variant) | {"look_ahead": None if self.is_whole else ahead}
 
     def rows(self, labelled: Sequence[Labelled], device: torch.device, world: World = ALONE) -> Rows:
-        pool = self._layout()[0]
-        batches = list(self.source.batches([each.recording for each in labelled], torch.device("cpu")))
+        pool, recordings = self._layout()[0], [each.recording for each in labelled]
 
-        def read(number: int) -> list[tuple[int, Any]]:
-            contents = self.classic.read([labelled[index].recording for index in batches[number]])
-            return list(zip(batches[number], contents, strict=True))
+        def described(contents: dict[int, Any]) -> Iterator[np.ndarray]:
+            for index, content in contents.items():
+                self._amount += self.source.amount(recordings[index])
+                frames = self._timed(self.classic.describe, content)
+                yield pooled_rows(frames, labelled[index], pool, self.is_whole)
 
-        def described(contents: list[tuple[int, Any]]) -> list[tuple[int, np.ndarray]]:
-            present = [(index, content) for index, content in contents if content is not None]
-            self._amount += sum(self.source.amount(labelled[index].recording) for index, _ in present)
-            return [
-                (
-                    index,
-                    pooled_rows(
-                        self._timed(self.classic.describe, content), labelled[index], pool, self.is_whole
-                    ),
-                )
-                for index, content in present
-            ]
-
-        own = world.own(len(batches))
-        for found in world.collect(
-            track(map(described, prefetch(read, own)), "Computing features", len(own)), len(batches)
-        ):
-            yield from found
+        yield from over_batches(
+            self.source, recordings, self.classic.read, described, torch.device("cpu"), world
+        )
 
     def vector_of(
         self, content: np.ndarray, given: Any, sample_rate: float | None, **reading: Any

@@ -1,6 +1,7 @@
-"""The one loop that runs extractors over data. Batches are read on a thread, and shared among the ranks."""
+"""The one loop that computes features over data. Batches are read on a thread, and shared among the ranks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -15,8 +16,27 @@ from cpc.runtime.prefetch import prefetch
 from cpc.runtime.world import ALONE, World
 
 T = TypeVar("T")
-_Computed = dict[int, dict[str, Tensor] | None]
-"""The frames of one batch, by recording and extractor. None is a recording that was not read."""
+Content = TypeVar("Content")
+Reader = Callable[[list[Recording]], Sequence[Content | None]]
+"""Gives the content of each recording of a batch, or None for one that it does not read."""
+
+
+def over_batches(
+    source: Source,
+    recordings: Sequence[Recording],
+    read: Reader[Content],
+    compute: Callable[[dict[int, Content]], Iterable[T]],
+    device: torch.device,
+    world: World = ALONE,
+) -> Iterator[tuple[int, T]]:
+    """Yield the number of each readable recording, with its result.
+
+    `compute` gets a batch's contents by their numbers, and gives a result for each. Every rank computes its
+    own share, and the main rank alone yields them all.
+    """
+    count, batches = _own_batches(source, recordings, read, compute, device, world)
+    for results in world.collect((list(results.items()) for _, results in batches), count):
+        yield from results
 
 
 def frames_of(
@@ -30,9 +50,11 @@ def frames_of(
 
     Memory is bounded however long a recording is. The pieces of a damaged file raise `Unreadable`.
     """
-    for batch in _compute(source, recordings, {"": extractor}, device, world, may_stream=True)[1]:
-        for index, features in batch.items():
-            pieces = extractor.stream(recordings[index]) if features is None else [features[""]]
+    compute = partial(_frames, source, recordings, {"": extractor})
+    _, batches = _own_batches(source, recordings, lambda own: source.read(own, True), compute, device, world)
+    for numbers, found in batches:
+        for index in numbers:
+            pieces = [found[index][""]] if index in found else extractor.stream(recordings[index])
             yield index, map(require_finite, pieces)
 
 
@@ -44,48 +66,44 @@ def extract(
     device: torch.device,
     world: World = ALONE,
 ) -> Iterator[tuple[int, dict[str, T]]]:
-    """Yield the number of each readable recording, with `reduce(name, number, frames)` for each extractor.
+    """Do as `over_batches`, where a result is `reduce(name, number, frames)` for each extractor."""
 
-    Every rank reduces its own share, and the main rank alone yields them all.
-    """
+    def reduced(inputs: dict[int, np.ndarray]) -> Iterator[dict[str, T]]:
+        for index, features in zip(inputs, _frames(source, recordings, extractors, inputs), strict=True):
+            yield {name: reduce(name, index, frames) for name, frames in features.items()}
 
-    def reduced(batch: _Computed) -> list[tuple[int, dict[str, T]]]:
-        return [
-            (index, {name: reduce(name, index, frames) for name, frames in features.items()})
-            for index, features in batch.items()
-            if features is not None
-        ]
-
-    count, batches = _compute(source, recordings, extractors, device, world, may_stream=False)
-    for results in world.collect(map(reduced, batches), count):
-        yield from results
+    return over_batches(source, recordings, source.read, reduced, device, world)
 
 
-def _compute(
+def _frames(
     source: Source,
     recordings: Sequence[Recording],
     extractors: Mapping[str, Extractor],
+    inputs: dict[int, np.ndarray],
+) -> Iterator[dict[str, Tensor]]:
+    batch = source.collate(list(inputs.values()))
+    features = {name: extractor.compute(*batch) for name, extractor in extractors.items()}
+    for row, index in enumerate(inputs):
+        yield {name: x[row, : source.frames(recordings[index])] for name, x in features.items()}
+
+
+def _own_batches(
+    source: Source,
+    recordings: Sequence[Recording],
+    read: Reader[Content],
+    compute: Callable[[dict[int, Content]], Iterable[T]],
     device: torch.device,
     world: World,
-    may_stream: bool,
-) -> tuple[int, Iterable[_Computed]]:
-    """Give the number of batches on all ranks, and this rank's."""
+) -> tuple[int, Iterable[tuple[list[int], dict[int, T]]]]:
+    """Give the number of batches on all ranks, and for each of this rank's, its recordings and results."""
     batches = list(source.batches(recordings, device))
 
-    def read(number: int) -> dict[int, np.ndarray | None]:
-        inputs = source.read([recordings[index] for index in batches[number]], may_stream)
-        return dict(zip(batches[number], inputs, strict=True))
+    def contents(number: int) -> dict[int, Content | None]:
+        return dict(zip(batches[number], read([recordings[i] for i in batches[number]]), strict=True))
 
-    def compute(inputs: dict[int, np.ndarray | None]) -> _Computed:
-        computed: _Computed = dict.fromkeys(inputs)
-        if present := {index: x for index, x in inputs.items() if x is not None}:
-            batch = source.collate(list(present.values()))
-            features = {name: extractor.compute(*batch) for name, extractor in extractors.items()}
-            for row, index in enumerate(present):
-                computed[index] = {
-                    name: x[row, : source.frames(recordings[index])] for name, x in features.items()
-                }
-        return computed
+    def results(batch: dict[int, Content | None]) -> tuple[list[int], dict[int, T]]:
+        present = {index: content for index, content in batch.items() if content is not None}
+        return list(batch), dict(zip(present, compute(present), strict=True)) if present else {}
 
     own = world.own(len(batches))
-    return len(batches), track(map(compute, prefetch(read, own)), "Computing features", len(own))
+    return len(batches), track(map(results, prefetch(contents, own)), "Computing features", len(own))

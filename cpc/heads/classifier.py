@@ -26,7 +26,20 @@ class Rule(NamedTuple):
         return x @ self.weights + self.bias + squares[:, None] * self.of_square
 
 
-class Classifier(ClassifierMixin, BaseEstimator):
+class ProbabilityMixin(ClassifierMixin):
+    """Derives a classifier's answers from its `predict_log_proba`."""
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Give probabilities (rows, classes), in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Give each row's likeliest class."""
+        best = self.predict_log_proba(X).argmax(1)
+        return self.classes_[best]
+
+
+class Classifier(ProbabilityMixin, BaseEstimator):
     """This is the base of the heads that classify. They follow scikit-learn's conventions.
 
     `temperature` divides the logits, and None fits it by cross-validation.
@@ -65,15 +78,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         x = validate_data(self, X, dtype=np.float64, reset=False)
         return log_softmax(Rule(self.coef_.T, self.intercept_, self.square_coef_)(x, _squares(x)))
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Give probabilities (rows, classes), in the order of `classes_`."""
-        return np.exp(self.predict_log_proba(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Give each row's likeliest class."""
-        best = self.predict_log_proba(X).argmax(1)
-        return self.classes_[best]
 
     def _refined(self, x: np.ndarray, numbers: np.ndarray, others: np.ndarray) -> Rule:
         shares = np.eye(numbers.max() + 1)[numbers]

@@ -9,12 +9,13 @@ import numpy as np
 import safetensors
 import safetensors.torch
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from cpc.heads import Logistic, Prototypes
 from cpc.heads.calibration import held_out_logits, log_softmax, sharpness
+from cpc.heads.classifier import ProbabilityMixin
 from cpc.heads.normaliser import Normaliser
 from cpc.incontext.config import HeadSpec
 from cpc.incontext.memory import as_seen
@@ -122,7 +123,7 @@ class _InContext(BaseEstimator):
             yield as_seen(x, self.network.memory)[None]
 
 
-class InContextClassifier(ClassifierMixin, _InContext):
+class InContextClassifier(ProbabilityMixin, _InContext):
     """Classifies queries in one forward pass over the labelled rows."""
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
@@ -163,15 +164,6 @@ class InContextClassifier(ClassifierMixin, _InContext):
         if not hasattr(self, "coef_"):
             return own
         return np.logaddexp(own, log_softmax(queries @ self.coef_.T + self.intercept_)) - np.log(2)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Give probabilities (rows, classes), in the order of `classes_`."""
-        return np.exp(self.predict_log_proba(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Give each row's likeliest class."""
-        best = self.predict_log_proba(X).argmax(1)
-        return self.classes_[best]
 
 
 class InContextRegressor(RegressorMixin, _InContext):

@@ -89,6 +89,7 @@ class Recorder:
             with evaluating(self._setup.model):
                 answers = [callback(row, self._setup.model) for callback in self._callbacks]
         finally:
+            row = {name: _plain(value) for name, value in row.items()}
             self._folder.log(row)
         self._unshown.append(row)
         self._track()
@@ -97,3 +98,10 @@ class Recorder:
             self._warned.add(problem)
             log.warning("At update %d: %s", row["step"], problem)
         return any(answer is True or answer is np.True_ for answer in answers)
+
+
+def _plain(value: Any) -> Any:
+    """A callback may have added tensors or arrays."""
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -221,8 +221,7 @@ class RunFolder:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN, and a callback may have added a tensor or an array."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    """JSON has no NaN."""
     if isinstance(value, list):
         return [_finite(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

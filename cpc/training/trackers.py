@@ -138,9 +138,8 @@ class Trackers:
 
     def log(self, row: dict[str, Any]) -> None:
         """Send each number of a row. A list with a value for each predicted step becomes one metric each."""
-        # A callback may have added a tensor or an array.
-        flat = {n: v.tolist() if hasattr(v, "tolist") else v for n, v in row.items() if n != "step"}
-        for name, values in list(flat.items()):
+        flat = {name: value for name, value in row.items() if name != "step"}
+        for name, values in row.items():
             if name.endswith("_per_step") and isinstance(values, list):
                 flat.update(zip((f"{name}/{k}" for k in row["predicted_steps"]), values, strict=False))
         numbers = {name: float(value) for name, value in flat.items() if isinstance(value, int | float)}

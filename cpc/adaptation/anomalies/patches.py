@@ -10,8 +10,8 @@ from cpc.adaptation.anomalies.config import AnomalyConfig
 from cpc.adaptation.anomalies.findings import Findings, alarm_threshold
 from cpc.adaptation.anomalies.neighbours import Neighbours, Places, Scale
 from cpc.data.recordings import Recording
+from cpc.features.extraction import over_batches
 from cpc.modalities.source import Source
-from cpc.runtime.console import track
 from encoders.errors import InputError
 from encoders.messages import counted
 
@@ -71,12 +71,13 @@ def find_in_images(
 
 
 def _grids(source: Source, recordings: Sequence[Recording]) -> Iterator[tuple[Recording, np.ndarray]]:
-    batches, has_any = list(source.batches(recordings, torch.device("cpu"))), False
-    for batch in track(batches, "Computing features", len(batches)):
-        own = [recordings[number] for number in batch]
-        if read := [(each, x) for each, x in zip(own, source.read(own), strict=True) if x is not None]:
-            grids, has_any = source.patch_features(source.collate([x for _, x in read])[0]), True
-            yield from zip((each for each, _ in read), grids.numpy(), strict=True)
+    def grids(images: dict[int, np.ndarray]) -> np.ndarray:
+        return source.patch_features(source.collate(list(images.values()))[0]).numpy()
+
+    has_any = False
+    for number, grid in over_batches(source, recordings, source.read, grids, torch.device("cpu")):
+        has_any = True
+        yield recordings[number], grid
     if not has_any:
         raise InputError("No image can be read. Mend them.")
 
