@@ -134,7 +134,8 @@ class Corpus:
         short = [r.item.name for r in self.recordings.picked(~is_kept)]
         need = f"the {model.duration(samples)} that {purpose} needs"
         if not is_kept.any():
-            raise InputError(f"Every recording is shorter than {need}. Use longer ones, or shorter frames.")
+            remedy = "a lower --piece-frames" if model.spec.network.is_continued else "shorter frames"
+            raise InputError(f"Every recording is shorter than {need}. Use longer ones, or {remedy}.")
         if short:
             log.warning(
                 "Skipped %s shorter than %s: %s.", counted(len(short), "recording"), need, some(short, 20)

@@ -149,6 +149,8 @@ def _last_blocks(pretrained: Any, count: int | None) -> set[nn.Module]:
         return set(modules)
     if not (blocks := pretrained.blocks()):
         raise InputError(f"{pretrained.name} does not say what its blocks are. Leave --init-blocks out.")
-    if count >= len(blocks):
-        return set(modules)
+    if count > len(blocks):
+        raise InputError(f"--init-blocks must be at most {len(blocks)} for {pretrained.name}, not {count}.")
+    if count == len(blocks):
+        return set(modules[modules.index(blocks[0]) :])
     return set(modules[max(map(modules.index, blocks[-count - 1].modules())) + 1 :])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from cpc.evaluation.outcome import against_controls, outcome_of
-from cpc.evaluation.wording import JOINED, adapt_command, metric_of, task_of, title
+from cpc.evaluation.wording import JOINED, START, adapt_command, metric_of, task_of, title
 from cpc.modalities.table import KINDS
 from cpc.report.runs import Run, is_number
 from cpc.training.health import diagnose
@@ -76,7 +76,7 @@ def _progress(run: Run) -> Iterator[str]:
 
 def _gains(scores: dict[str, Any]) -> Iterator[str]:
     gains, (key, metric) = [], metric_of(scores["protocol"])
-    for name in CONTROL_NAMES:
+    for name in (*[START] * (START in scores["gains"]), *CONTROL_NAMES):
         points, words = 100 * scores["gains"][name]["difference"], title(name, scores["protocol"])
         gains.append(
             f"{abs(points):.1f} points {'above' if points > 0 else 'below'} {words}"
@@ -85,7 +85,7 @@ def _gains(scores: dict[str, Any]) -> Iterator[str]:
         )
     yield (
         f"With the features of {title('model', scores['protocol'])}, the classifier scores {scores[key]:.1%} "
-        f"in {metric}. That is {gains[0]}, {gains[1]}, and {gains[2]}."
+        f"in {metric}. That is {', '.join(gains[:-1])}, and {gains[-1]}."
     )
     if seen := scores["protocol"]["test_recordings_in_pretraining"]:
         yield f"Pretraining saw {counted(seen, 'test item')}, without labels, so the score may flatter it."

@@ -1,5 +1,6 @@
 """A small model folder with a model card, ready for the Hugging Face Hub."""
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,13 +8,14 @@ from typing import Any
 
 from cpc.config.training import RunConfig
 from cpc.data.config import DataConfig
+from cpc.evaluation.wording import START
 from cpc.objective.scorers import load_scorers, save_scorers
 from cpc.report.runs import Run
 from cpc.runtime.outputs import claim
 from cpc.runtime.settings import flatten
 from cpc.training.provenance import public_name
 from encoders.errors import InputError
-from encoders.io.files import write_atomically
+from encoders.io.files import write_atomically, write_json
 from encoders.models.base import Model
 from encoders.models.build import ModelOrRun, as_model
 from encoders.models.description import CARD_FILE, CONFIG_FILE, SCORERS_FILE, WEIGHTS_FILE, read_config
@@ -29,6 +31,8 @@ def export_folder(given: ModelOrRun, out: Path, overwrite: bool) -> None:
         claim_model_folder(out, _FILES, overwrite)
         (out / SCORERS_FILE).unlink(missing_ok=True)
         model.write(out)
+        own = json.loads((out / CONFIG_FILE).read_bytes())
+        write_json(out / CONFIG_FILE, own | {"built_on": run.settings.get("built_on", [])})
         write_atomically(out / CARD_FILE, _card(run, model, False).encode(errors="replace"))
         return
     model.require_own("Export")
@@ -67,6 +71,9 @@ def _card(run: Run, model: Model, is_imported: bool) -> str:
             "Context": f"{spec.network.context}, {model.context_dim} wide",
         }
         facts = networks | facts | model.card(_literal)
+    else:
+        network = type(model.network(model.default_layer))
+        facts["Its library's class"] = f"`{network.__module__}.{network.__name__}`"
     if teacher := settings.get("teacher"):
         facts["Teacher"] = _literal(f"{public_name(teacher)}, layers {', '.join(settings['teacher_layers'])}")
     if sources := settings.get("built_on"):
@@ -81,7 +88,9 @@ def _card(run: Run, model: Model, is_imported: bool) -> str:
         *("---", "library_name: cpc-trainer", "pipeline_tag: feature-extraction"),
         *(f"tags: [contrastive-predictive-coding, {spec.kind}]", "---", ""),
         *(f"# {_literal(run.path.resolve().name)}", ""),
-        *("An encoder pretrained with Contrastive Predictive Coding, without labels.", ""),
+        "An encoder pretrained with Contrastive Predictive Coding, which uses no labels.",
+        *["It is built on other models, and they may have learned from labels."] * bool(sources),
+        "",
         *("```python", "import encoders  # from cpc-trainer", ""),
         *(
             'model = encoders.load("this folder, or its id on the Hub")',
@@ -105,7 +114,7 @@ def _evaluation(run: Run, model: Model) -> list[str]:
     if (scores := run.current_probe(model)) is None:
         return ["No probe of these weights was recorded."]
     protocol, controls, (low, high) = scores["protocol"], scores["controls"], scores["interval"]
-    baseline = scores.get("baselines", {}).get("classic")
+    baseline, start = (scores.get("baselines", {}).get(name) for name in ("classic", START))
     return [
         f"A {'kNN' if protocol['solver'] == 'knn' else 'linear'} probe on "
         f"{'the' if model.name is None else 'layer'} {protocol['layer']}, for "
@@ -116,6 +125,7 @@ def _evaluation(run: Run, model: Model) -> list[str]:
         "| --- | --- | --- | --- | --- |",
         f"| {scores['accuracy']:.1%} | {low:.1%} to {high:.1%} | {controls['untrained']:.1%} | "
         f"{controls['input']:.1%} | {controls['chance']:.1%} |",
+        *(["", f"The model that it started from scores {start:.1%}."] if start is not None else []),
         *(["", f"With {protocol['classic']} instead, it is {baseline:.1%}."] if baseline is not None else []),
     ]
 

@@ -16,7 +16,7 @@ from encoders.models.storage import fingerprint
 def export_onnx(run: ModelOrRun, out: Path, overwrite: bool) -> float:
     """Write the file, and give its largest difference from torch on noise of another shape."""
     model = as_model(run)
-    model.require_own("Export")
+    model.require_own("Export to ONNX")
     require_onnx(out, overwrite)
     with on_bench(model, torch.device("cpu")) as bench:
         traced, other = bench.portable_noise(3, 300), bench.portable_noise(2, 71)

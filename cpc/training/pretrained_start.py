@@ -11,7 +11,7 @@ from cpc.modalities.table import modality_of
 from cpc.runtime.randomness import Purpose, generator, seeded_weights
 from cpc.runtime.settings import override
 from cpc.training.checkpoints import checkpoints_in
-from cpc.training.provenance import built_on, credit
+from cpc.training.provenance import built_on, credits_of
 from cpc.training.warm_start import starting_run
 from encoders.errors import InputError
 from encoders.models.build import load
@@ -35,7 +35,7 @@ def pretrained_encoder(config: TrainConfig) -> tuple[TrainConfig, PretrainedEnco
         pretrained = load_continued(name, out, START_FILE, size)  # It no longer needs --init.
     elif foreign_config(folder := model_folder(run.init)) is not None:
         pretrained = load(name, image_size=size)
-        credits = [credit(name, pretrained.licence)]
+        credits = credits_of(pretrained, name)
     elif read_spec(folder).network.is_continued:
         pretrained, credits = load_continued(name, starting_run(run.init), image_size=size), built_on(folder)
     else:

@@ -48,10 +48,10 @@ class TrainingProgress:
             "x real time" if name.endswith("seconds_per_second") else f" {name.removesuffix('_per_second')}/s"
         )
         speed = f"{row[name]:,.{int(row[name] < 100)}f}{unit}"
-        text = (
-            f"loss {row['loss']:.2f}  acc {row['accuracy']:.1%} (chance {row['chance']:.1%})  "
-            f"{speed}  {left} left"
-        )
+        # A student's task on its own latents may have no share of the loss.
+        task = "teacher_" * ("teacher_loss" in row)
+        loss, accuracy, chance = (row[task + metric] for metric in ("loss", "accuracy", "chance"))
+        text = f"{task}loss {loss:.2f}  acc {accuracy:.1%} (chance {chance:.1%})  {speed}  {left} left"
         self._bar.update(self._task, description=text)
         if not console().is_terminal and (
             elapsed >= self._last_line + SECONDS_BETWEEN_LINES or step == self._steps

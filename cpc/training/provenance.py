@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cpc.config.training import TrainConfig
+from cpc.training.checkpoints import checkpoints_in
 from cpc.training.warm_start import starting_run
 from encoders.models.base import Model
 from encoders.models.description import training_settings
@@ -29,14 +30,20 @@ def built_on(run: Path | None) -> list[str]:
     return list(training_settings(run).get("built_on", ()))
 
 
+def credits_of(model: Model, name: str) -> list[str]:
+    """List a model, after those that it has learned from."""
+    return [*(built_on(model.origin) or model.built_on), credit(name, model.licence)]
+
+
 def all_credits(config: TrainConfig, teacher: Model | None) -> list[str]:
-    """List the models that a new run learns from, and those that they have learned from."""
-    run = config.run
-    found = [*built_on(run.begun), *config.transfer.built_on]
-    if run.init and not training_settings(run.begun) and not config.model.network.is_continued:
+    """List the models that a run learns from, and those that they have learned from."""
+    run, found = config.run, list(config.transfer.built_on)
+    if run.begun and checkpoints_in(run.begun):  # They may have moved since, and are still the same.
+        return built_on(run.begun)
+    if run.init and not config.model.network.is_continued:
         found += built_on(folder := starting_run(run.init))
         if licence := licence_in(folder):  # Else it is the user's own.
             found.append(credit(run.init.as_posix(), licence))
     if teacher is not None:
-        found += [*built_on(teacher.origin), credit(str(config.transfer.teacher), teacher.licence)]
+        found += credits_of(teacher, str(config.transfer.teacher))
     return list(dict.fromkeys(found))

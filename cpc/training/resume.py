@@ -8,9 +8,26 @@ from cpc.config.training import TEACHER_SETTINGS
 from cpc.data.seen import pretrained_on
 from cpc.modalities.setup import Setup
 from cpc.runtime.settings import flatten
-from cpc.training.checkpoints import read_header
+from cpc.training.checkpoints import checkpoints_in, read_header
 from encoders.errors import InputError, flag
 from encoders.messages import counted, some
+from encoders.models.base import Model
+from encoders.models.description import training_settings
+from encoders.models.storage import fingerprint
+
+
+def require_same_teacher(run: Path | None, teacher: Model | None) -> None:
+    """Refuse to resume a run with another teacher. This comes before the teacher's pass, which is long."""
+    if run is None or not checkpoints_in(run) or not (saved := training_settings(run)):
+        return
+    first, digest = saved.get("teacher"), None if teacher is None else fingerprint(teacher)
+    if digest != saved.get("teacher_digest"):
+        began = f"with --teacher {first}" if first else "without a --teacher"
+        raise InputError(
+            f"Cannot resume {run}, because the run began {began}"
+            f"{', whose weights were not those of this one' * bool(digest and first)}. Repeat the first "
+            "command with --resume, or start a new run from this one with --init and another --out."
+        )
 
 
 def as_resumed(setup: Setup, checkpoint: Path) -> Setup:
@@ -28,14 +45,7 @@ def as_resumed(setup: Setup, checkpoint: Path) -> Setup:
         "teacher",
         "built_on",
     }
-    if (digest := setup.config.transfer.teacher_digest) != saved["teacher_digest"]:
-        began = f"with --teacher {saved['teacher']}" if saved["teacher"] else "without a --teacher"
-        raise InputError(
-            f"Cannot resume from {checkpoint}, because the run began {began}"
-            f"{', whose weights were not those of this one' * bool(digest and saved['teacher'])}. Repeat the "
-            "first command with --resume, or start a new run from this one with --init and another --out."
-        )
-    free.update(() if digest else TEACHER_SETTINGS)
+    free.update(() if setup.config.transfer.teacher_digest else TEACHER_SETTINGS)
     free.remove("group")
     if setup.config.schedule.minutes is None:
         free.add("minutes")

@@ -18,6 +18,7 @@ from cpc.runtime.randomness import Purpose, generator, seeded_globals
 from cpc.runtime.settings import override
 from cpc.training.pretrained_start import calibrate, pretrained_encoder
 from cpc.training.provenance import all_credits, recorded_name
+from cpc.training.resume import require_same_teacher
 from cpc.training.teacher import open_teacher, with_teacher
 from encoders.errors import InputError
 from encoders.models.base import Model
@@ -41,6 +42,7 @@ def set_up(
     if (given := config.transfer.teacher if teacher is None else teacher) is not None:
         teacher = open_teacher(config, given)
         config = override(config, {"teacher": recorded_name(run_name(given))})
+    require_same_teacher(config.run.begun, teacher)
     if is_hugging_face(dataset) and not config.source.data:
         folder = as_folder(dataset, config.source.cache_dir, _items_to_stream(config))
         config, dataset = override(config, {"data": folder}), None

@@ -49,6 +49,8 @@ class Model(nn.Module):
     """The folder that it was loaded from or trained in, which tells what it was pretrained on."""
     licence: str | None = None
     """As its model card states it."""
+    built_on: tuple[str, ...] = ()
+    """The models that it has learned from, if `cpc export` wrote it in another library's format."""
 
     def __init__(self, spec: ModelSpec, custom: CustomModules) -> None:
         super().__init__()

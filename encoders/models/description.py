@@ -45,7 +45,10 @@ def read_config(folder: Path, name: str = CONFIG_FILE) -> dict[str, Any]:
     """Read `config.json`, and refuse it if it is damaged or too new."""
     path = folder / name
     if not path.is_file():
-        raise InputError(f"{folder} is no run folder: it has no {CONFIG_FILE}. Give the --out of a run.")
+        cause = f"it has no {CONFIG_FILE}" if folder.exists() else "it does not exist"
+        raise InputError(
+            f"{folder} is no run folder: {cause}. Give the --out of a run, or a Hub id as owner/name."
+        )
     try:
         config: dict[str, Any] = json.loads(path.read_bytes())
         if is_from_elsewhere(config):

@@ -167,7 +167,7 @@ class SequenceModel(Model):
         return zero_padding(latent[:, kept], frames), zero_padding(context[:, kept + delay], frames), frames
 
     def portable_pooled(self, x: Tensor, layer: Layer, pool: str) -> Tensor:
-        self.require_own("Export")
+        self.require_own("Export to ONNX")
         frames = self.portable(x, torch.full((x.shape[0],), x.shape[1]))[layer == "context"]
         return pool_portably(frames, statistics_of(pool))
 

@@ -63,5 +63,5 @@ def load_pretrained(
             "Convert them to safetensors."
         )
     model: Pretrained = family(name, folder, image_size) if takes_images else family(name, folder)
-    model.licence = licence_in(folder)
+    model.licence, model.built_on = licence_in(folder), tuple(config.get("built_on", ()))
     return model

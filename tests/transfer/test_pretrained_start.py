@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+from importlib import import_module
 
 import pytest
 import torch
@@ -90,6 +92,24 @@ def test_only_the_last_blocks_change_and_adapters_do_so_at_their_rank(family, bl
     ]
     ranks = [torch.linalg.matrix_rank(each.flatten(1), rtol=1e-2) for each in differences if each.ndim > 1]
     assert (max(ranks) <= 2) == bool(rank)
+
+
+def test_all_blocks_leave_what_comes_before_them_frozen(start):
+    model = set_up(cpc.make_config(**start("whisper"), init_blocks=2)).model.custom.encoder.pretrained
+    trained = {name.split(".")[0] for name, weight in model.net.named_parameters() if weight.requires_grad}
+    assert trained == {"layers", "layer_norm"}
+    assert all(weight.requires_grad for weight in model.net.layers.parameters())
+
+
+@pytest.mark.parametrize("family", ["whisper", "timm-resnet"])
+@pytest.mark.parametrize("role", ["init", "teacher"])
+def test_an_exported_model_passes_on_what_it_was_built_on(family, role, start, cli, tmp_path):
+    cpc.train(cpc.make_config(**start(family) | {"steps": 0}, out=tmp_path / "run"))
+    shared = tmp_path / "shared"
+    assert cli("export", tmp_path / "run", "--out", shared)[0] == 0
+    own = start(family) if role == "init" else {"data": start(family)["data"], "batch_size": 4}
+    names = set_up(cpc.make_config(**own | {role: shared})).config.transfer.built_on
+    assert [name.split()[0] for name in names] == [start(family)["init"].name, "shared"]
 
 
 @pytest.mark.parametrize("family", [*AUDIO, *IMAGES, "bert"])
@@ -190,6 +210,7 @@ def test_its_run_serves_every_command(start, tones, cli, tmp_path):
         ["embed", run, "--data", tones, "--out", tmp_path / "features"],
         ["adapt", run, "--data", tones, "--out", tmp_path / "predictor"],
         ["predict", tmp_path / "predictor", "--data", tones, "--out", tmp_path / "answers"],
+        ["probe", run],
         ["report", run],
         ["export", run, "--out", tmp_path / "shared"],
     ]
@@ -199,7 +220,12 @@ def test_its_run_serves_every_command(start, tones, cli, tmp_path):
     shared = encoders.load(tmp_path / "shared")
     assert shared.origin is None and not changed(shared, encoders.load(run))
     assert not changed(starting_model(encoders.load(tmp_path / "further")), shared)
-    assert "| Built on | whisper" in (tmp_path / "shared" / "README.md").read_text()
+    card = (tmp_path / "shared" / "README.md").read_text()
+    assert "| Built on | whisper" in card and "The model that it started from scores" in card
+    assert re.search("That is [^,]* the model that it started from", (run / "report.html").read_text())
+    module, name = re.search(r"class \| `(.*)\.(\w+)`", card).groups()
+    net = getattr(import_module(module), name).from_pretrained(tmp_path / "shared")
+    torch.testing.assert_close(net.state_dict(), shared.net.state_dict())
     status, _, error = cli("export", run, "--out", tmp_path / "run.onnx")
     assert status == 2 and "--teacher" in error
 
@@ -209,6 +235,8 @@ def test_its_run_serves_every_command(start, tones, cli, tmp_path):
     [
         ("whisper", ["--sample-rate", "8000"], "16,000 Hz"),
         ("whisper", ["--piece-frames", "101"], "at most 100"),
+        ("whisper", ["--piece-frames", "30"], "a lower --piece-frames"),
+        ("whisper", ["--init-blocks", "3"], "at most 2"),
         ("whisper", ["--kind", "image"], "takes audio input"),
         ("whisper", ["--encoder", "mel"], "needs a run of cpc-trainer"),
         ("vit", ["--grey"], "takes colours"),

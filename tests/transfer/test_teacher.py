@@ -219,6 +219,8 @@ def test_a_student_resumes_exactly_and_needs_nothing_of_its_teacher(data, teache
     torch.testing.assert_close(
         *(last_checkpoint(tmp_path / each) for each in ("whole", "cut")), atol=0, rtol=0
     )
+    settings = json.loads((tmp_path / "cut" / "config.json").read_text())["training"]
+    assert settings["built_on"] == ["teacher (licence: not stated)"]
     shutil.rmtree(name)
     student, row = encoders.load(tmp_path / "cut"), read_metrics(tmp_path / "cut")[-1]
     assert student.name is None and row["teacher_loss"] > 0 < row["teacher_chance"] < 1
@@ -342,10 +344,20 @@ def test_the_probe_knows_what_the_teacher_was_pretrained_on(tiny_run, tones, tmp
     assert cpc.probe(tmp_path / "run")["protocol"]["test_recordings_in_pretraining"] > 0
 
 
-def test_a_run_resumes_only_with_the_teacher_that_it_began_with(tiny_run, tiny_model, tones, tmp_path):
+def test_the_progress_line_shows_the_teachers_task(tiny_run, tones, cli, tmp_path):
+    flags = ("--preset", "speech-small", "--teacher", tiny_run, "--out", tmp_path)
+    error = cli("train", "--data", tones, *flags, *TINY_FLAGS)[2]
+    row = read_metrics(tmp_path)[-1]
+    assert f"teacher_loss {row['teacher_loss']:.2f}  acc {row['teacher_accuracy']:.1%}" in error
+
+
+def test_a_run_resumes_only_with_the_teacher_that_it_began_with(
+    tiny_run, tiny_model, tones, tmp_path, monkeypatch
+):
     settings = TINY | {"preset": "speech-small", "data": tones, "out": tmp_path, "resume": True}
     cpc.train(cpc.make_config(**settings, teacher=tiny_run))
     before = (tmp_path / "config.json").read_text()
+    monkeypatch.setattr("cpc.training.teacher.TeacherPass", None)  # The refusal must come before the pass.
     for other in ({}, {"teacher": tiny_model("whisper")[0]}):
         with pytest.raises(InputError, match="the run began with "):
             cpc.train(cpc.make_config(**settings | {"steps": 9} | other))

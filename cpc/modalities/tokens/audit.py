@@ -63,7 +63,7 @@ def stationarity_check(model: TokenModel) -> Check:
         cause = (
             "Its vocabulary is too large to enumerate."
             if chain
-            else "This needs a run folder with its scorers."
+            else "This needs scorers, and none are stored with the model."
         )
         return Check("stationarity", None, None, None, cause)
     detail = "Over sequences of {1} tokens, leaving out the first moves {0:.2g} of the probability.".format(
