@@ -23,6 +23,7 @@ PANELS_IN_A_ROW = 4
 # The axis of minutes reaches this factor beyond the outer budgets, which leaves room for their labels.
 MARGIN = 2
 OURS, PRETRAINED = "#0b62a4", "#8a4fa8"
+LABEL: dict[str, Any] = {"size": 9, "color": OURS, "bbox": {"color": "white", "pad": 0, "alpha": 0.8}}
 FROZEN = "a frozen pretrained model"
 VARIANTS = {
     "simclr": ("SimCLR", "s:", "#2e8540"),
@@ -56,9 +57,7 @@ def _panel(axes: Axes, points: Points, variants: dict[str, Points]) -> None:
     axes.plot(minutes, ours, "o-", color=OURS, label="CPC")
     axes.vlines(minutes, *zip(*(point["interval"] for point in points), strict=True), color=OURS, alpha=0.4)
     for place in zip(minutes, ours, strict=True):
-        axes.annotate(
-            f"{100 * place[1]:.1f}", place, (5, -11), textcoords="offset points", size=9, color=OURS
-        )
+        axes.annotate(f"{100 * place[1]:.1f}", place, (5, -11), textcoords="offset points", **LABEL)
     # A teacher may have been scored only beside its student.
     for name, curve in {
         n: c for c in (variants.get("teacher"), points) if c for n in c[-1]["others"]
