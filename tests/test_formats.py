@@ -13,7 +13,9 @@ from helpers import EXACT, ROOT, read_metrics, write_audio, write_image
 
 import cpc
 import encoders
+from cpc.adaptation.backbone import in_todays_names
 from encoders.models.build import starting_model
+from encoders.models.storage import fingerprint
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "version-1"
 SHAPES = {"audio": (4000,), "image": (24, 24, 3), "series": (120, 3), "tokens": (30,)}
@@ -98,6 +100,21 @@ def test_a_version_1_predictor_on_a_pretrained_model_gives_its_answers(name, kin
             write_audio(place.with_suffix(".wav"), x / 256 - 0.5)
     answers = cpc.predict(VERSION_1 / "predictors" / name, data=tmp_path).drop(columns="path")
     pd.testing.assert_frame_equal(answers, pd.read_csv(VERSION_1 / "predictors" / f"{name}.csv"), atol=1e-3)
+
+
+def test_a_pretrained_model_is_recognised_after_its_library_has_renamed_its_weights(tmp_path):
+    folder = shutil.copytree(VERSION_1 / "predictors" / "vit", tmp_path / "vit")
+    facts = json.loads((folder / "predictor.json").read_text())
+    model = encoders.load(folder / "model")
+    before = fingerprint(model)
+    assert in_todays_names(facts, model)["model"] == before != facts["model"]
+    model.net = torch.nn.Sequential(model.net)
+    assert fingerprint(model) == before
+    next(model.parameters()).data += 1
+    assert fingerprint(model) != before
+    # As the first release wrote it under a version of transformers with other names.
+    (folder / "predictor.json").write_text(json.dumps(facts | {"model": "0" * 16}))
+    assert cpc.load_predictor(folder).classes == facts["classes"]
 
 
 def teacher_of(preset):

@@ -10,7 +10,7 @@ from encoders.errors import InputError
 from encoders.kinds import Layer
 from encoders.models.base import Model
 from encoders.models.build import ModelOrRun, as_model, untrained_twin
-from encoders.models.storage import fingerprint
+from encoders.models.storage import fingerprint, fingerprint_with_names
 
 # So many unlabelled items settle the features' mean and scale. A pretrained model is slow, and gets fewer.
 POOL_ITEMS, PRETRAINED_POOL_ITEMS = 2000, 100
@@ -47,13 +47,21 @@ class Backbone(nn.Module):
         return {"model": fingerprint(self.model), "layer": self.layer, "pool": self.pool}
 
 
+def is_pretrained_of_first_release(identity: dict[str, Any], model: Model) -> bool:
+    """Say whether the first release stored this `identity` for a pretrained model."""
+    return model.name is not None and identity["layer"] == "context"
+
+
 def in_todays_names(identity: dict[str, Any], model: Model) -> dict[str, Any]:
     """Translate a stored `identity`.
 
-    The first release called a pretrained model's last layer `context`, and its class token `mean`.
+    The first release called a pretrained model's last layer `context`, and its class token `mean`. Its
+    fingerprint included the names of the weights.
     """
-    if model.name is None or identity["layer"] != "context":
+    if not is_pretrained_of_first_release(identity, model):
         return identity
+    if identity["model"] == fingerprint_with_names(model):
+        identity = identity | {"model": fingerprint(model)}
     return identity | {"layer": model.default_layer, "pool": model.default_pool(model.default_layer)}
 
 

@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 import torch
 
-from cpc.adaptation.backbone import Backbone, in_todays_names
+from cpc.adaptation.backbone import Backbone, in_todays_names, is_pretrained_of_first_release
 from cpc.adaptation.config import HEADS
 from cpc.adaptation.events import EventRule
 from cpc.adaptation.fitted import Fitted
@@ -138,7 +138,8 @@ def load_parts(folder: Path, custom: CustomModules = BUILT_IN) -> Parts:
 
 def _load_backbone(folder: Path, identity: dict[str, Any], custom: CustomModules) -> Backbone:
     model = load(folder.absolute(), **custom._asdict())
-    if fingerprint(model) != identity["model"]:
+    # That release's fingerprint depends on the version of the model's library, so it proves nothing.
+    if not is_pretrained_of_first_release(identity, model) and fingerprint(model) != identity["model"]:
         raise ValueError(f"{folder.name}/ is not the model that it was fitted on")
     identity = in_todays_names(identity, model)
     return Backbone(model, identity["layer"], identity["pool"])

@@ -35,11 +35,24 @@ def load_weights(folder: Path, model: nn.Module, name: str = WEIGHTS_FILE) -> No
 
 def fingerprint(model: nn.Module) -> str:
     """Give a digest that tells one set of weights from another, wherever they are stored."""
+    if getattr(model, "name", None) is None:
+        return fingerprint_with_names(model)
+    # A pretrained model's library renames its modules between versions, so the names must not count.
+    each = sorted(hashlib.sha256(_bytes_of(tensor)).digest() for tensor in model.state_dict().values())
+    return hashlib.sha256(b"".join(each)).hexdigest()[:16]
+
+
+def fingerprint_with_names(model: nn.Module) -> str:
+    """Give a digest of the weights and their names. The first release used it for pretrained models too."""
     digest = hashlib.sha256()
     for name, tensor in sorted(model.state_dict().items()):
-        digest.update(name.removeprefix("net.").encode())  # A pretrained model goes by its library's names.
-        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        digest.update(name.removeprefix("net.").encode())
+        digest.update(_bytes_of(tensor))
     return digest.hexdigest()[:16]
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    return tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data
 
 
 def write_config(folder: Path, spec: ModelSpec, **sections: Any) -> None:

@@ -34,7 +34,7 @@ def encoded(samples, rate, form, codec, title=None, **options):
     with av.open(content := io.BytesIO(), "w", format=form, options=options) as file:
         file.metadata.update({"title": title} if title else {})
         stream = file.add_stream(codec, rate=rate, layout=layout)
-        stream.codec_context.qscale, stream.codec_context.global_quality = codec != "aac", 4 * 118
+        stream.options = {"global_quality": str(4 * 118), "flags": "-qscale" if codec == "aac" else "+qscale"}
         frame = av.AudioFrame.from_ndarray(samples.T.copy(), format="fltp", layout=layout)
         frame.sample_rate = rate
         file.mux([*stream.encode(frame), *stream.encode(None)])
