@@ -59,9 +59,10 @@ def _panel(axes: Axes, points: Points, variants: dict[str, Points]) -> None:
     for place in zip(minutes, ours, strict=True):
         axes.annotate(f"{100 * place[1]:.1f}", place, (5, -11), textcoords="offset points", **LABEL)
     # A teacher may have been scored only beside its student.
-    for name, curve in {
-        n: c for c in (variants.get("teacher"), points) if c for n in c[-1]["others"]
-    }.items():
+    scored_in = {
+        name: curve for curve in (variants.get("teacher", points), points) for name in curve[-1]["others"]
+    }
+    for name, curve in scored_in.items():
         theirs = [point["others"][name]["score"] for point in curve]
         line = [left, *_places(curve)[0], right], [theirs[0], *theirs, theirs[-1]]
         axes.plot(*line, "--", color=COLOURS.get(name, PRETRAINED), label=name if name in COLOURS else FROZEN)

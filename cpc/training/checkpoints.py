@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import safetensors
 import torch
 
+from cpc.config.training import RunConfig
 from cpc.training.learner import Learner
 from encoders.errors import InputError
 from encoders.models.description import FORMAT_VERSION
@@ -111,6 +112,11 @@ def checksum(header: str, tensors: Mapping[str, torch.Tensor]) -> str:
         crc = zlib.crc32(name.encode(), crc)
         crc = zlib.crc32(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data, crc)
     return f"{crc:08x}"
+
+
+def run_to_resume(run: RunConfig) -> Path | None:
+    """Give the run's folder if it resumes from a checkpoint. One that died before its first starts afresh."""
+    return run.begun if run.begun and checkpoints_in(run.begun) else None
 
 
 def checkpoints_in(run: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from cpc.modalities.setup import Setup
 from cpc.modalities.table import modality_of
 from cpc.runtime.randomness import Purpose, generator, seeded_weights
 from cpc.runtime.settings import override
-from cpc.training.checkpoints import checkpoints_in
+from cpc.training.checkpoints import run_to_resume
 from cpc.training.provenance import built_on, credits_of
 from cpc.training.warm_start import starting_run
 from encoders.errors import InputError
@@ -31,7 +31,7 @@ def pretrained_encoder(config: TrainConfig) -> tuple[TrainConfig, PretrainedEnco
     if run.init is None:
         raise InputError("--encoder pretrained needs --init with a model of transformers or timm.")
     name = run.init.as_posix()
-    if (out := run.begun) and checkpoints_in(out) and read_spec(out).network.is_continued:
+    if (out := run_to_resume(run)) and read_spec(out).network.is_continued:
         pretrained = load_continued(name, out, START_FILE, size)  # It no longer needs --init.
     elif foreign_config(folder := model_folder(run.init)) is not None:
         pretrained = load(name, image_size=size)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cpc.config.training import TrainConfig
-from cpc.training.checkpoints import checkpoints_in
+from cpc.training.checkpoints import run_to_resume
 from cpc.training.warm_start import starting_run
 from encoders.models.base import Model
 from encoders.models.description import training_settings
@@ -38,8 +38,8 @@ def credits_of(model: Model, name: str) -> list[str]:
 def all_credits(config: TrainConfig, teacher: Model | None) -> list[str]:
     """List the models that a run learns from, and those that they have learned from."""
     run, found = config.run, list(config.transfer.built_on)
-    if run.begun and checkpoints_in(run.begun):  # They may have moved since, and are still the same.
-        return built_on(run.begun)
+    if out := run_to_resume(run):  # They may have moved since, and are still the same.
+        return built_on(out)
     if run.init and not config.model.network.is_continued:
         found += built_on(folder := starting_run(run.init))
         if licence := licence_in(folder):  # Else it is the user's own.

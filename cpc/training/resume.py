@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from cpc.config.files import completed
-from cpc.config.training import TEACHER_SETTINGS
+from cpc.config.training import TEACHER_SETTINGS, RunConfig
 from cpc.data.seen import pretrained_on
 from cpc.modalities.setup import Setup
 from cpc.runtime.settings import flatten
-from cpc.training.checkpoints import checkpoints_in, read_header
+from cpc.training.checkpoints import read_header, run_to_resume
 from encoders.errors import InputError, flag
 from encoders.messages import counted, some
 from encoders.models.base import Model
@@ -16,9 +16,9 @@ from encoders.models.description import training_settings
 from encoders.models.storage import fingerprint
 
 
-def require_same_teacher(run: Path | None, teacher: Model | None) -> None:
+def require_same_teacher(config: RunConfig, teacher: Model | None) -> None:
     """Refuse to resume a run with another teacher. This comes before the teacher's pass, which is long."""
-    if run is None or not checkpoints_in(run) or not (saved := training_settings(run)):
+    if not (saved := training_settings(run := run_to_resume(config))):
         return
     first, digest = saved.get("teacher"), None if teacher is None else fingerprint(teacher)
     if digest != saved.get("teacher_digest"):

@@ -42,7 +42,7 @@ def set_up(
     if (given := config.transfer.teacher if teacher is None else teacher) is not None:
         teacher = open_teacher(config, given)
         config = override(config, {"teacher": recorded_name(run_name(given))})
-    require_same_teacher(config.run.begun, teacher)
+    require_same_teacher(config.run, teacher)
     if is_hugging_face(dataset) and not config.source.data:
         folder = as_folder(dataset, config.source.cache_dir, _items_to_stream(config))
         config, dataset = override(config, {"data": folder}), None
