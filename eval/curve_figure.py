@@ -58,9 +58,11 @@ def _panel(axes: Axes, points: Points, variants: dict[str, Points]) -> None:
     axes.vlines(minutes, *zip(*(point["interval"] for point in points), strict=True), color=OURS, alpha=0.4)
     for place in zip(minutes, ours, strict=True):
         axes.annotate(f"{100 * place[1]:.1f}", place, (5, -11), textcoords="offset points", **LABEL)
-    # A teacher may have been scored only beside its student.
+    # A pretrained model may have been scored only beside its student, or only at some budgets.
     scored_in = {
-        name: curve for curve in (variants.get("teacher", points), points) for name in curve[-1]["others"]
+        name: [point for point in curve if name in point["others"]]
+        for curve in (variants.get("teacher", points), points)
+        for name in curve[-1]["others"]
     }
     for name, curve in scored_in.items():
         theirs = [point["others"][name]["score"] for point in curve]

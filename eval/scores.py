@@ -67,10 +67,11 @@ RECIPES |= {
     f"{preset}-reduced": ("imagenet-mini", {"preset": preset} | REDUCED)
     for preset in ("imagenet-paper", "imagenet-v2")
 }
-WHISPER_TINY, DINO, RESNET = "openai/whisper-tiny", "facebook/dinov2-small", "timm/resnet18.a1_in1k"
+WHISPER_TINY, WHISPER_BASE = "openai/whisper-tiny", "openai/whisper-base"
+DINO, RESNET = "facebook/dinov2-small", "timm/resnet18.a1_in1k"
 # Each of these is the recipe that its name starts with, built on a pretrained model.
 TRANSFER: dict[str, dict[str, Any]] = {
-    "phones-conv-teacher": {"preset": "speech-student", "teacher": "openai/whisper-base"},
+    "phones-conv-teacher": {"preset": "speech-student", "teacher": WHISPER_BASE},
     "esc50-teacher": {"teacher": WHISPER_TINY},
     "cifar10-teacher": {"teacher": DINO, "teacher_image_size": 98},
     "imagenette-teacher": {"teacher": DINO, "teacher_image_size": 126},
@@ -81,8 +82,8 @@ RECIPES |= {
     name: ((plain := RECIPES[name.rpartition("-")[0]])[0], plain[1] | own) for name, own in TRANSFER.items()
 }
 PRETRAINED: dict[str, dict[str, Any]] = {
-    **{name: {"against": ("openai/whisper-base",)} for name in ("phones-small", "phones-conv-teacher")},
-    "imagenette-teacher": {"against": (DINO,), "image_size": 126},
+    **{name: {"against": (WHISPER_BASE,)} for name in ("phones-small", "phones-conv", "phones-conv-teacher")},
+    **{name: {"against": (DINO,), "image_size": 126} for name in ("imagenette", "imagenette-teacher")},
     **{name: {"against": (WHISPER_TINY,)} for name in ("esc50-small", "esc50", "esc50-teacher")},
     **{name: {"against": (RESNET,), "image_size": 160} for name in ("solar", "solar-cells")},
     "trec": {"against": ("sentence-transformers/all-MiniLM-L6-v2",)},
