@@ -48,7 +48,7 @@ def stated_format(file: File) -> tuple[int, float]:
                     opened.frames < MOST_STATED_SAMPLES
                 ) * opened.frames / opened.samplerate
         with _ffmpeg(stream) as container:
-            return container.streams.audio[0].rate, (container.duration or 0) / 1e6
+            return container.streams.audio[0].codec_context.sample_rate, (container.duration or 0) / 1e6
 
 
 def seekable_format(file: File) -> tuple[int, int] | None:
@@ -121,10 +121,13 @@ def _ffmpeg(stream: IO[bytes]) -> Iterator[Any]:
     stream.seek(0)
     # A playlist saved under an audio name must not make FFmpeg open anything else.
     options = {"protocol_whitelist": "none"}
+    # Before version 19, PyAV must be told to accept tags that are not UTF-8. We keep supporting those
+    # versions because they give M4A files other lengths, which a run that began with them needs to resume.
+    any_tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        with av.open(stream, "r", options=options, metadata_errors="ignore") as container:
+        with av.open(stream, "r", options=options, **any_tags) as container:
             audio = container.streams.audio
-            if not audio or audio[0].codec_context is None or not audio[0].rate:
+            if not audio or audio[0].codec_context is None or not audio[0].codec_context.sample_rate:
                 raise InputError("the file holds no audio")
             yield container
     except av.FFmpegError as error:

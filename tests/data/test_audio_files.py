@@ -34,7 +34,8 @@ def encoded(samples, rate, form, codec, title=None, **options):
     with av.open(content := io.BytesIO(), "w", format=form, options=options) as file:
         file.metadata.update({"title": title} if title else {})
         stream = file.add_stream(codec, rate=rate, layout=layout)
-        stream.options = {"global_quality": str(4 * 118), "flags": "-qscale" if codec == "aac" else "+qscale"}
+        flags = "-qscale" if codec == "aac" else "+qscale"
+        stream.codec_context.options = {"global_quality": str(4 * 118), "flags": flags}
         frame = av.AudioFrame.from_ndarray(samples.T.copy(), format="fltp", layout=layout)
         frame.sample_rate = rate
         file.mux([*stream.encode(frame), *stream.encode(None)])
@@ -56,23 +57,24 @@ def pitch(samples):
     return np.abs(np.fft.rfft(samples[:, 0])).argmax() * RATE / len(samples)
 
 
-def with_cover(mp3):
-    picture = b"\0image/jpeg\0\3\0" + np.random.default_rng(0).bytes(60_000)
-    frame = b"APIC" + struct.pack(">IH", len(picture), 0) + picture
+def tagged(mp3, name, value):
+    frame = name + struct.pack(">IH", len(value), 0) + value
     return b"ID3\3\0\0" + bytes(len(frame) >> shift & 127 for shift in (21, 14, 7, 0)) + frame + mp3
 
 
+COVER = b"\0image/jpeg\0\3\0" + np.random.default_rng(0).bytes(60_000)
 WRITERS = {
     "WAV": saved,
     "AIFF": lambda x, rate: saved(x, rate, "AIFF"),
     "FLAC": lambda x, rate: saved(x, rate, "FLAC"),
     "Vorbis": lambda x, rate: saved(x, rate, "OGG"),
     "Opus": lambda x, rate: saved(x, rate, "OGG", "OPUS"),
-    "MP3": lambda x, rate: encoded(x, rate, "mp3", "libmp3lame"),
+    # Written by libsndfile, because at 16 kHz PyAV 19 writes a header that understates the encoder's delay.
+    "MP3": lambda x, rate: tagged(saved(x, rate, "MP3"), b"TIT2", b"\0A title"),
     "MP3 with no length": lambda x, rate: encoded(
         x, rate, "mp3", "libmp3lame", write_xing="0", id3v2_version="0"
     ),
-    "MP3 with a cover": lambda x, rate: with_cover(saved(x, rate, "MP3")),
+    "MP3 with a cover": lambda x, rate: tagged(saved(x, rate, "MP3"), b"APIC", COVER),
     "AAC": lambda x, rate: encoded(x, rate, "adts", "aac"),
 }
 
